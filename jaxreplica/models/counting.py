@@ -1,0 +1,81 @@
+"""Error counting: Gibbs learning, and its ground state once the examples no longer fit."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.parameters import number
+from jaxreplica.models.rules import AbstractEnsemble, AbstractLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
+from jaxreplica.numerics.price import slope
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.special import log_step
+
+_COLD = 1e250  # stands for β = ∞
+_NEGLIGIBLE = 56.0  # x² at which a Gaussian has fallen by 12 digits
+
+
+class ErrorCounting(AbstractRule, AbstractEnsemble, AbstractLoss):
+    """V(Δ) = θ(κ − Δ), at any temperature.
+
+    Attributes:
+        temperature: T. At 0 the student is drawn from the version space, or has the fewest errors if that is empty.
+        margin: κ, by default 0.
+    """
+
+    temperature: Array | None = number("temperature")
+    margin: Array | None = number("margin")
+
+    def __call__(self, stability: Array) -> Array:
+        """V(Δ)."""
+        return jnp.where(stability < self._kappa, 1.0, 0.0)
+
+    @property
+    def _kappa(self) -> Array:
+        return jnp.float64(0.0) if self.margin is None else self.margin
+
+    @property
+    def inverse_temperature(self) -> Array:
+        cold, beta = split_temperature(self.temperature)
+        return jnp.where(cold, jnp.nan, beta)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        """Z = e^−β + (1 − e^−β) N((m − κ)/√v)."""
+        cold, beta = split_temperature(self.temperature)
+        beta, kappa, width = jnp.where(cold, _COLD, beta), self._kappa, jnp.sqrt(variance)
+
+        def log_partition(mean: Array, variance: Array, beta: Array = beta) -> Array:
+            return log_step((mean - kappa) * (1 / jnp.sqrt(variance)), -beta)
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            energy = -slope(lambda beta: log_partition(mean, variance, beta))(beta)
+            if self.margin is None:
+                return energy, energy
+            log_total, log_wrong = log_partition(mean, variance), log_ndtr(-mean / width)
+            # Above κ every stability has the same weight, and below it too: count on the side that holds Δ = 0.
+            right = jnp.exp(jnp.where(kappa < 0, log_ndtr(mean / width) - log_total, 0.0))
+            wrong = jnp.exp(jnp.where(kappa < 0, 0.0, log_wrong - beta - log_total))
+            return energy, jnp.where(kappa < 0, 1 - right, wrong)
+
+        # ln Z leaves its parabola for the floor −β at a knee, which is sharp when it is cold.
+        depth = jnp.sqrt(2 * beta)
+        steps = [Step(kappa, width), Step(kappa - depth * width, width / jnp.maximum(depth, 1.0))]
+        support = (
+            kappa - jnp.sqrt((2 * beta + _NEGLIGIBLE) * variance + jnp.maximum(kappa, 0) ** 2),
+            kappa + jnp.sqrt(_NEGLIGIBLE * variance + jnp.minimum(kappa, 0) ** 2),
+        )
+        error_steps = [] if self.margin is None else [Step(0.0, width)]
+        return Thermal(Features(steps, support=support), error_steps, lambda _: log_partition, averages)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        """An example is raised to κ if that costs less than the error would: from no further than √(2x)."""
+        kappa = self._kappa
+        farthest = kappa - jnp.sqrt(2.0) * jnp.exp(log_step / 2)
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            stability = jnp.where((field > farthest) & (field < kappa), kappa, field)
+            return stability, self(stability)
+
+        return ProximalMap(minimise, Features(breaks=[farthest, kappa]), jnp.float64(0.0), jumps=jnp.asarray(True))
+
+    def least(self) -> Minimum:
+        return Minimum(self._kappa, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))

@@ -1,0 +1,30 @@
+"""A model: a teacher, a space of weights and a rule."""
+
+import equinox as eqx
+
+from jaxreplica.models.rules import AbstractRule
+from jaxreplica.models.teachers import AbstractTeacher, SignTeacher
+from jaxreplica.models.weights import AbstractWeights, Spherical
+
+
+class Model(eqx.Module):
+    """What is learnt, and how. Every number in it is an array leaf, so it can be traced and differentiated.
+
+    Attributes:
+        teacher: The source of labels; by default a perceptron without noise.
+        weights: The student's weight space; by default the sphere.
+        rule: How the student is chosen.
+    """
+
+    teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
+    weights: AbstractWeights = eqx.field(default_factory=Spherical, kw_only=True)
+    rule: AbstractRule = eqx.field(kw_only=True)
+
+    def __check_init__(self) -> None:
+        for name, base, example in (
+            ("teacher", AbstractTeacher, "SignTeacher(label_noise=0.1)"),
+            ("weights", AbstractWeights, "Spherical()"),
+            ("rule", AbstractRule, "Potential(function)"),
+        ):
+            if not isinstance(part := getattr(self, name), base):
+                raise TypeError(f"{name} must be an {base.__name__}, such as {example}, got {part!r:.60}")

@@ -1,0 +1,110 @@
+"""The parameters of models: one name and one range each, for Python, the command line and files."""
+
+import dataclasses
+import difflib
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Parameter:
+    """A finite number in [low, high], or one of some words."""
+
+    name: str
+    description: str
+    low: float = -math.inf
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+
+    @property
+    def range_text(self) -> str:
+        """The allowed values, for messages."""
+        if self.choices:
+            return " or ".join(self.choices)
+        low = f"[{self.low:g}" if math.isfinite(self.low) else "(-inf"
+        return low + (f", {self.high:g}]" if math.isfinite(self.high) else ", inf)")
+
+    def holds(self, values: Any) -> Any:
+        """Elementwise, whether NumPy or JAX numbers are in range."""
+        return (values >= self.low) & (values <= self.high) & (abs(values) < math.inf)
+
+    def check(self, values: Any) -> None:
+        """Raise ValueError if a concrete value, or any entry of an array, is not allowed."""
+        array = np.asarray(values)
+        if self.choices:
+            if wrong := [word for word in array.ravel().tolist() if word not in self.choices]:
+                raise ValueError(f"{self.name} must be {self.range_text}, got {wrong[0]!r}")
+        elif array.dtype.kind not in "iuf":
+            raise ValueError(f"{self.name} must be a real number in {self.range_text}, got {values!r:.60}")
+        elif not (allowed := self.holds(array)).all():
+            raise ValueError(f"{self.name} must be in {self.range_text}, got {array[~allowed].flat[0]}")
+
+    def convert(self, values: Any) -> Array:
+        """The values as 64-bit floats. Concrete ones are checked; `solve` reports traced ones in its status."""
+        require_double_precision()
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):  # pyright: ignore
+            self.check(values)
+        return jnp.asarray(values, jnp.float64)
+
+
+PARAMETERS = {
+    parameter.name: parameter
+    for parameter in (
+        Parameter("alpha", "examples per weight", 0),
+        Parameter("temperature", "the student's temperature", 0),
+        Parameter("margin", "the stability that the student aims for"),
+        Parameter("label_noise", "the probability that a label is flipped", 0, 0.5),
+        Parameter("input_noise", "the standard deviation of the noise on the teacher's inputs", 0),
+        Parameter("weight_noise", "the standard deviation of the noise on the teacher's weights", 0),
+    )
+}
+
+
+def require_double_precision() -> None:
+    """Raise if 64-bit floats were turned off after import."""
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+        raise RuntimeError("jaxreplica needs 64-bit floats: call jax.config.update('jax_enable_x64', True)")
+
+
+def number(name: str, default: float | None = None) -> Any:
+    """A module's field for the parameter `name`: a checked scalar array, or None where it is absent."""
+
+    def convert(value: Any) -> Array | None:
+        value = default if value is None else value
+        if value is None:
+            return None
+        array = PARAMETERS[name].convert(value)
+        if array.ndim:
+            raise ValueError(f"{name} must be one number, got shape {array.shape}: use sweep or jax.vmap for several")
+        return array
+
+    return eqx.field(converter=convert, default=None, kw_only=True, metadata={"parameter": name})
+
+
+def in_range(part: Any) -> Array:
+    """Whether every `number` of a module, and of the modules inside it, is in its range."""
+    valid = jnp.asarray(True)
+    for field in dataclasses.fields(part):
+        value = getattr(part, field.name)
+        if isinstance(value, eqx.Module):
+            valid &= in_range(value)
+        elif "parameter" in field.metadata and value is not None:
+            if jnp.ndim(value):
+                raise ValueError(f"{field.name} has shape {jnp.shape(value)}: use jax.vmap to solve a batch of models")
+            valid &= PARAMETERS[field.metadata["parameter"]].holds(value)
+    return valid
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
+    """The error for a misspelt name, with the nearest known ones."""
+    known = list(known)
+    if nearest := difflib.get_close_matches(str(name), known, n=3):
+        return ValueError(f"unknown {kind} {name!r}: did you mean {' or '.join(nearest)}?")
+    return ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")

@@ -1,0 +1,58 @@
+"""Named ways to build a model."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+from jaxreplica.models.counting import ErrorCounting
+from jaxreplica.models.model import Model
+from jaxreplica.models.parameters import PARAMETERS, unknown_name
+from jaxreplica.models.rules import AbstractRule, Annealed
+from jaxreplica.models.teachers import SignTeacher
+
+_TEACHER = ("label_noise", "input_noise", "weight_noise")
+
+
+@dataclasses.dataclass(frozen=True)
+class Preset:
+    """A rule, and the parameters that it takes beside the teacher's."""
+
+    summary: str
+    rule: Callable[..., AbstractRule]
+    rule_parameters: tuple[str, ...] = ()
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """Every parameter that the preset takes."""
+        return (*self.rule_parameters, *_TEACHER)
+
+
+PRESETS = {
+    "gibbs": Preset("a random student, weighted by its number of errors", ErrorCounting, ("temperature", "margin")),
+    "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, ("temperature",)),
+}
+
+
+def preset(name: str, /, **parameters: Any) -> Model:
+    """Build a model by name. `jaxreplica models` lists the names and their parameters.
+
+    Args:
+        name: Such as "gibbs".
+        **parameters: Numbers, which may be tracers. A noise that is left out is absent, and the temperature is 0.
+
+    Raises:
+        ValueError: For an unknown name, a parameter that the preset would ignore, or a value out of range.
+    """
+    if not isinstance(name, str) or name not in PRESETS:
+        raise unknown_name("preset", name, PRESETS)
+    chosen = PRESETS[name]
+    for key in parameters:
+        if key not in PARAMETERS:
+            raise unknown_name("parameter", key, chosen.parameters)
+        if key not in chosen.parameters:
+            raise ValueError(f"{name} has no use for {key}: it takes {', '.join(chosen.parameters)}")
+
+    def given(names: tuple[str, ...]) -> dict[str, Any]:
+        return {key: parameters[key] for key in names if key in parameters}
+
+    return Model(teacher=SignTeacher(**given(_TEACHER)), rule=chosen.rule(**given(chosen.rule_parameters)))

@@ -1,0 +1,66 @@
+"""Weight spaces: the volume of students that have given overlaps."""
+
+import abc
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from jaxreplica.numerics.special import log1p_deficit
+
+
+class Overlaps(NamedTuple):
+    """The replica-symmetric order parameters. The differences are held apart, as subtraction would lose them.
+
+    Attributes:
+        teacher: R, the overlap of student and teacher.
+        mutual: q, the overlap of two students.
+        spread: 1 − q.
+        bias: q − R².
+    """
+
+    teacher: Array
+    mutual: Array
+    spread: Array
+    bias: Array
+
+    def shifted(self, mutual: ArrayLike, teacher: ArrayLike) -> "Overlaps":
+        """The overlaps with these amounts added to q and R."""
+        bias = self.bias + mutual - teacher * (2 * self.teacher + teacher)
+        return Overlaps(self.teacher + teacher, self.mutual + mutual, self.spread - mutual, bias)
+
+
+class AbstractWeights(eqx.Module):
+    """A space of weight vectors with J² = N. Subclass it for one of your own."""
+
+    @abc.abstractmethod
+    def entropy(self, overlaps: Overlaps) -> Array:
+        """G_S(q, R)."""
+
+    @abc.abstractmethod
+    def replicon_factor(self, overlaps: Overlaps) -> Array:
+        """γ_S."""
+
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
+        """A weight vector drawn uniformly."""
+
+
+class Spherical(AbstractWeights):
+    """Real weights on the sphere J² = N, which has volume 1."""
+
+    def entropy(self, overlaps: Overlaps) -> Array:
+        """½ ln(1 − q) + (q − R²)/2(1 − q), in the arrangement whose slopes do not cancel."""
+        teacher, mutual, spread, bias = overlaps
+        near_zero = log1p_deficit(mutual / spread) - teacher**2 / spread
+        return jnp.where(mutual < 0.5, near_zero, jnp.log(spread) + bias / spread) / 2
+
+    def replicon_factor(self, overlaps: Overlaps) -> Array:
+        """(1 − q)²."""
+        return overlaps.spread**2
+
+    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
+        vector = jax.random.normal(key, (dimension,))
+        return vector / jnp.sqrt(jnp.mean(vector**2))

@@ -1,0 +1,64 @@
+"""Roots of many increasing scalar functions at once."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+_MOST_STEPS = 200
+
+
+def bracketed_root(
+    function: Callable[[Array], tuple[Array, Array]],
+    low: ArrayLike,
+    high: ArrayLike,
+    start: Array,
+    *,
+    tolerance: float = 1e-13,
+    wanted: ArrayLike = True,
+) -> Array:
+    """Where an elementwise function turns from negative to positive, or the end of [low, high] nearest to that.
+
+    Newton's step is taken while it stays in the bracket and shrinks fast enough; otherwise an untried end is
+    tried, or the bracket is halved. The result has no derivatives; see `implicit_elementwise`.
+
+    Args:
+        function: Gives values and slopes. A NaN value gives a NaN root.
+        low: The lower ends.
+        high: The upper ends.
+        start: The first iterates, in the shape of the result.
+        tolerance: On the last step, relative to 1 + |root|.
+        wanted: Entries where this is false stay at their start.
+    """
+    first, last = (jnp.broadcast_to(jnp.asarray(end, jnp.float64), start.shape) for end in (low, high))
+
+    def advance(state: tuple) -> tuple:
+        x, below, above, moved, running, count = state
+        value, slope = function(x)
+        below, above = jnp.where(value < 0, x, below), jnp.where(value > 0, x, above)
+        left, right = jnp.maximum(below, first), jnp.minimum(above, last)
+        newton = x - value / slope
+        quick = (slope > 0) & (slope < jnp.inf) & (jnp.abs(newton - x) <= 0.7 * moved)
+        middle = jnp.clip(jnp.sinh((jnp.arcsinh(left) + jnp.arcsinh(right)) / 2), left, right)
+        untried = jnp.where(value > 0, jnp.where(below < first, first, middle), jnp.where(above > last, last, middle))
+        following = jnp.where(value == 0, x, jnp.where(quick & (newton >= left) & (newton <= right), newton, untried))
+        following = jnp.where(running, jnp.where(jnp.isnan(value), jnp.nan, following), x)
+        moved = jnp.abs(following - x)
+        return following, below, above, moved, moved > tolerance * (1 + jnp.abs(x)), count + 1
+
+    unknown = jnp.full(start.shape, jnp.inf, jnp.float64)
+    state = (jnp.clip(start, first, last), -unknown, unknown, unknown, jnp.broadcast_to(wanted, start.shape), 0)
+    root, *_, running, _ = lax.while_loop(lambda state: jnp.any(state[4]) & (state[5] < _MOST_STEPS), advance, state)
+    return lax.stop_gradient(jnp.where(running, jnp.nan, root))
+
+
+def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
+    """An elementwise function that also gives its slope."""
+    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
+
+
+def implicit_elementwise(function: Callable[[Array], Array], root: Array) -> Array:
+    """Known roots of an elementwise function, with their derivatives in all that it closes over."""
+    return lax.custom_root(function, root, lambda _, known: known, lambda line, y: y / line(jnp.ones_like(y)))

@@ -1,0 +1,66 @@
+"""Keep the failure of one point out of the values and derivatives of the others, without hiding it."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, PyTree
+
+T = TypeVar("T")
+
+
+def _map_floats(function: Callable[[Array], Array], tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: function(leaf) if eqx.is_inexact_array(leaf) else leaf, tree)
+
+
+def freeze(tree: T) -> T:
+    """The same pytree, without derivatives."""
+    return _map_floats(lax.stop_gradient, tree)
+
+
+def freeze_unless(used: Array, tree: T) -> T:
+    """The same pytree. Where `used` is false no derivative passes, not even a NaN."""
+    return _map_floats(lambda leaf: jnp.where(used, leaf, lax.stop_gradient(leaf)), tree)
+
+
+def choose(condition: ArrayLike, first: T, second: T) -> T:
+    """`where`, for two pytrees of one structure."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+
+
+def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
+    """compute() where `wanted`, else zeros. Unlike `cond`, it skips the work under `vmap` if no point wants it.
+
+    The result has no reverse-mode derivative.
+    """
+    blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), jax.eval_shape(compute))
+    state = (jnp.asarray(wanted), blank)
+    return lax.while_loop(lambda state: state[0], lambda _: (jnp.asarray(False), compute()), state)[1]
+
+
+@jax.custom_jvp
+def _spoil_slope(x: Array, undefined: Array) -> Array:
+    return jnp.zeros_like(x)
+
+
+@_spoil_slope.defjvp
+def _spoil_slope_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, undefined = primals
+
+    def spoil(_: object, change: Array) -> Array:
+        return jnp.where(undefined & (change != 0), jnp.nan, 0.0)
+
+    # Multiplying by NaN would also spoil the zero cotangent of an entry that nobody asked for. A linear solve is
+    # the one public operation whose transpose may be any function.
+    return _spoil_slope(x, undefined), lax.custom_linear_solve(lambda y: y, tangents[0], spoil, symmetric=True)
+
+
+def undefined_slope(undefined: Array, inputs: PyTree, count: int) -> Array:
+    """`count` zeros to add to results. Where `undefined`, their derivatives in `inputs` are NaN; elsewhere 0."""
+    leaves = [leaf for leaf in jax.tree.leaves(inputs) if eqx.is_inexact_array(leaf)]
+    moved = sum((jnp.sum(jnp.where(jnp.isfinite(leaf), leaf, 0.0)) for leaf in leaves), jnp.float64(0))
+    # exp makes every higher derivative depend on the inputs as well.
+    return _spoil_slope(jnp.full(count, jnp.exp(moved - lax.stop_gradient(moved))), undefined)

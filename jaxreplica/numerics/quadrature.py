@@ -1,0 +1,194 @@
+"""Gaussian averages on Gauss–Legendre panels that shrink towards the integrand's steps and end at its kinks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, PyTree
+
+from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.special import normal_density
+
+REACH = 8.5
+"""Averages end here: the measure holds 2e-17 beyond."""
+
+# A step of width w acts like a pole at a height of a few w above the real axis. Each panel is the longest whose
+# Bernstein ellipse, of semi-major axis _ELLIPSE half-panels, leaves every such pole outside.
+_POLE_HEIGHT = 3.0
+_ELLIPSE = 1.6
+_LONGEST_PANEL = 5.7
+_MOST_PANELS = 4000
+
+
+class Step(NamedTuple):
+    """A place where a function changes quickly but smoothly, as N((t − centre)/width) does."""
+
+    centre: ArrayLike
+    width: ArrayLike
+
+
+class Features(NamedTuple):
+    """Where a function of one variable needs care.
+
+    Attributes:
+        steps: Its quick but smooth changes.
+        breaks: Where it, or one of its derivatives, jumps.
+        support: Where it is not negligible.
+    """
+
+    steps: Sequence[Step] = ()
+    breaks: Sequence[ArrayLike] = ()
+    support: tuple[ArrayLike, ArrayLike] = (-math.inf, math.inf)
+
+    def scaled(self, factor: ArrayLike) -> "Features":
+        """The features of t ↦ f(factor · t)."""
+        inverse = 1 / jnp.where(jnp.abs(factor) < 1e-100, 1e-100, factor)
+        low, high = (lax.stop_gradient(inverse) * end for end in self.support)
+        return Features(
+            [Step(inverse * step.centre, jnp.abs(inverse) * step.width) for step in self.steps],
+            [inverse * place for place in self.breaks],
+            (jnp.minimum(low, high), jnp.maximum(low, high)),
+        )
+
+    def join(self, other: "Features") -> "Features":
+        """The features of the product of two functions."""
+        return Features(
+            [*self.steps, *other.steps],
+            [*self.breaks, *other.breaks],
+            (jnp.maximum(self.support[0], other.support[0]), jnp.minimum(self.support[1], other.support[1])),
+        )
+
+
+class Quadrature(eqx.Module):
+    """How finely to integrate.
+
+    Attributes:
+        fineness: Panels are shortened by this factor. It may be traced. At 0 nothing is integrated, which lets a
+            batch skip work that none of its points needs.
+        nodes: The points in each panel.
+    """
+
+    fineness: ArrayLike = 1.0
+    nodes: int = eqx.field(static=True, default=16)
+
+
+class _Mesh(NamedTuple):
+    low: Array
+    high: Array
+    centres: list[Array]
+    heights: list[Array]
+    breaks: list[Array]
+    fineness: Array
+
+    def next_edge(self, left: Array) -> Array:
+        length = _LONGEST_PANEL
+        for centre, height in zip(self.centres, self.heights, strict=True):
+            ahead = centre - left
+            length = jnp.fmin(length, (_ELLIPSE * jnp.sqrt(ahead**2 + height**2) - ahead) * (2 / (_ELLIPSE**2 - 1)))
+        right = jnp.minimum(left + length / self.fineness, self.high)
+        for place in self.breaks:
+            right = jnp.where((place > left) & (place < right), place, right)
+        return right
+
+
+@eqx.filter_custom_jvp
+def _sum_panels(panel: Callable[[Array, Array], PyTree], mesh: _Mesh) -> PyTree:
+    def unfinished(state: tuple[Array, Array, PyTree]) -> Array:
+        return (state[0] < mesh.high) & (state[1] < _MOST_PANELS)
+
+    def advance(state: tuple[Array, Array, PyTree]) -> tuple[Array, Array, PyTree]:
+        left, count, total = state
+        right = mesh.next_edge(left)
+        return right, count + 1, jax.tree.map(jnp.add, total, panel(left, right))
+
+    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), eqx.filter_eval_shape(panel, mesh.low, mesh.low))
+    reached, _, total = lax.while_loop(unfinished, advance, (mesh.low, jnp.int32(0), zero))
+    return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part, jnp.nan), total)
+
+
+@_sum_panels.def_jvp
+def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tuple[PyTree, PyTree]:
+    # The number of panels is dynamic, and reverse mode cannot pass such a loop. So the Jacobian is summed over the
+    # panels by this same function and applied afterwards, which works in both modes and to any order.
+    panel, mesh = primals
+    leaves, structure = jax.tree.flatten(panel)
+    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+
+    def with_jacobian(left: Array, right: Array) -> tuple[PyTree, PyTree]:
+        def evaluate(moved: dict[int, Array]) -> PyTree:
+            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(left, right)
+
+        return _value_and_jacobian(evaluate, {i: leaves[i] for i in changes})
+
+    value, jacobian = _sum_panels(eqx.filter_closure_convert(with_jacobian, mesh.low, mesh.low), mesh)
+
+    def apply(part: Array, rows: dict[int, Array]) -> Array:
+        terms = ((rows[i] * change).sum(range(part.ndim, rows[i].ndim)) for i, change in changes.items())
+        return sum(terms, jnp.zeros_like(part))
+
+    return value, jax.tree.map(apply, value, jacobian)
+
+
+def _value_and_jacobian(function: Callable[[dict[int, Array]], PyTree], inputs: dict[int, Array]) -> PyTree:
+    if len(inputs) <= 4 and all(jnp.ndim(leaf) == 0 for leaf in inputs.values()):
+        # One pass for each input skips every term that does not depend on it.
+        columns = {
+            i: jax.jvp(lambda x, i=i: function(inputs | {i: x}), (leaf,), (jnp.ones_like(leaf),))[1]
+            for i, leaf in inputs.items()
+        }
+        value = function(inputs)
+        return value, jax.tree.map(lambda _, *row: dict(zip(columns, row, strict=True)), value, *columns.values())
+    differentiate = jax.jacfwd if sum(jnp.size(leaf) for leaf in inputs.values()) <= 24 else jax.jacrev
+    jacobian, value = differentiate(lambda moved: (function(moved),) * 2, has_aux=True)(inputs)
+    return value, jacobian
+
+
+def gaussian_average(
+    function: Callable[[Array], PyTree], *, features: Features | None = None, quadrature: Quadrature | None = None
+) -> PyTree:
+    """∫Dt function(t), for the standard Gaussian measure Dt.
+
+    The result is differentiable, to any order and in both modes, in everything that `function` closes over and in
+    the places of the breaks. The function must not grow so fast that |t| > 8.5 matters.
+
+    Args:
+        function: Maps a vector of points to a vector of values, or to a pytree of such vectors.
+        features: The function's steps, breaks and support. Without them it must be smooth on the scale of 1.
+        quadrature: How finely to integrate. The default gives about ten digits.
+    """
+    features, quadrature = features or Features(), quadrature or Quadrature()
+
+    def frozen(number: ArrayLike) -> Array:
+        return lax.stop_gradient(jnp.asarray(number, jnp.float64))
+
+    centres, fineness = [frozen(step.centre) for step in features.steps], frozen(quadrature.fineness)
+    low, high = (jnp.clip(frozen(end), -REACH, REACH) for end in features.support)
+    mesh = _Mesh(
+        low=jnp.where(fineness > 0, low, 0.0),
+        high=jnp.where(fineness > 0, high, 0.0),
+        centres=centres,
+        heights=[
+            _POLE_HEIGHT * frozen(step.width) + (1e-13 * jnp.abs(centre) + 1e-100)
+            for step, centre in zip(features.steps, centres, strict=True)
+        ],
+        breaks=[frozen(place) for place in features.breaks],
+        fineness=fineness,
+    )
+
+    def follow_breaks(edge: Array) -> Array:
+        # Other edges may stay where they are, because the integrand is continuous across them.
+        moving = edge
+        for place in features.breaks:
+            moving = jnp.where(edge == place, place, moving)
+        return moving
+
+    def panel(left: Array, right: Array) -> PyTree:
+        points, weights = gauss_legendre(quadrature.nodes, follow_breaks(left), follow_breaks(right))
+        weights = weights * normal_density(points)
+        return jax.tree.map(lambda values: jnp.sum(weights * values), function(points))
+
+    return _sum_panels(eqx.filter_closure_convert(panel, mesh.low, mesh.low), mesh)

@@ -1,0 +1,199 @@
+"""Gaussian tail functions that stay accurate, with their derivatives, for every argument.
+
+All of them rest on Laplace's continued fraction for Mills' ratio at a ≥ 0,
+
+    N(−a) / N′(a) = 1 / (a + 1 / (a + k(a))),      k(a) = 2 / (a + 3 / (a + ...)).
+
+Holding the remainder k keeps the differences that derivatives need free of cancellation, and one `exp` then
+serves a Gaussian's density and its distribution function.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+ROOT_TWO_PI = math.sqrt(2 * math.pi)
+
+# k(a) as a rational function, highest power first: a least-squares fit of the relative error at 200 Chebyshev
+# points in (a − 3)/(a + 3), made in 80-digit arithmetic. The error is below 3e-15 on [0, ∞).
+_NUMERATOR = (
+    2.0, 56.57872387985037, 812.5048407664019, 7598.50785876617, 50488.24443017521, 246229.30111055367,
+    882179.5884177884, 2251773.431506677, 3761780.6917966595, 3217467.58021063,
+)  # fmt: skip
+_DENOMINATOR = (
+    1.0, 28.28936193992056, 409.252420385879, 3884.1220146690566, 26450.879529574308, 134172.93683053541,
+    512055.2556587464, 1452691.4721628565, 2943842.11660462, 3880606.111927145, 2567167.7071338207,
+)  # fmt: skip
+_POLYNOMIAL_LIMIT = 1e20  # the polynomials overflow not far beyond; k is negligible beside a long before
+_EXPONENT_LIMIT = 600.0
+
+
+def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def _remainder_terms(a: Array) -> tuple[Array, Array]:
+    a = jnp.where(a > _POLYNOMIAL_LIMIT, _POLYNOMIAL_LIMIT, a)
+    return _horner(_NUMERATOR, a), _horner(_DENOMINATOR, a)
+
+
+def _mills(a: Array) -> tuple[Array, Array]:
+    """Mills' ratio M(a) and 1 − a M(a), for a ≥ 0."""
+    numerator, denominator = _remainder_terms(a)
+    a = jnp.minimum(a, 1e50)
+    inner = a * denominator + numerator
+    scale = 1 / (a * inner + denominator)
+    return inner * scale, denominator * scale
+
+
+def _real(x: ArrayLike) -> Array:
+    return jnp.asarray(x, dtype=jnp.float64)
+
+
+def normal_density(x: ArrayLike) -> Array:
+    """The standard Gaussian density N′(x)."""
+    x = _real(x)
+    return jnp.exp(-0.5 * x * x) * (1 / ROOT_TWO_PI)
+
+
+@jax.custom_jvp
+def _ndtr(x: Array) -> Array:
+    tail = normal_density(x) * _mills(jnp.abs(x))[0]
+    return jnp.where(x < 0, tail, 1 - tail)
+
+
+_ndtr.defjvps(lambda tangent, _, x: tangent * normal_density(x))
+
+
+def ndtr(x: ArrayLike) -> Array:
+    """The standard Gaussian distribution function N(x), to full relative accuracy in the lower tail."""
+    return _ndtr(_real(x))
+
+
+def erfcx(x: ArrayLike) -> Array:
+    """The scaled complementary error function exp(x²) erfc(x)."""
+    x = _real(x)
+    negative = x < 0
+    a = math.sqrt(2) * jnp.where(negative, -x, x)
+    numerator, denominator = _remainder_terms(a)
+    right = math.sqrt(2 / math.pi) / (a + 1 / (a + numerator / denominator))
+    return jnp.where(negative, 2 * jnp.exp(jnp.where(negative, x, 0.0) ** 2) - right, right)
+
+
+@jax.custom_jvp
+def _hazard(x: Array) -> tuple[Array, Array]:
+    """h = N′(x)/N(x), and x + h."""
+    ratio, deficit = _mills(jnp.abs(x))
+    density = normal_density(x)
+    hazard = jnp.where(x < 0, 1.0, density) / jnp.where(x < 0, ratio, 1 - density * ratio)
+    return hazard, jnp.where(x < 0, deficit * hazard, x + hazard)
+
+
+@_hazard.defjvp
+def _hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    (x,), (tangent,) = primals, tangents
+    hazard, excess = _hazard(x)
+    numerator, denominator = _remainder_terms(jnp.where(x < 0, -x, 0.0))
+    variance = jnp.where(x < 0, excess * (numerator / denominator - excess), 1 - hazard * excess)
+    return (hazard, excess), (-hazard * excess * tangent, variance * tangent)
+
+
+@jax.custom_jvp
+def _log_ndtr(x: Array) -> Array:
+    ratio = _mills(jnp.abs(x))[0]
+    return jnp.where(x < 0, jnp.log(ratio / ROOT_TWO_PI) - 0.5 * x * x, jnp.log1p(-normal_density(x) * ratio))
+
+
+_log_ndtr.defjvps(lambda tangent, _, x: tangent * _hazard(x)[0])
+
+
+def log_ndtr(x: ArrayLike) -> Array:
+    """ln N(x), accurate in both tails together with its first three derivatives."""
+    return _log_ndtr(_real(x))
+
+
+def log_normal_mass(low: Array, high: Array) -> Array:
+    """ln(N(high) − N(low)) for finite low < high, taken from the nearer tail."""
+    mirror = low + high > 0
+    near, far = log_ndtr(jnp.where(mirror, -low, high)), log_ndtr(jnp.where(mirror, -high, low))
+    return near + jnp.log(-jnp.expm1(far - near))
+
+
+def _step_terms(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
+    """M(|x|), 1 − |x| M(|x|), and the step's nearer plateau divided by the step's slope."""
+    exponent = 0.5 * x * x + jnp.where(x < 0, log_floor, 0.0)
+    plateau = jnp.exp(jnp.minimum(exponent, _EXPONENT_LIMIT)) * (-ROOT_TWO_PI / jnp.expm1(log_floor))
+    return *_mills(jnp.abs(x)), plateau
+
+
+@jax.custom_jvp
+def _step_slopes(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
+    """For `log_step`: its slope g, x + g, and the floor's share of the step's height."""
+    ratio, deficit, plateau = _step_terms(x, log_floor)
+    slope = 1 / (plateau + jnp.where(x < 0, ratio, -ratio))
+    weight = plateau * slope
+    excess = jnp.where(x < 0, deficit * slope + x * weight, x + slope)
+    return slope, excess, weight * jnp.where(x < 0, 1.0, jnp.exp(log_floor))
+
+
+def _floor_slope(share: Array, log_floor: Array) -> Array:
+    return (share - jnp.exp(log_floor)) * (-1 / jnp.expm1(log_floor))
+
+
+def _slopes_along_x(tangent: Array, out: tuple[Array, Array, Array], x: Array, log_floor: Array) -> tuple[Array, ...]:
+    slope, excess, share = out
+    return -slope * excess * tangent, (1 - slope * excess) * tangent, -slope * share * tangent
+
+
+def _slopes_along_floor(
+    tangent: Array, out: tuple[Array, Array, Array], x: Array, log_floor: Array
+) -> tuple[Array, ...]:
+    slope, _, share = out
+    change = slope * share / jnp.expm1(log_floor) * tangent
+    return change, change, share * (1 - _floor_slope(share, log_floor)) * tangent
+
+
+@jax.custom_jvp
+def log_step(x: Array, log_floor: Array) -> Array:
+    """ln(c + (1 − c) N(x)): the logarithm of a Gaussian step that rises from c = exp(log_floor) < 1 to 1."""
+    ratio, _, plateau = _step_terms(x, log_floor)
+    on_floor = (x >= 0) | (plateau > ratio)
+    small = jnp.where(on_floor, ratio, plateau) / jnp.where(on_floor, plateau, ratio)
+    base = jnp.log(ratio * (-jnp.expm1(log_floor) / ROOT_TWO_PI)) - 0.5 * x * x
+    return jnp.where(x < 0, jnp.where(on_floor, log_floor, base), 0.0) + jnp.log1p(jnp.where(x < 0, small, -small))
+
+
+def _moves(tangent: object) -> bool:
+    return not isinstance(tangent, jax.custom_derivatives.SymbolicZero)
+
+
+def _step_slopes_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    out = _step_slopes(*primals)
+    rules = (_slopes_along_x, _slopes_along_floor)
+    terms = [rule(tangent, out, *primals) for rule, tangent in zip(rules, tangents, strict=True) if _moves(tangent)]
+    return out, tuple(sum(parts[1:], parts[0]) for parts in zip(*terms, strict=True))
+
+
+def _log_step_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    slope, _, share = _step_slopes(*primals)
+    factors = (slope, _floor_slope(share, primals[1]))
+    terms = [factor * tangent for factor, tangent in zip(factors, tangents, strict=True) if _moves(tangent)]
+    return log_step(*primals), sum(terms[1:], terms[0])
+
+
+_step_slopes.defjvp(_step_slopes_jvp, symbolic_zeros=True)
+log_step.defjvp(_log_step_jvp, symbolic_zeros=True)
+
+
+@jax.custom_jvp
+def log1p_deficit(x: Array) -> Array:
+    """x − ln(1 + x), with a slope that is exact at small x."""
+    return x - jnp.log1p(x)
+
+
+log1p_deficit.defjvps(lambda tangent, _, x: tangent * x / (1 + x))

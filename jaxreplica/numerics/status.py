@@ -1,0 +1,40 @@
+"""How a solve ended."""
+
+import enum
+
+
+class Status(enum.IntEnum):
+    """How a solve ended. Files store these numbers, so members are only ever appended."""
+
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    SINGULAR = 2
+    NOT_FINITE = 3
+    INACCURATE_QUADRATURE = 4
+    NO_SUCH_STUDENT = 5
+    INVALID_PARAMETER = 6
+
+    @property
+    def label(self) -> str:
+        """The status in plain words."""
+        return self.name.lower().replace("_", " ")
+
+    @property
+    def advice(self) -> str:
+        """What the status means, and what to try."""
+        return _ADVICE[self]
+
+
+_ADVICE = {
+    Status.CONVERGED: "The point is solved, and a finer quadrature confirms it.",
+    Status.ITERATION_LIMIT: "Newton's method did not settle: raise Solver(max_iterations=), and declare every kink of "
+    "your own potential.",
+    Status.SINGULAR: "The equations are degenerate here, as at a transition: move the point slightly, and declare "
+    "every kink of your own potential.",
+    Status.NOT_FINITE: "The free energy overflowed or gave NaN: keep parameters within the documented range, and "
+    "write your own potential with stable functions such as softplus.",
+    Status.INACCURATE_QUADRATURE: "A finer quadrature gives another answer: declare every kink, jump and wall with "
+    "Potential(kinks=), raise Solver(nodes=), or move away from a transition.",
+    Status.NO_SUCH_STUDENT: "No weight vector meets the rule's constraints on this many examples.",
+    Status.INVALID_PARAMETER: "A parameter is NaN or outside its range.",
+}

@@ -1,0 +1,8 @@
+"""One model at one α."""
+
+from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.status import Status
+from jaxreplica.solver.solution import Solution
+from jaxreplica.solver.solving import solve
+
+__all__ = ["Solution", "Solver", "Status", "solve"]

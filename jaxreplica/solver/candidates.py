@@ -1,0 +1,86 @@
+"""One regime of a model: find its root without derivatives, then report it with them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models import Model
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.guards import freeze, freeze_unless, only_if
+from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
+from jaxreplica.numerics.status import Status
+from jaxreplica.theory.base import AbstractTheory, Observables
+
+_ABSOLUTE_TOLERANCE = 1e-12
+
+
+class Candidate(NamedTuple):
+    """A theory that may describe a point.
+
+    Attributes:
+        build: Makes the theory from the model and α. It is called with and without derivatives.
+        applies: Whether this is the point's regime.
+        smooth: Whether the fields have derivatives there.
+        smooth_in_temperature: Whether they have one in the temperature.
+    """
+
+    build: Callable[[Model, Array], AbstractTheory]
+    applies: ArrayLike = True
+    smooth: bool = True
+    smooth_in_temperature: bool = True
+
+
+def _stack(fields: Observables) -> Vector:
+    return jnp.stack([jnp.asarray(field, jnp.float64) for field in fields])
+
+
+def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike) -> Root:
+    """The stationary point of a theory, without derivatives."""
+    theory = freeze(theory)
+    start = only_if(wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
+    if start.size:
+        return find_root(theory.residual, start, solver, wanted=wanted)
+    return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5), jnp.eye(0))
+
+
+def follow(theory: AbstractTheory, root: Root, solver: Solver, used: Array) -> tuple[Vector, Quadrature]:
+    """The root with its derivatives in the theory's numbers, and the quadrature that it was confirmed on."""
+    quadrature = Quadrature(jnp.where(used, root.fineness, 0.0), solver.nodes)
+    return implicit_root(theory.residual, root.point, quadrature) if root.point.size else root.point, quadrature
+
+
+def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) -> Root:
+    """Refine until two quadratures agree on every field too, for parts that may hide features from the mesh."""
+    most = 4
+
+    def refine(state: tuple) -> tuple:
+        count, fineness, previous, _ = state
+        fineness = fineness * 1.5
+        quadrature = Quadrature(jnp.where(unsettled(state), fineness, 0.0), solver.nodes)
+        fields = _stack(theory.observables(root.point, quadrature))
+        close = jnp.isclose(fields, previous, rtol=10 * solver.tolerance, atol=_ABSOLUTE_TOLERANCE, equal_nan=True)
+        return count + 1, fineness, fields, jnp.all(close) & jnp.isfinite(fields[0]) & (count > 0)
+
+    def unsettled(state: tuple) -> Array:
+        return wanted & ~state[3] & (state[0] <= most)
+
+    blank = jnp.zeros(len(Observables._fields))
+    _, fineness, _, agreed = jax.lax.while_loop(
+        unsettled, refine, (0, root.fineness / 1.5**2, blank, jnp.asarray(False))
+    )
+    status = jnp.where(wanted & ~agreed, Status.INACCURATE_QUADRATURE, root.status)
+    return root._replace(status=status.astype(jnp.int32), fineness=fineness)
+
+
+def evaluate(candidate: Candidate, model: Model, alpha: Array, solver: Solver, *, confirm: bool) -> tuple[Root, Vector]:
+    """A candidate's root and fields. Where it does not apply or fails, it costs little and passes no derivative."""
+    frozen = candidate.build(*freeze((model, alpha)))
+    root = search(frozen, solver, candidate.applies)
+    if confirm:
+        root = _confirm(frozen, root, solver, candidate.applies & (root.status == Status.CONVERGED))
+    used = candidate.applies & (root.status == Status.CONVERGED)
+    theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen
+    return root, _stack(theory.observables(*follow(theory, root, solver, used)))

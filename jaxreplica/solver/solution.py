@@ -1,0 +1,50 @@
+"""The result of a solve."""
+
+import equinox as eqx
+from jaxtyping import Array, Bool, Float, Int
+
+
+class Solution(eqx.Module):
+    """The typical student at large N. Each field has the shape of α.
+
+    A field that the regime does not define is NaN, and so is every observable of a point that has not converged.
+
+    Attributes:
+        generalization_error: The chance of differing from the noise-free teacher on a fresh input.
+        prediction_error: The chance of differing from a fresh noisy label.
+        training_error: The share of training labels that the student gets wrong (Δ < 0, strictly).
+        teacher_overlap: The cosine R of student and teacher.
+        self_overlap: The overlap q of two students trained on the same examples.
+        norm: √(J²/N).
+        susceptibility: x = β(1 − q).
+        achieved_margin: κ, where the rule finds it.
+        free_entropy: φ = ln Z/N. The sphere has volume 1.
+        energy: ⟨E⟩/N.
+        entropy: φ + βe.
+        information_gain: −∂φ/∂α, in nats.
+        replicon: 1 − α γ_E γ_S. Replica symmetry is stable where it is positive.
+        stable: Whether the point converged and replica symmetry holds. Unstable values are approximations.
+        converged: Whether the status is `Status.CONVERGED`.
+        status: A `Status`, as an integer.
+        residual: The norm of the saddle-point equations before the last Newton step.
+        iterations: How often the equations were evaluated.
+    """
+
+    generalization_error: Float[Array, "*alpha"]
+    prediction_error: Float[Array, "*alpha"]
+    training_error: Float[Array, "*alpha"]
+    teacher_overlap: Float[Array, "*alpha"]
+    self_overlap: Float[Array, "*alpha"]
+    norm: Float[Array, "*alpha"]
+    susceptibility: Float[Array, "*alpha"]
+    achieved_margin: Float[Array, "*alpha"]
+    free_entropy: Float[Array, "*alpha"]
+    energy: Float[Array, "*alpha"]
+    entropy: Float[Array, "*alpha"]
+    information_gain: Float[Array, "*alpha"]
+    replicon: Float[Array, "*alpha"]
+    stable: Bool[Array, "*alpha"]
+    converged: Bool[Array, "*alpha"]
+    status: Int[Array, "*alpha"]
+    residual: Float[Array, "*alpha"]
+    iterations: Int[Array, "*alpha"]

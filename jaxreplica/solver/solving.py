@@ -1,0 +1,89 @@
+"""Solve one model: try its candidates, choose among them, report."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models.parameters import in_range, unknown_name
+from jaxreplica.numerics.guards import choose, freeze, undefined_slope
+from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.status import Status
+from jaxreplica.solver.candidates import evaluate
+from jaxreplica.solver.regimes import plan
+from jaxreplica.solver.solution import Solution
+from jaxreplica.theory.base import Observables
+
+BRANCHES = ("dominant", "uninformed", "informed")
+_DEFAULT_SOLVER = Solver()
+
+
+def _is_built_in(model: Model) -> bool:
+    """Whether every part is known to declare all of its features, so that its fields need no second quadrature."""
+    parts = (model.teacher, model.weights, model.rule)
+    return all(type(part).__module__.startswith("jaxreplica.") for part in parts)
+
+
+def _solve_point(model: Model, alpha: Array, solver: Solver) -> Solution:
+    valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
+    candidates, otherwise = plan(*freeze((model, alpha)), solver, valid)
+    count = len(Observables._fields)
+    status = jnp.where(valid, otherwise, Status.INVALID_PARAMETER).astype(jnp.int32)
+    best = (jnp.full(count, jnp.nan), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
+    for candidate in candidates:
+        root, fields = evaluate(candidate, model, alpha, solver, confirm=not _is_built_in(model))
+        found = (fields, root.status, root.residual, root.iterations, candidate.smooth, candidate.smooth_in_temperature)
+        best = choose(candidate.applies, found, best)
+    fields, status, residual, iterations, smooth, smooth_in_temperature = best
+
+    errors = jnp.isfinite(fields[0]) & jnp.isfinite(fields[1])
+    status = jnp.where((status == Status.CONVERGED) & ~errors, Status.NOT_FINITE, status)
+    converged = status == Status.CONVERGED
+    fields = (
+        jnp.where(converged, fields, jnp.nan)
+        + undefined_slope(~(converged & smooth), (model, alpha), count)
+        + undefined_slope(~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count)
+    )
+    observables = Observables(*fields)
+    return Solution(
+        **observables._asdict(),
+        stable=converged & ~(jnp.asarray(observables.replicon) <= 0),
+        converged=converged,
+        status=status,
+        residual=residual,
+        iterations=iterations,
+    )
+
+
+@eqx.filter_jit
+def _solve(model: Model, alpha: Array, solver: Solver) -> Solution:
+    if alpha.ndim == 0:
+        return _solve_point(model, alpha, solver)
+    flat = jax.vmap(lambda alpha: _solve_point(model, alpha, solver))(alpha.ravel())
+    return jax.tree.map(lambda field: field.reshape(alpha.shape), flat)
+
+
+def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: Solver = _DEFAULT_SOLVER) -> Solution:
+    """The typical student of a model after αN examples, as N → ∞.
+
+    It is a pure function. It works under `jit`, `vmap`, `grad`, `jacfwd` and `hessian`, in α and in every number of
+    the model. A point that fails says so in its status, has NaN fields and derivatives, and affects no other point.
+
+    Args:
+        model: From `preset`, or a `Model` of your own parts.
+        alpha: Examples per weight: a number, or an array for arrays of results.
+        branch: Where there are several stable states: the "dominant" one, or the one farthest from the teacher
+            ("uninformed") or nearest to it ("informed").
+        solver: Tolerance, quadrature and limits.
+
+    Raises:
+        ValueError: If a concrete α is negative or not finite. A traced one gives a status.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
+    if branch not in BRANCHES:
+        raise unknown_name("branch", branch, BRANCHES)
+    return _solve(model, PARAMETERS["alpha"].convert(alpha), solver)

@@ -1,0 +1,1 @@
+"""Free energies as pure JAX functions."""

@@ -1,0 +1,69 @@
+"""What every free energy offers the solver."""
+
+import abc
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.newton import Vector
+
+_FLOOR = 1e-200  # keeps the equations solvable where nothing at all is learnt
+
+
+class Observables(NamedTuple):
+    """The physical fields of a solution. One that a theory does not define stays NaN."""
+
+    generalization_error: ArrayLike = math.nan
+    prediction_error: ArrayLike = math.nan
+    training_error: ArrayLike = math.nan
+    teacher_overlap: ArrayLike = math.nan
+    self_overlap: ArrayLike = math.nan
+    norm: ArrayLike = 1.0
+    susceptibility: ArrayLike = math.nan
+    achieved_margin: ArrayLike = math.nan
+    free_entropy: ArrayLike = math.nan
+    energy: ArrayLike = math.nan
+    entropy: ArrayLike = math.nan
+    information_gain: ArrayLike = math.nan
+    replicon: ArrayLike = math.nan
+
+
+class AbstractTheory(eqx.Module):
+    """A free energy at one α, in unbounded coordinates."""
+
+    @abc.abstractmethod
+    def start(self, quadrature: Quadrature) -> Vector:
+        """A rough guess of the stationary point. With no coordinates, the state is known without a solve."""
+
+    @abc.abstractmethod
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        """The free energy's gradient, rearranged to be nearly linear in the coordinates."""
+
+    @abc.abstractmethod
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        """The fields at a stationary point."""
+
+
+class Conjugates(NamedTuple):
+    """q̂ = −2 ∂/∂q and R̂ = ∂/∂R of the energetic term. At the saddle the entropic term's are their negatives."""
+
+    mutual: Array
+    teacher: Array
+
+    @staticmethod
+    def of(gradient: tuple[Array, ...], factor: ArrayLike) -> "Conjugates":
+        """From a term's derivatives in (q, R), times a factor."""
+        return Conjugates(-2 * factor * gradient[0] + _FLOOR, factor * gradient[1])
+
+    def coordinates(self) -> Vector:
+        """ln √q̂ and asinh(R̂/√q̂). Newton on the raw gradient diverges; on the difference of these it does not."""
+        return jnp.stack([jnp.log(self.mutual) / 2, jnp.arcsinh(self.teacher / jnp.sqrt(self.mutual))])
+
+
+def angle(coordinate: Array) -> tuple[Array, Array]:
+    """The cosine tanh(z) and its sine, neither by subtraction."""
+    return jnp.tanh(coordinate), 1 / jnp.cosh(coordinate)

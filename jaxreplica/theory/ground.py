@@ -1,0 +1,107 @@
+"""The ground state, where the student is unique (q → 1 with x = β(1 − q) finite):
+
+e = extr_{x,R} [ −(1 − R²)/2x + α Σ_y ∫Dt Z*(y; Rt, 1 − R²) M(y, t) ],
+M(h) = min_Δ [ V(Δ) + (Δ − h)²/2x ].
+"""
+
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models.rules import AbstractLoss
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics.bracketing import with_slope
+from jaxreplica.numerics.newton import Vector
+from jaxreplica.numerics.price import gradient_at_zero, jittered_product
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle
+from jaxreplica.theory.errors import at_angle
+
+
+def _features(teacher: AbstractTeacher, proximal: ProximalMap, cosine: Array, sine: Array) -> Features:
+    return teacher.aligned_features(sine**2).scaled(cosine).join(proximal.features)
+
+
+def forces(
+    teacher: AbstractTeacher, proximal: ProximalMap, alpha: ArrayLike, tilt: Array, quadrature: Quadrature
+) -> tuple[Conjugates, Conjugates]:
+    """The derivatives of the energetic and the entropic term of x·e, in ln x and R = tanh(tilt).
+
+    At a minimum the minimiser's own change drops out, and V(Δ) with it, so x itself may be huge or infinite.
+    """
+    cosine, sine = angle(tilt)
+
+    def gradient(t: Array) -> tuple[Array, ...]:
+        stability, _ = proximal.minimise(t)
+
+        def density(dx: ArrayLike, dr: ArrayLike) -> Array:
+            def envelope(h: Array) -> Array:
+                return (stability - h) ** 2 / (2 * (1 + dx))
+
+            return jittered_product(lambda u: teacher.aligned(u, sine**2), envelope, cosine * t, t, covariance=dr)
+
+        return gradient_at_zero(density, 2)
+
+    dx, dr = gaussian_average(gradient, features=_features(teacher, proximal, cosine, sine), quadrature=quadrature)
+    entropic = gradient_at_zero(lambda dx, dr: -(sine**2 - dr * (2 * cosine + dr)) / (2 * (1 + dx)), 2)
+    # e is −φ/β, and x grows as q falls: the two signs cancel in the first derivative only.
+    return Conjugates.of((dx, -dr), alpha), Conjugates.of((entropic[0], -entropic[1]), -1.0)
+
+
+def imbalance(
+    teacher: AbstractTeacher, proximal: ProximalMap, alpha: ArrayLike, tilt: Array, quadrature: Quadrature
+) -> Vector:
+    """The residuals of the equations for x and R."""
+    energetic, entropic = forces(teacher, proximal, alpha, tilt, quadrature)
+    return energetic.coordinates() - entropic.coordinates()
+
+
+def unique_student(
+    teacher: AbstractTeacher, proximal: ProximalMap, alpha: Array, tilt: Array, quadrature: Quadrature
+) -> Observables:
+    """The fields of the student whose stabilities are the proximal map's values."""
+    cosine, sine = angle(tilt)
+
+    def densities(t: Array) -> tuple[Array, ...]:
+        (stability, cost), (response, _) = with_slope(proximal.minimise)(t)  # pyright: ignore
+        weight = teacher.aligned(cosine * t, sine**2)
+        return weight * cost, jnp.where(stability < 0, weight, 0.0), weight * (response - 1) ** 2
+
+    features = _features(teacher, proximal, cosine, sine).join(Features(breaks=[proximal.zero]))
+    energy, error, stiffness = gaussian_average(densities, features=features, quadrature=quadrature)
+    return at_angle(teacher, cosine, sine, quadrature)._replace(
+        training_error=error,
+        self_overlap=1.0,
+        energy=alpha * energy,
+        replicon=jnp.where(proximal.jumps, -jnp.inf, 1 - alpha * stiffness),
+    )
+
+
+def rough_tilt(teacher: AbstractTeacher, alpha: Array) -> Array:
+    """atanh R of Hebb's student, a start for every other."""
+    weight, signal = with_slope(lambda u: teacher.aligned(u, jnp.float64(1.0)))(jnp.zeros(1))
+    return jnp.arcsinh(jnp.sqrt(alpha / weight) * signal)[0]
+
+
+class GroundState(AbstractTheory):
+    """The minimum of a loss, in the coordinates asinh(ln x / 4) · 4 and atanh R.
+
+    The first is close to ln x, but stays small where a loss with an exponential tail sends ln x to 1/√α.
+    """
+
+    teacher: AbstractTeacher
+    loss: AbstractLoss
+    alpha: Array
+
+    def start(self, quadrature: Quadrature) -> Vector:
+        tilt = rough_tilt(self.teacher, self.alpha)
+        return jnp.stack([4 * jnp.arcsinh(-jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8), tilt])
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        return imbalance(self.teacher, self.loss.proximal(4 * jnp.sinh(point[0] / 4)), self.alpha, point[1], quadrature)
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        log_step = 4 * jnp.sinh(point[0] / 4)
+        fields = unique_student(self.teacher, self.loss.proximal(log_step), self.alpha, point[1], quadrature)
+        overflows = log_step > 700
+        return fields._replace(susceptibility=jnp.where(overflows, jnp.inf, jnp.exp(jnp.where(overflows, 0, log_step))))
