@@ -1,0 +1,76 @@
+"""`save` and `load`: the choice of a format by the suffix."""
+
+import os
+from pathlib import Path
+
+import xarray as xr
+
+from jaxreplica.storage.atomic import check_writable, replacing
+from jaxreplica.storage.csv_reader import read_csv
+from jaxreplica.storage.csv_writer import write_csv
+from jaxreplica.storage.netcdf import read_netcdf, write_netcdf
+
+
+def save(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
+    """Write a dataset as NetCDF (`.nc`) or CSV (`.csv`).
+
+    The file is written under a temporary name and renamed, so a failure leaves an older file as it was.
+
+    Args:
+        data: A result of `sweep`, or any dataset of numbers, booleans and text.
+        path: Where to write. The suffix chooses the format.
+
+    Raises:
+        ValueError: The suffix is unknown, or the format cannot hold something in `data`.
+        OSError: The file cannot be written.
+    """
+    if not isinstance(data, xr.Dataset):
+        raise TypeError(f"save takes an xarray.Dataset and then a path, but got a {type(data).__name__} first")
+    path = Path(path).expanduser()
+    as_csv = _is_csv(path)
+    with replacing(path) as temporary:
+        if as_csv:
+            with temporary.open("w", encoding="utf-8", newline="") as stream:
+                write_csv(data, stream)
+        else:
+            write_netcdf(data, temporary)
+
+
+def load(path: str | os.PathLike[str]) -> xr.Dataset:
+    """Read a file that `save` wrote, also a CSV that a spreadsheet has saved again.
+
+    Args:
+        path: A `.nc` or `.csv` file.
+
+    Returns:
+        The dataset as it was saved, in memory.
+
+    Raises:
+        ValueError: The file is truncated, damaged, ambiguous or from a later format. The message names the cause.
+        OSError: The file cannot be opened.
+    """
+    path = Path(path).expanduser()
+    read = read_csv if _is_csv(path) else read_netcdf
+    try:
+        with path.open("rb") as stream:
+            if not stream.read(1):
+                raise ValueError("it is empty")
+        return read(path)
+    except OSError as error:
+        raise type(error)(f"cannot read {path}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"cannot read {path}: its metadata is damaged") from error
+
+
+def check_destination(path: Path) -> None:
+    """Raise now what `save` would raise for this path, before any work is spent."""
+    _is_csv(path)
+    check_writable(path)
+
+
+def _is_csv(path: Path) -> bool:
+    if path.suffix.lower() not in (".nc", ".csv"):
+        raise ValueError(f"cannot tell the format of {path}: its name must end in .nc (NetCDF) or .csv")
+    return path.suffix.lower() == ".csv"
