@@ -1,0 +1,100 @@
+"""The three things that can be swept (a preset, a model, a function), reduced to one form for the executor."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxreplica.models import PARAMETERS, Model, preset
+from jaxreplica.sweeps.grid import Grid
+
+
+@dataclass(frozen=True)
+class Family:
+    """A model for each point of a grid.
+
+    Attributes:
+        prepare: Runs on the host. From the keywords' values at many points to a pytree of arrays over them.
+        build: Runs in the compiled program. From one point of that pytree to its model. Equal `build`s share a
+            program, so it holds the model's structure and none of its numbers.
+        attributes: What the dataset says of the model.
+    """
+
+    prepare: Callable[[dict[str, np.ndarray]], Any]
+    build: Callable[[Any], Model]
+    attributes: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _FromParameters:
+    name: str
+    words: tuple[tuple[str, str], ...]
+
+    def __call__(self, numbers: dict[str, Any]) -> Model:
+        return preset(self.name, **numbers, **dict(self.words))
+
+
+def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
+    """Check that `what` takes the grid's keywords and, for a preset, all their values."""
+    if isinstance(what, str):
+        return _of_preset(what, grid)
+    if isinstance(what, Model):
+        return _of_model(what, grid)
+    if callable(what):
+        return _of_function(what, grid)
+    raise TypeError(f"sweep takes a preset's name, a model or a function that returns one, not {what!r}")
+
+
+def _of_preset(name: str, grid: Grid) -> Family:
+    keywords = [keyword for keyword in grid.numbers if keyword != "alpha"]
+    build = _FromParameters(name, tuple(sorted(grid.words.items())))
+    build({keyword: grid.numbers[keyword].values.item(0) for keyword in keywords})
+    for keyword in keywords:
+        PARAMETERS[keyword].check(grid.numbers[keyword].values)
+    return Family(lambda values: {keyword: values[keyword] for keyword in keywords}, build, {"preset": name})
+
+
+def _of_model(model: Model, grid: Grid) -> Family:
+    if others := [keyword for keyword in (*grid.numbers, *grid.words) if keyword != "alpha"]:
+        raise ValueError(
+            f"a model's only axis is alpha; to vary {others[0]}, sweep a preset's name or a function that builds models"
+        )
+    on_host = jax.tree.map(np.asarray, model)
+
+    def repeat(values: dict[str, np.ndarray]) -> Model:
+        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, values["alpha"].shape + leaf.shape), on_host)
+
+    return Family(repeat, _already_built, {"label": "custom model"})
+
+
+def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
+    # The function stays out of the compiled program, which therefore neither keeps it alive nor freezes the
+    # variables that it reads, and serves every function whose models have the same structure.
+    name = getattr(function, "__name__", "")
+    label = name if name.isidentifier() else "custom model"
+    signature = inspect.signature(function)
+    keywords = [keyword for keyword in grid.numbers if keyword != "alpha" or "alpha" in signature.parameters]
+    try:
+        signature.bind(**dict.fromkeys(keywords), **grid.words)
+    except TypeError as error:
+        raise ValueError(f"the axes do not match the function's arguments {signature}: {error}") from None
+
+    def one(values: dict[str, Any]) -> Model:
+        try:
+            model = function(**{keyword: values[keyword] for keyword in keywords}, **grid.words)
+        except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+            raise TypeError(
+                "a swept function is given JAX tracers: use jax.numpy and jnp.where in it, not math, NumPy or `if`"
+            ) from error
+        if not isinstance(model, Model):
+            raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
+        return model
+
+    return Family(jax.vmap(one), _already_built, {"label": label})
+
+
+def _already_built(model: Model) -> Model:
+    return model
