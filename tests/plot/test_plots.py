@@ -1,0 +1,108 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+
+from jaxreplica import plot
+
+
+def results(**axes):
+    """A stand-in for a sweep: ε = 1/(2 + α) plus the other parameters, unstable past α = 10."""
+    data = xr.Dataset(coords=axes, attrs={"preset": "gibbs"})
+    error = 1 / (2 + data["alpha"]) + sum(data[name] for name in axes if name != "alpha")
+    return data.assign(generalization_error=error, stable=(data["alpha"] <= 10).broadcast_like(error))
+
+
+@pytest.fixture
+def ax():
+    """Axes that must also render without an error or a warning."""
+    figure = Figure()
+    yield figure.subplots()
+    figure.savefig(io.BytesIO(), format="png", dpi=30)
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_curves_are_labelled_and_scaled(ax):
+    data = results(temperature=[0.0, 0.5], alpha=np.geomspace(0.1, 100, 20), label_noise=0.0)
+    assert plot.curves(data, ax=ax) is ax
+    assert legend(ax) == ["temperature = 0", "temperature = 0.5", "unstable"]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("examples per weight α", "generalization error ε")
+    assert ax.get_title() == "gibbs: label noise = 0"
+
+
+def test_unstable_points_are_dashed_and_failed_ones_are_gaps(ax):
+    data = results(alpha=[30.0, 1.0, 2.0, 3.0, 4.0, 20.0])
+    data["generalization_error"].loc[2.0] = np.nan
+    solid, dashed = plot.curves(data, ax=ax).lines[:2]
+    assert solid.get_xdata().tolist() == [1, 2, 3, 4, 20, 30]
+    assert np.isfinite(solid.get_ydata()).tolist() == [True, False, True, True, False, False]
+    assert solid.get_markevery().tolist() == [True, False, False, False, False, False]
+    assert dashed.get_linestyle() == "--"
+    assert np.isfinite(dashed.get_ydata()).tolist() == [False, False, False, True, True, True]
+
+
+def test_a_second_dataset_gets_a_new_colour(ax):
+    for label in ("first", "second"):
+        plot.curves(results(alpha=np.linspace(0.1, 9, 9)).assign_attrs(label=label), ax=ax)
+    assert legend(ax) == ["first", "second"]
+    assert ax.lines[0].get_color() != ax.lines[1].get_color()
+    assert ax.get_xscale() == "linear"
+
+
+@pytest.mark.parametrize(("temperature", "style"), [([1.0, 2, 3, 4, 5], "-"), ([1.0, 5, 2, 4, 3], "None")])
+def test_tied_parameters_are_joined_and_scattered_ones_are_not(temperature, style, ax):
+    data = results(alpha=("point", [1.0, 2, 3, 4, 5]), temperature=("point", temperature))
+    assert plot.draw(data, ax=ax).lines[0].get_linestyle() == style
+
+
+def test_the_axis_that_varies_is_horizontal(ax):
+    assert plot.draw(results(alpha=2.0, temperature=[0.1, 0.2]), ax=ax).get_xlabel() == "temperature T"
+
+
+@pytest.mark.parametrize("axes", [{"alpha": 2.0}, {"alpha": [1.0, 2.0], "temperature": np.linspace(0, 1, 9)}])
+def test_results_with_no_value_still_draw(axes, ax):
+    data = results(**axes)
+    assert plot.draw(data.assign(norm=data["generalization_error"] * np.nan), "norm", ax=ax).get_ylabel()
+
+
+def test_a_dense_grid_is_a_heat_map_in_sorted_order(ax):
+    data = results(temperature=np.linspace(1, 0, 12), alpha=[100.0, 1.0, 10.0])
+    plot.draw(data, ax=ax)
+    expected = data["generalization_error"].sortby(["alpha", "temperature"]).transpose("temperature", "alpha")
+    np.testing.assert_array_equal(ax.collections[0].get_array(), expected)
+    assert ax.get_ylabel() == "temperature T"
+    assert legend(ax) == ["unstable"]
+
+
+def test_a_crowded_grid_is_split_into_panels():
+    figure = Figure()
+    data = results(alpha=np.arange(1.0, 9), temperature=np.linspace(0, 1, 5), label_noise=[0.0, 0.1, 0.2])
+    titles = [panel.get_title() for panel in plot.fill_figure(data, figure=figure)]
+    assert titles == [f"gibbs: label noise = {noise}" for noise in (0, 0.1, 0.2)]
+
+
+def test_a_users_text_is_not_read_as_mathematics(ax):
+    plot.curves(results(alpha=[1.0, 2.0], **{"_$^$": [1.0, 2.0]}).assign_attrs(label=r"$\nonsense{$"), ax=ax)
+    assert ax.get_title() == r"\$\nonsense{\$"
+    assert legend(ax) == [r" \$^\$ = 1", r" \$^\$ = 2"]
+
+
+def test_what_cannot_be_drawn_is_explained(ax):
+    data = results(alpha=[1.0, 2.0])
+    with pytest.raises(ValueError, match="did you mean generalization_error"):
+        plot.curves(data, "generalisation_error", ax=ax)
+    with pytest.raises(ValueError, match="exactly two numeric axes"):
+        plot.heat_map(data, ax=ax)
+
+
+def test_importing_loads_neither_matplotlib_nor_h5netcdf():
+    code = "import sys, jaxreplica.cli, jaxreplica.plot; print({'matplotlib', 'h5netcdf'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
