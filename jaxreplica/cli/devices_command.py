@@ -1,0 +1,30 @@
+"""Show the hardware that sweeps will use."""
+
+import argparse
+
+import jax
+
+from jaxreplica.cli.cache import cache_folder
+from jaxreplica.sweeps import core_count, default_tile_size
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments: it has none."""
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    """Print JAX's devices and how a sweep uses them."""
+    try:
+        devices = jax.devices()
+    except RuntimeError as error:
+        raise OSError(f"JAX cannot start a device: {error}") from error
+    print(f"JAX {jax.__version__}")
+    for device in devices:
+        kind = f"{core_count()} cores" if device.platform == "cpu" else device.device_kind
+        print(f"{device.platform}:{device.id}  {kind}")
+    print(f"Sweeps run on {devices[0].platform}:{devices[0].id}, in tiles of {default_tile_size():,} points.")
+    if devices[0].platform == "cpu":
+        print("JAX sees no GPU. For an NVIDIA card, install jaxreplica with its `cuda` extra.")
+    folder = cache_folder()
+    print(f"Compiled programs are kept in {folder}." if folder else "Compiled programs are not kept between runs.")
+    return 0

@@ -1,0 +1,57 @@
+"""The list of commands, and how their outcomes become exit codes."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from jaxreplica.cli import devices_command, models_command, plot_command, sweep_command
+from jaxreplica.cli.cache import keep_compiled_programs
+from jaxreplica.cli.parsing import Parser
+from jaxreplica.storage import package_version
+
+# A command is a module with `configure(parser)` and `execute(arguments) -> exit code`. Its docstring is its help.
+_COMMANDS = {"sweep": sweep_command, "models": models_command, "plot": plot_command, "devices": devices_command}
+
+_BAD_INPUT = 2
+# What a shell reports for a process ended by SIGINT and by SIGPIPE.
+_INTERRUPTED = 130
+_BROKEN_PIPE = 141
+
+
+def main() -> int:
+    """Run as a program: `run`, with the settings that only the owner of a process may change."""
+    keep_compiled_programs()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    code = run(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # `run` has dealt with this. Python would meet it again as it exits, and print a traceback.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return code
+
+
+def run(words: Sequence[str]) -> int:
+    """Carry out one command line and return its exit code. Bad input gets one line on stderr."""
+    parser = Parser(prog="jaxreplica", description="Learning curves of perceptrons, by the replica method.")
+    parser.add_argument("--version", action="version", version=f"jaxreplica {package_version()}")
+    commands = parser.add_subparsers(dest="command", title="commands")
+    for name, command in _COMMANDS.items():
+        command.configure(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    try:
+        arguments = parser.parse_args(words)
+        if arguments.command is None:
+            raise ValueError(f"give a command: {', '.join(_COMMANDS)} (--help describes them)")
+        code = _COMMANDS[arguments.command].execute(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return _BROKEN_PIPE
+    except KeyboardInterrupt:
+        print("jaxreplica: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except (ValueError, OSError, MemoryError) as error:
+        print("jaxreplica: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
+        return _BAD_INPUT
+    return code

@@ -1,0 +1,57 @@
+"""Plot saved results."""
+
+import argparse
+
+import numpy as np
+import xarray as xr
+
+from jaxreplica.cli.parsing import check_name, file_path
+from jaxreplica.cli.pictures import check_picture, write_picture
+from jaxreplica.storage import load
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("file", type=file_path, help="a .nc or .csv file that jaxreplica wrote")
+    parser.add_argument(
+        "--out", "--plot", type=file_path, metavar="FILE", help="a .png, .pdf or .svg (default: the file's name, .png)"
+    )
+    parser.add_argument("--field", default="generalization_error", help="what to plot (default: %(default)s)")
+    parser.add_argument("--x", metavar="NAME", help="the horizontal axis (default: alpha, if it varies)")
+    parser.add_argument(
+        "--at",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="fix an axis at its value nearest to this one; may be repeated",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    """Load, select and draw, and print the picture's path."""
+    data = load(arguments.file)
+    path = arguments.out or arguments.file.with_suffix(".png")
+    check_picture(path)
+    for choice in arguments.at:
+        data = _fix_axis(data, choice)
+    write_picture(data, _name(data, arguments.field), path, x=arguments.x and _name(data, arguments.x))
+    print(path)
+    return 0
+
+
+def _name(data: xr.Dataset, typed: str) -> str:
+    return typed if typed in data.variables else typed.replace("-", "_")
+
+
+def _fix_axis(data: xr.Dataset, choice: str) -> xr.Dataset:
+    typed, _, text = choice.partition("=")
+    name = _name(data, typed)
+    axes = [str(known) for known, axis in data.coords.items() if axis.ndim == 1 and axis.dtype.kind in "fiu"]
+    if not axes:
+        raise ValueError(f"--at {choice}: no axis is left to fix")
+    check_name("axis", name, axes)
+    try:
+        nearest = np.nanargmin(np.abs(data[name].values - float(text)))
+    except ValueError:
+        raise ValueError(f"--at {choice}: give an axis and a number, as in {name}=0.2") from None
+    return data.isel({data[name].dims[0]: nearest})

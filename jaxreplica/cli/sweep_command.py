@@ -1,0 +1,75 @@
+"""Solve a preset over a grid of parameters."""
+
+import argparse
+import dataclasses
+import sys
+
+from jaxreplica.cli.axes import add_parameter_flags, read_axes
+from jaxreplica.cli.interrupts import ending_at_once
+from jaxreplica.cli.parsing import check_name, file_path
+from jaxreplica.cli.pictures import check_picture, write_picture
+from jaxreplica.cli.summary import summarize
+from jaxreplica.cli.table import table_lines
+from jaxreplica.solver import Solution
+from jaxreplica.solver.solving import BRANCHES
+from jaxreplica.storage import check_destination, save, write_csv
+from jaxreplica.sweeps import SweepOptions, sweep
+
+_FIELDS = [field.name for field in dataclasses.fields(Solution)]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.epilog = "example: jaxreplica sweep gibbs --alpha 0.1:100:50:log --temperature 0.2,0.5 --plot curves.png"
+    parser.add_argument("preset", help="a name that `jaxreplica models` lists")
+    add_parameter_flags(parser)
+    parser.add_argument(
+        "--branch",
+        choices=BRANCHES,
+        default="dominant",
+        help="which solution to report where there are several (default: dominant)",
+    )
+    output = parser.add_argument_group("output")
+    output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
+    output.add_argument(
+        "--fields",
+        default="generalization_error,training_error,teacher_overlap",
+        metavar="NAMES",
+        help=f"the table's columns, with commas between; the first is plotted. From: {', '.join(_FIELDS)}",
+    )
+    output.add_argument("--out", type=file_path, metavar="FILE", help="save every field, as .nc or .csv")
+    output.add_argument("--plot", type=file_path, metavar="FILE", help="save a plot, as .png, .pdf or .svg")
+    output.add_argument("--no-progress", action="store_true", help="never show a progress bar")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    """Sweep, write the results, and return 1 if a point failed."""
+    axes = read_axes(arguments)
+    fields = [field.strip().replace("-", "_") for field in arguments.fields.split(",")]
+    for field in fields:
+        check_name("field", field, _FIELDS)
+    if arguments.out:
+        check_destination(arguments.out)
+    if arguments.plot:
+        check_picture(arguments.plot)
+
+    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress)
+    with ending_at_once():
+        data = sweep(arguments.preset, options=options, **axes)
+
+    # Files come first, so that a reader who closes the pipe early still gets them.
+    if arguments.out:
+        save(data, arguments.out)
+    if arguments.plot:
+        write_picture(data, fields[0], arguments.plot)
+    summary, failed = summarize(data)
+    try:
+        if arguments.format == "csv":
+            write_csv(data, sys.stdout)
+        else:
+            brief = arguments.format is None and bool(arguments.out or arguments.plot)
+            sys.stdout.writelines(f"{line}\n" for line in table_lines(data, fields, brief=brief))
+        sys.stdout.flush()
+    finally:
+        print(summary, file=sys.stderr)
+    return int(failed)
