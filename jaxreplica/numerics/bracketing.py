@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
+
+from jaxreplica.numerics.control import loop
 
 _MOST_STEPS = 200
 
@@ -49,14 +50,16 @@ def bracketed_root(
         return following, below, above, moved, moved > tolerance * (1 + jnp.abs(x)), count + 1
 
     unknown = jnp.full(start.shape, jnp.inf, jnp.float64)
-    state = (jnp.clip(start, first, last), -unknown, unknown, unknown, jnp.broadcast_to(wanted, start.shape), 0)
-    root, *_, running, _ = lax.while_loop(lambda state: jnp.any(state[4]) & (state[5] < _MOST_STEPS), advance, state)
+    state = (
+        jnp.clip(start, first, last),
+        -unknown,
+        unknown,
+        unknown,
+        jnp.broadcast_to(wanted, start.shape),
+        jnp.int32(0),
+    )
+    root, *_, running, _ = loop(lambda state: jnp.any(state[4]) & (state[5] < _MOST_STEPS), advance, state)
     return lax.stop_gradient(jnp.where(running, jnp.nan, root))
-
-
-def with_slope(function: Callable[[Array], Array]) -> Callable[[Array], tuple[Array, Array]]:
-    """An elementwise function that also gives its slope."""
-    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
 
 
 def implicit_elementwise(function: Callable[[Array], Array], root: Array) -> Array:

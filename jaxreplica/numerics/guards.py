@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, PyTree
+from jaxtyping import Array, PyTree
 
 T = TypeVar("T")
 
@@ -24,21 +24,6 @@ def freeze(tree: T) -> T:
 def freeze_unless(used: Array, tree: T) -> T:
     """The same pytree. Where `used` is false no derivative passes, not even a NaN."""
     return _map_floats(lambda leaf: jnp.where(used, leaf, lax.stop_gradient(leaf)), tree)
-
-
-def choose(condition: ArrayLike, first: T, second: T) -> T:
-    """`where`, for two pytrees of one structure."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
-
-
-def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
-    """compute() where `wanted`, else zeros. Unlike `cond`, it skips the work under `vmap` if no point wants it.
-
-    The result has no reverse-mode derivative.
-    """
-    blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), jax.eval_shape(compute))
-    state = (jnp.asarray(wanted), blank)
-    return lax.while_loop(lambda state: state[0], lambda _: (jnp.asarray(False), compute()), state)[1]
 
 
 @jax.custom_jvp

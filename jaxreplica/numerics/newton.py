@@ -8,13 +8,13 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike
 
+from jaxreplica.numerics.control import choose, loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step
 
-Vector = Float[Array, " unknowns"]
 Equations = Callable[[Vector, Quadrature], Vector]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
@@ -22,6 +22,9 @@ _REFINEMENT = 1.5
 _LAST_LEVEL = 7
 _NEAR = 3e-2
 _SETTLED = 2e-5
+_CLOSED = 1e-6
+_ESCAPED = 30.0
+_RUNNING = -1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -49,37 +52,25 @@ class Solver:
 
 
 class Root(NamedTuple):
-    """The end of a Newton iteration, with the quadrature's fineness and the Jacobian of its last step."""
+    """The end of a Newton iteration, with the norm of its last residual and the fineness of its last quadrature."""
 
     point: Vector
     status: Array
     residual: Array
     iterations: Array
     fineness: Array
-    jacobian: Array
 
 
 class _State(NamedTuple):
-    point: Vector  # the best iterate so far
-    direction: Vector  # Newton's step from it
-    jacobian: Array
-    norm: Array  # of the residual there
-    radius: Array  # the longest step now trusted
+    point: Vector
+    refuge: Vector  # the last iterate at which the equations were finite
+    outer: Bracket
+    inner: Bracket
+    norm: Array
     level: Array
-    fresh: Array  # whether the next evaluation is the first of its level
+    fresh: Array  # whether the next evaluation is the first after the level before had settled
     iterations: Array
     status: Array
-    running: Array
-
-
-def solve_linear(matrix: Array, vector: Vector) -> Vector:
-    """matrix⁻¹ vector. One or two unknowns are written out, which spares a library call for each point."""
-    if vector.size == 1:
-        return vector / matrix[0]
-    if vector.size > 2:
-        return jnp.linalg.solve(matrix, vector)
-    (a, b), (c, d) = matrix
-    return jnp.stack([d * vector[0] - b * vector[1], a * vector[1] - c * vector[0]]) / (a * d - b * c)
 
 
 def _fineness(level: Array) -> Array:
@@ -87,70 +78,69 @@ def _fineness(level: Array) -> Array:
 
 
 def _advance(state: _State, equations: Equations, solver: Solver) -> _State:
-    length = jnp.max(jnp.abs(state.direction))
-    trial = state.point + state.direction * jnp.where(length > state.radius, state.radius / length, 1.0)
-    quadrature = Quadrature(jnp.where(state.running, _fineness(state.level), 0.0), solver.nodes)
-    jacobian, residual = jax.jacfwd(lambda point: (equations(point, quadrature),) * 2, has_aux=True)(trial)
-    direction = -solve_linear(jacobian, residual)
-    norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(direction))
+    quadrature = Quadrature(jnp.where(state.status == _RUNNING, _fineness(state.level), 0.0), solver.nodes)
+    jacobian, residual = jax.jacfwd(lambda point: (equations(point, quadrature),) * 2, has_aux=True)(state.point)
+    step = take_step(state.point, residual, jacobian, state.outer, state.inner)
+    norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
-    usable = jnp.all(jnp.isfinite(direction)) & jnp.all(jnp.isfinite(jacobian))
-    better = usable & (state.fresh | (norm < state.norm))
-    radius = jnp.where(
-        better, jnp.where(length > state.radius, 1.5, 1.0) * state.radius, jnp.minimum(length, state.radius) / 3
-    )
-    converged = better & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
-    settled = better & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
-    # When no short step helps, the quadrature's own error may be in the way.
-    stalled = ~better & ((radius < 1e-4) | (state.norm < 1e-7))
+    finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
+    close = finite & step.falling & (norm < 100 * size + 1e-12)  # a short step alone may only mean a huge Jacobian
+    converged = close & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
+    settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
+    # A bracket that closes without a root points to the quadrature's own error, or to a jump.
+    stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
     refine = (settled | stalled) & ~converged
-    lost = ~usable & state.fresh
-    exhausted = refine & (state.level == _LAST_LEVEL)
-    status = jnp.select(
-        [converged, (lost | exhausted) & ~jnp.isfinite(norm), exhausted & (state.norm < 1e-3), lost | exhausted],
-        [Status.CONVERGED, Status.NOT_FINITE, Status.INACCURATE_QUADRATURE, Status.SINGULAR],
-        Status.ITERATION_LIMIT,
+    point = jnp.where(
+        finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
     )
+    last = state.iterations + 1 >= solver.max_iterations
+
+    status = jnp.int32(_RUNNING)
+    for ended, reason in (
+        (last, Status.ITERATION_LIMIT),
+        (jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED, Status.SINGULAR),
+        (refine & (state.level == _LAST_LEVEL), jnp.where(norm < 1e-2, Status.INACCURATE_QUADRATURE, Status.SINGULAR)),
+        (~finite & (last | (jnp.max(jnp.abs(point - state.refuge)) < 1e-3) | jnp.isnan(point[0])), Status.NOT_FINITE),
+        (converged, Status.CONVERGED),
+    ):
+        status = jnp.where(ended, jnp.int32(reason), status)
+    brackets = choose(finite, (step.outer, step.inner), (state.outer, state.inner))
     return _State(
-        point=jnp.where(better, trial, state.point),
-        direction=jnp.where(better, direction, jnp.where(stalled, 0.0, state.direction)),
-        jacobian=jnp.where(better, jacobian, state.jacobian),
-        norm=jnp.where(better, norm, state.norm),
-        radius=jnp.where(refine, 1.0, radius),
+        point,
+        jnp.where(finite, state.point, state.refuge),
+        *choose(refine, (Bracket.unknown(), Bracket.unknown()), brackets),
+        norm=norm,
         level=state.level + refine,
-        fresh=refine,
+        fresh=settled,
         iterations=state.iterations + 1,
-        status=status.astype(jnp.int32),
-        running=~(converged | lost | exhausted) & (state.iterations + 1 < solver.max_iterations),
+        status=status,
     )
 
 
 def find_root(equations: Equations, start: Vector, solver: Solver, *, wanted: ArrayLike = True) -> Root:
-    """Solve equations(point, quadrature) = 0 by Newton's method in a trust region, on ever finer quadratures.
+    """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
     Nothing that `equations` closes over may carry derivatives; `implicit_root` restores them.
 
     Args:
-        equations: Residuals whose natural scale, like that of the unknowns, is 1.
-        start: The first iterate.
+        equations: Residuals that each fall as their own unknown grows. Both are of natural scale 1.
+        start: The first iterate. Where the equations are not finite, the iteration retreats towards 0.
         solver: Tolerance and limits.
         wanted: If false, no work is done for this point, and it does not converge.
     """
     state = _State(
         point=start,
-        direction=jnp.zeros_like(start),
-        jacobian=jnp.eye(start.size),
+        refuge=jnp.zeros_like(start),
+        outer=Bracket.unknown(),
+        inner=Bracket.unknown(),
         norm=jnp.float64(jnp.nan),
-        radius=jnp.float64(1.0),
         level=jnp.int32(0),
-        fresh=jnp.asarray(True),
+        fresh=jnp.asarray(False),
         iterations=jnp.int32(0),
-        status=jnp.int32(Status.ITERATION_LIMIT),
-        running=jnp.asarray(wanted),
+        status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
-    state = lax.while_loop(lambda state: state.running, lambda state: _advance(state, equations, solver), state)
-    point = state.point + jnp.where(state.status == Status.CONVERGED, state.direction, 0.0)
-    return Root(point, state.status, state.norm, state.iterations, _fineness(state.level), state.jacobian)
+    state = loop(lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver), state)
+    return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))
 
 
 @eqx.filter_custom_jvp

@@ -5,34 +5,41 @@ quadrature's error and are lost altogether as q → 0. Price's theorem moves the
 """
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, PyTree
+
+
+def with_slope(function: Callable[[Array], PyTree]) -> Callable[[Array], tuple[PyTree, PyTree]]:
+    """An elementwise function that also gives its slope, in forward mode, which an unused NaN cannot spoil."""
+    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))
 
 
 def slope(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """The derivative of an elementwise function, in forward mode, which a NaN in an unused branch cannot spoil."""
-    return lambda x: jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+    """The derivative of an elementwise function."""
+    return lambda x: with_slope(function)(x)[1]
 
 
-def jittered_product(
-    first: Callable[[Array], Array],
-    second: Callable[[Array], Array],
-    u: Array,
-    m: Array,
-    *,
-    covariance: ArrayLike,
-    variance: ArrayLike | None = None,
-) -> Array:
-    """E[first(u + a) second(m + b)], to first order in the given Cov(a, b) and Var(b) of a Gaussian jitter."""
-    product = first(u) * second(m) + covariance * slope(first)(u) * slope(second)(m)
-    return product if variance is None else product + variance / 2 * first(u) * slope(slope(second))(m)
+class Gradient(NamedTuple):
+    """Integrands whose averages are the derivatives of E[first(u) second(m, p)], for jointly Gaussian u and m."""
+
+    covariance: Array
+    variance: Array  # of m
+    parameter: Array
 
 
-def gradient_at_zero(function: Callable[..., Array], count: int) -> tuple[Array, ...]:
-    """The partial derivatives of a function of `count` scalars, where they all vanish."""
-    return tuple(
-        jax.jvp(lambda x, i=i: function(*(x if j == i else 0.0 for j in range(count))), (0.0,), (1.0,))[1]
-        for i in range(count)
-    )
+def average_gradient(
+    first: Callable[[Array], Array], second: Callable[[Array, Array], Array], u: Array, m: Array, parameter: Array
+) -> Gradient:
+    """Price's theorem, ∂/∂C_ij E[f] = ½ E[∂_i ∂_j f], for a product of two elementwise functions."""
+    weight, weight_slope = with_slope(first)(u)
+    along, curvature = with_slope(slope(lambda m: second(m, parameter)))(m)
+    return Gradient(weight_slope * along, weight * curvature / 2, weight * slope(lambda p: second(m, p))(parameter))
+
+
+def gradient_at_zero(function: Callable[[Array | float, Array | float], Array]) -> tuple[Array, Array]:
+    """The partial derivatives of a function of two scalars at the origin, each without the other's zeros."""
+    zero = jnp.float64(0.0)
+    return slope(lambda x: function(x, 0.0))(zero), slope(lambda y: function(0.0, y))(zero)

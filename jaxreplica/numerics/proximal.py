@@ -1,6 +1,6 @@
 """Proximal maps."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jaxtyping import Array

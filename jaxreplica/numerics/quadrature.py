@@ -10,16 +10,19 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica.numerics.control import loop
+from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.sharing import evaluate_shared
 from jaxreplica.numerics.special import normal_density
 
 REACH = 8.5
 """Averages end here: the measure holds 2e-17 beyond."""
 
 # A step of width w acts like a pole at a height of a few w above the real axis. Each panel is the longest whose
-# Bernstein ellipse, of semi-major axis _ELLIPSE half-panels, leaves every such pole outside.
+# Bernstein ellipse, of semi-minor axis _FLATNESS × fineness half-panels, leaves every such pole outside.
 _POLE_HEIGHT = 3.0
-_ELLIPSE = 1.6
+_FLATNESS = 1.25
 _LONGEST_PANEL = 5.7
 _MOST_PANELS = 4000
 
@@ -85,11 +88,12 @@ class _Mesh(NamedTuple):
     fineness: Array
 
     def next_edge(self, left: Array) -> Array:
-        length = _LONGEST_PANEL
+        flatness = (self.fineness * _FLATNESS) ** 2
+        axis, length = jnp.sqrt(1 + flatness), _LONGEST_PANEL / self.fineness
         for centre, height in zip(self.centres, self.heights, strict=True):
             ahead = centre - left
-            length = jnp.fmin(length, (_ELLIPSE * jnp.sqrt(ahead**2 + height**2) - ahead) * (2 / (_ELLIPSE**2 - 1)))
-        right = jnp.minimum(left + length / self.fineness, self.high)
+            length = jnp.fmin(length, (axis * jnp.sqrt(ahead**2 + height**2) - ahead) * (2 / flatness))
+        right = jnp.minimum(left + length, self.high)
         for place in self.breaks:
             right = jnp.where((place > left) & (place < right), place, right)
         return right
@@ -103,11 +107,16 @@ def _sum_panels(panel: Callable[[Array, Array], PyTree], mesh: _Mesh) -> PyTree:
     def advance(state: tuple[Array, Array, PyTree]) -> tuple[Array, Array, PyTree]:
         left, count, total = state
         right = mesh.next_edge(left)
-        return right, count + 1, jax.tree.map(jnp.add, total, panel(left, right))
+        return (
+            right,
+            count + 1,
+            jax.tree.map(jnp.add, total, evaluate_shared(lambda *edges: panel(*edges), left, right)),
+        )
 
-    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), eqx.filter_eval_shape(panel, mesh.low, mesh.low))
-    reached, _, total = lax.while_loop(unfinished, advance, (mesh.low, jnp.int32(0), zero))
-    return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part, jnp.nan), total)
+    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), panel.out_struct)  # pyright: ignore
+    reached, _, total = loop(unfinished, advance, (mesh.low, jnp.int32(0), zero))
+    # Summing over the nodes only now keeps the loop elementwise, which XLA vectorises far better.
+    return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part.sum(0), jnp.nan), total)
 
 
 @_sum_panels.def_jvp
@@ -134,16 +143,20 @@ def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tu
 
 
 def _value_and_jacobian(function: Callable[[dict[int, Array]], PyTree], inputs: dict[int, Array]) -> PyTree:
-    if len(inputs) <= 4 and all(jnp.ndim(leaf) == 0 for leaf in inputs.values()):
+    """The nodes' contributions, along the first axis, and those to the Jacobian, in the cheapest mode."""
+    if len(inputs) <= 6 and all(jnp.ndim(leaf) == 0 for leaf in inputs.values()):
         # One pass for each input skips every term that does not depend on it.
-        columns = {
-            i: jax.jvp(lambda x, i=i: function(inputs | {i: x}), (leaf,), (jnp.ones_like(leaf),))[1]
-            for i, leaf in inputs.items()
-        }
-        value = function(inputs)
+        value, columns = function(inputs), {}
+        for i, leaf in inputs.items():
+            columns[i] = slope(lambda x, i=i: function(inputs | {i: x}))(leaf)
         return value, jax.tree.map(lambda _, *row: dict(zip(columns, row, strict=True)), value, *columns.values())
-    differentiate = jax.jacfwd if sum(jnp.size(leaf) for leaf in inputs.values()) <= 24 else jax.jacrev
-    jacobian, value = differentiate(lambda moved: (function(moved),) * 2, has_aux=True)(inputs)
+
+    def summed(moved: dict[int, Array]) -> tuple[PyTree, PyTree]:
+        total = jax.tree.map(lambda part: part.sum(0, keepdims=True), function(moved))
+        return total, total
+
+    differentiate = jax.jacfwd if sum(jnp.size(leaf) for leaf in inputs.values()) <= 16 else jax.jacrev
+    jacobian, value = differentiate(summed, has_aux=True)(inputs)
     return value, jacobian
 
 
@@ -189,6 +202,6 @@ def gaussian_average(
     def panel(left: Array, right: Array) -> PyTree:
         points, weights = gauss_legendre(quadrature.nodes, follow_breaks(left), follow_breaks(right))
         weights = weights * normal_density(points)
-        return jax.tree.map(lambda values: jnp.sum(weights * values), function(points))
+        return jax.tree.map(lambda values: weights * values, function(points))
 
     return _sum_panels(eqx.filter_closure_convert(panel, mesh.low, mesh.low), mesh)

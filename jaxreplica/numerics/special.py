@@ -30,31 +30,34 @@ _POLYNOMIAL_LIMIT = 1e20  # the polynomials overflow not far beyond; k is neglig
 _EXPONENT_LIMIT = 600.0
 
 
-def _horner(coefficients: tuple[float, ...], x: Array) -> Array:
-    total = coefficients[0] * x + coefficients[1]
-    for coefficient in coefficients[2:]:
-        total = total * x + coefficient
-    return total
+def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
+    """Estrin's scheme, whose short chains of dependent operations suit a CPU's pipelines."""
+    terms: list = list(coefficients[::-1])
+    while len(terms) > 1:
+        terms = [terms[i] + terms[i + 1] * x if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
+        x = x * x
+    return terms[0]
 
 
-def _remainder_terms(a: Array) -> tuple[Array, Array]:
+@jax.jit
+def _remainder(a: Array) -> Array:
+    """k(a). It ends in a division, so XLA keeps the result and does not repeat the polynomials for each use."""
     a = jnp.where(a > _POLYNOMIAL_LIMIT, _POLYNOMIAL_LIMIT, a)
-    return _horner(_NUMERATOR, a), _horner(_DENOMINATOR, a)
+    return _polynomial(_NUMERATOR, a) / _polynomial(_DENOMINATOR, a)
 
 
 def _mills(a: Array) -> tuple[Array, Array]:
     """Mills' ratio M(a) and 1 − a M(a), for a ≥ 0."""
-    numerator, denominator = _remainder_terms(a)
-    a = jnp.minimum(a, 1e50)
-    inner = a * denominator + numerator
-    scale = 1 / (a * inner + denominator)
-    return inner * scale, denominator * scale
+    excess = 1 / (a + _remainder(a))
+    ratio = 1 / (a + excess)
+    return ratio, ratio * excess
 
 
 def _real(x: ArrayLike) -> Array:
     return jnp.asarray(x, dtype=jnp.float64)
 
 
+@jax.jit
 def normal_density(x: ArrayLike) -> Array:
     """The standard Gaussian density N′(x)."""
     x = _real(x)
@@ -62,6 +65,7 @@ def normal_density(x: ArrayLike) -> Array:
 
 
 @jax.custom_jvp
+@jax.jit
 def _ndtr(x: Array) -> Array:
     tail = normal_density(x) * _mills(jnp.abs(x))[0]
     return jnp.where(x < 0, tail, 1 - tail)
@@ -80,12 +84,12 @@ def erfcx(x: ArrayLike) -> Array:
     x = _real(x)
     negative = x < 0
     a = math.sqrt(2) * jnp.where(negative, -x, x)
-    numerator, denominator = _remainder_terms(a)
-    right = math.sqrt(2 / math.pi) / (a + 1 / (a + numerator / denominator))
+    right = math.sqrt(2 / math.pi) * _mills(a)[0]
     return jnp.where(negative, 2 * jnp.exp(jnp.where(negative, x, 0.0) ** 2) - right, right)
 
 
 @jax.custom_jvp
+@jax.jit
 def _hazard(x: Array) -> tuple[Array, Array]:
     """h = N′(x)/N(x), and x + h."""
     ratio, deficit = _mills(jnp.abs(x))
@@ -98,12 +102,12 @@ def _hazard(x: Array) -> tuple[Array, Array]:
 def _hazard_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     (x,), (tangent,) = primals, tangents
     hazard, excess = _hazard(x)
-    numerator, denominator = _remainder_terms(jnp.where(x < 0, -x, 0.0))
-    variance = jnp.where(x < 0, excess * (numerator / denominator - excess), 1 - hazard * excess)
+    variance = jnp.where(x < 0, excess * (_remainder(jnp.abs(x)) - excess), 1 - hazard * excess)
     return (hazard, excess), (-hazard * excess * tangent, variance * tangent)
 
 
 @jax.custom_jvp
+@jax.jit
 def _log_ndtr(x: Array) -> Array:
     ratio = _mills(jnp.abs(x))[0]
     return jnp.where(x < 0, jnp.log(ratio / ROOT_TWO_PI) - 0.5 * x * x, jnp.log1p(-normal_density(x) * ratio))
@@ -132,6 +136,7 @@ def _step_terms(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
 
 
 @jax.custom_jvp
+@jax.jit
 def _step_slopes(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
     """For `log_step`: its slope g, x + g, and the floor's share of the step's height."""
     ratio, deficit, plateau = _step_terms(x, log_floor)
@@ -159,6 +164,7 @@ def _slopes_along_floor(
 
 
 @jax.custom_jvp
+@jax.jit
 def log_step(x: Array, log_floor: Array) -> Array:
     """ln(c + (1 − c) N(x)): the logarithm of a Gaussian step that rises from c = exp(log_floor) < 1 to 1."""
     ratio, _, plateau = _step_terms(x, log_floor)
@@ -191,6 +197,7 @@ log_step.defjvp(_log_step_jvp, symbolic_zeros=True)
 
 
 @jax.custom_jvp
+@jax.jit
 def log1p_deficit(x: Array) -> Array:
     """x − ln(1 + x), with a slope that is exact at small x."""
     return x - jnp.log1p(x)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import Model
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.guards import freeze, freeze_unless, only_if
+from jaxreplica.numerics.control import loop, only_if
+from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
 from jaxreplica.numerics.status import Status
 from jaxreplica.theory.base import AbstractTheory, Observables
@@ -43,7 +43,7 @@ def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike) -> Root:
     start = only_if(wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
     if start.size:
         return find_root(theory.residual, start, solver, wanted=wanted)
-    return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5), jnp.eye(0))
+    return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 
 
 def follow(theory: AbstractTheory, root: Root, solver: Solver, used: Array) -> tuple[Vector, Quadrature]:
@@ -68,9 +68,7 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
         return wanted & ~state[3] & (state[0] <= most)
 
     blank = jnp.zeros(len(Observables._fields))
-    _, fineness, _, agreed = jax.lax.while_loop(
-        unsettled, refine, (0, root.fineness / 1.5**2, blank, jnp.asarray(False))
-    )
+    _, fineness, _, agreed = loop(unsettled, refine, (0, root.fineness / 1.5**2, blank, jnp.asarray(False)))
     status = jnp.where(wanted & ~agreed, Status.INACCURATE_QUADRATURE, root.status)
     return root._replace(status=status.astype(jnp.int32), fineness=fineness)
 

@@ -7,7 +7,8 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import in_range, unknown_name
-from jaxreplica.numerics.guards import choose, freeze, undefined_slope
+from jaxreplica.numerics.control import choose
+from jaxreplica.numerics.guards import freeze, undefined_slope
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import evaluate

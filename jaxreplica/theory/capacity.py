@@ -11,8 +11,9 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.rules import Minimum
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features, Quadrature
-from jaxreplica.numerics.bracketing import bracketed_root, with_slope
+from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.newton import Vector
+from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.theory.base import AbstractTheory, Observables
 from jaxreplica.theory.ground import forces, unique_student

@@ -10,9 +10,8 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features, Quadrature, gaussian_average
-from jaxreplica.numerics.bracketing import with_slope
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import gradient_at_zero, jittered_product
+from jaxreplica.numerics.price import average_gradient, gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle
 from jaxreplica.theory.errors import at_angle
@@ -34,16 +33,17 @@ def forces(
     def gradient(t: Array) -> tuple[Array, ...]:
         stability, _ = proximal.minimise(t)
 
-        def density(dx: ArrayLike, dr: ArrayLike) -> Array:
-            def envelope(h: Array) -> Array:
-                return (stability - h) ** 2 / (2 * (1 + dx))
-
-            return jittered_product(lambda u: teacher.aligned(u, sine**2), envelope, cosine * t, t, covariance=dr)
-
-        return gradient_at_zero(density, 2)
+        found = average_gradient(
+            lambda u: teacher.aligned(u, sine**2),
+            lambda h, x: (stability - h) ** 2 / (2 * x),
+            cosine * t,
+            t,
+            jnp.ones(()),
+        )
+        return found.parameter, found.covariance
 
     dx, dr = gaussian_average(gradient, features=_features(teacher, proximal, cosine, sine), quadrature=quadrature)
-    entropic = gradient_at_zero(lambda dx, dr: -(sine**2 - dr * (2 * cosine + dr)) / (2 * (1 + dx)), 2)
+    entropic = gradient_at_zero(lambda dx, dr: -(sine**2 - dr * (2 * cosine + dr)) / (2 * (1 + dx)))
     # e is −φ/β, and x grows as q falls: the two signs cancel in the first derivative only.
     return Conjugates.of((dx, -dr), alpha), Conjugates.of((entropic[0], -entropic[1]), -1.0)
 
@@ -83,11 +83,13 @@ def rough_tilt(teacher: AbstractTeacher, alpha: Array) -> Array:
     return jnp.arcsinh(jnp.sqrt(alpha / weight) * signal)[0]
 
 
-class GroundState(AbstractTheory):
-    """The minimum of a loss, in the coordinates asinh(ln x / 4) · 4 and atanh R.
+def log_step_at(stiffness: Array) -> Array:
+    """ln x from its coordinate, which is close to −ln x but stays small where ln x grows as 1/√α."""
+    return -4 * jnp.sinh(stiffness / 4)
 
-    The first is close to ln x, but stays small where a loss with an exponential tail sends ln x to 1/√α.
-    """
+
+class GroundState(AbstractTheory):
+    """The minimum of a loss, in the coordinate of `log_step_at` and atanh R."""
 
     teacher: AbstractTeacher
     loss: AbstractLoss
@@ -95,13 +97,13 @@ class GroundState(AbstractTheory):
 
     def start(self, quadrature: Quadrature) -> Vector:
         tilt = rough_tilt(self.teacher, self.alpha)
-        return jnp.stack([4 * jnp.arcsinh(-jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8), tilt])
+        return jnp.stack([4 * jnp.arcsinh(jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8), tilt])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return imbalance(self.teacher, self.loss.proximal(4 * jnp.sinh(point[0] / 4)), self.alpha, point[1], quadrature)
+        return imbalance(self.teacher, self.loss.proximal(log_step_at(point[0])), self.alpha, point[1], quadrature)
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        log_step = 4 * jnp.sinh(point[0] / 4)
+        log_step = log_step_at(point[0])
         fields = unique_student(self.teacher, self.loss.proximal(log_step), self.alpha, point[1], quadrature)
         overflows = log_step > 700
         return fields._replace(susceptibility=jnp.where(overflows, jnp.inf, jnp.exp(jnp.where(overflows, 0, log_step))))

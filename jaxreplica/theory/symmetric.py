@@ -5,20 +5,19 @@ G_E = Σ_y ∫Dt Z*(y; Rt/√q, 1 − R²/q) ln Z(y; √q t, 1 − q).
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from jaxreplica.models.rules import AbstractEnsemble, Thermal
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, Overlaps
 from jaxreplica.numerics import Features, Quadrature, gaussian_average
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import gradient_at_zero, jittered_product, slope
+from jaxreplica.numerics.price import average_gradient, gradient_at_zero, slope
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle
 from jaxreplica.theory.errors import at_angle
 
@@ -55,24 +54,16 @@ class ReplicaSymmetric(AbstractTheory):
     def _load(self) -> Array:
         return self.alpha + lax.stop_gradient(jnp.maximum(_LEAST_ALPHA - self.alpha, 0.0))
 
-    def _energetic_density(
-        self, fields: _Fields, log_partition: Callable[[Array, Array], Array], t: Array
-    ) -> Callable[[ArrayLike, ArrayLike], Array]:
-        """The integrand of G_E, as a function of small changes in q and R."""
-        return lambda dq, dr: jittered_product(
-            lambda u: self.teacher.aligned(u, fields.doubt),
-            lambda m: log_partition(m, fields.spread - dq),
-            fields.cosine * t,
-            fields.scale * t,
-            covariance=dr,
-            variance=dq,
-        )
-
     def _features(self, fields: _Fields, student: Features) -> Features:
         return self.teacher.aligned_features(fields.doubt).scaled(fields.cosine).join(student.scaled(fields.scale))
 
     def _energetic_gradient(self, fields: _Fields, thermal: Thermal, t: Array) -> tuple[Array, ...]:
-        return gradient_at_zero(self._energetic_density(fields, thermal.near(fields.scale * t), t), 2)
+        """The integrands of ∂G_E/∂q and ∂G_E/∂R: q is the mean's variance and takes from 1 − q; R is a covariance."""
+        mean = fields.scale * t
+        found = average_gradient(
+            lambda u: self.teacher.aligned(u, fields.doubt), thermal.near(mean), fields.cosine * t, mean, fields.spread
+        )
+        return found.variance - found.parameter, found.covariance
 
     def start(self, quadrature: Quadrature) -> Vector:
         # The force of the examples on a blind student, which needs no average, and the sphere's answer to it.
@@ -92,7 +83,7 @@ class ReplicaSymmetric(AbstractTheory):
             features=self._features(fields, thermal.features),
             quadrature=quadrature,
         )
-        entropic = gradient_at_zero(lambda dq, dr: self.weights.entropy(fields.overlaps().shifted(dq, dr)), 2)
+        entropic = gradient_at_zero(lambda dq, dr: self.weights.entropy(fields.overlaps().shifted(dq, dr)))
         return Conjugates.of(energetic, self._load).coordinates() - Conjugates.of(entropic, -1.0).coordinates()
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:

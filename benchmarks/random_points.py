@@ -1,0 +1,73 @@
+"""Solve seeded random points over the whole documented range, then again with the quadrature doubled.
+
+Usage: python benchmarks/random_points.py [--points N] [PRESET ...]
+"""
+
+import argparse
+import collections
+import sys
+import time
+
+import numpy as np
+import xarray as xr
+
+import jaxreplica
+from jaxreplica.models import PRESETS
+
+LIMIT = 1e-7
+DIAGNOSTICS = ("stable", "converged", "status", "residual", "iterations")
+# Fields that pass through zero, or vanish exponentially, are compared on the scale of at least this.
+FLOORS = collections.defaultdict(lambda: 1e-5, replicon=1.0, entropy=1e-3, free_entropy=1e-3)
+
+
+def random_axes(preset: str, count: int, seed: int = 0) -> dict[str, xr.DataArray]:
+    """α and T are log-uniform, the rest uniform. Every parameter but α is exactly 0 at a quarter of the points."""
+    generator = np.random.default_rng(seed)
+    draws = {
+        "alpha": 10 ** generator.uniform(-3, 4, count),
+        "temperature": 10 ** generator.uniform(-2, 2, count),
+        "margin": generator.uniform(-2, 5, count),
+        "label_noise": generator.uniform(0, 0.5, count),
+        "input_noise": generator.uniform(0, 3, count),
+        "weight_noise": generator.uniform(0, 3, count),
+    }
+    return {
+        name: xr.DataArray(values if name == "alpha" else values * (generator.random(count) > 0.25), dims="point")
+        for name, values in draws.items()
+        if name in ("alpha", *PRESETS[preset].parameters)
+    }
+
+
+def check(preset: str, count: int) -> bool:
+    """Print how the points ended and how far they moved, and say whether all is well."""
+    axes, begun = random_axes(preset, count), time.perf_counter()
+    plain, doubled = (
+        jaxreplica.sweep(preset, options=jaxreplica.SweepOptions(solver=solver, progress=False), **axes)
+        for solver in (jaxreplica.Solver(), jaxreplica.Solver(nodes=2 * jaxreplica.Solver().nodes))
+    )
+    moves = {
+        name: (abs(plain[name] - doubled[name]) / np.maximum(abs(doubled[name]), FLOORS[name])).fillna(0).values
+        for name in map(str, plain.data_vars)
+        if name not in DIAGNOSTICS
+    }
+    worst = max(moves, key=lambda name: moves[name].max())
+    counts = collections.Counter(jaxreplica.Status(status).label for status in plain["status"].values)
+    print(
+        f"{preset}: {dict(counts)}; largest move {moves[worst].max():.1e} ({worst}); "
+        f"at most {int(plain['iterations'].max())} iterations; {time.perf_counter() - begun:.0f} s"
+    )
+    answered = plain["status"].isin([jaxreplica.Status.CONVERGED, jaxreplica.Status.NO_SUCH_STUDENT]).values
+    faults = np.flatnonzero(~answered | (np.max(list(moves.values()), axis=0) > LIMIT))
+    for i in faults[:12]:
+        place = ", ".join(f"{name}={float(values[i]):.6g}" for name, values in axes.items())
+        moved = max(moves, key=lambda name, i=i: moves[name][i])
+        print(f"  {place}: {jaxreplica.Status(int(plain['status'][i])).label}, {moved} moved {moves[moved][i]:.1e}")
+    return faults.size == 0
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", default=list(PRESETS))
+    parser.add_argument("--points", type=int, default=10_000)
+    arguments = parser.parse_args()
+    sys.exit(sum(not check(preset, arguments.points) for preset in arguments.presets))
