@@ -13,7 +13,7 @@ _BOOLEANS = {
     **dict.fromkeys(["false", "0", "no", "falsch", "faux", "falso", "onwaar"], False),
 }
 _MISSING = {"", "na", "n/a", "#n/a", "null"}
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+")
+_AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}([.,])\d{3}")
 
 
 def escape(text: str) -> str:
@@ -38,26 +38,36 @@ def spell(values: np.ndarray, names: Sequence[str] = ()) -> list[object]:
     return items
 
 
-def uses_decimal_comma(cells: Iterable[str]) -> bool:
-    """Whether the numeric cells of one file mark decimals by a comma. If some use a point, commas are errors."""
-    found = False
-    for cell in cells:
-        if "." in cell:
-            return False
-        found = found or ("," in cell and not _THOUSANDS.fullmatch(cell.strip()))
-    return found
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """What the numeric cells of a file show its decimal mark to be, or None if they show both.
+
+    It settles the cells, such as 1,234, that cannot tell by themselves.
+    """
+    marks = {mark for cell in cells for mark in ".," if mark in cell and not _AMBIGUOUS.fullmatch(cell.strip())}
+    return None if len(marks) > 1 else next(iter(marks), ".")
 
 
-def parser(dtype: np.dtype, *, decimal_comma: bool, names: Sequence[str] = ()) -> Callable[[str], object]:
-    """A function from a cell to its value, which raises `ValueError` with the remedy."""
+def parser(
+    dtype: np.dtype, mark: str | None, *, names: Sequence[str] = (), required: bool = False
+) -> Callable[[str], object]:
+    """A function from a cell to its value, which raises `ValueError` with the remedy.
+
+    Args:
+        dtype: The column's type.
+        mark: The file's `decimal_mark`.
+        names: The words that stand for the integers 0, 1, 2 and so on.
+        required: Whether an empty cell is an error, and not NaN.
+    """
     codes = {name: code for code, name in enumerate(names)}
 
     def number(cell: str) -> float:
         text = cell.strip().removeprefix("'").replace("−", "-").replace("=-inf", "-inf")
+        if (doubt := _AMBIGUOUS.fullmatch(text)) and doubt[1] != mark:
+            raise ValueError("may mark decimals or thousands; use one decimal mark and no thousands separator")
         try:
-            return float(text.replace(",", ".") if decimal_comma else text)
+            return float(text.replace(",", "."))
         except ValueError:
-            if text.lower() in _MISSING:
+            if text.lower() in _MISSING and not required:
                 return np.nan
             raise ValueError(_why_not_a_number(text)) from None
 
@@ -83,6 +93,4 @@ def parser(dtype: np.dtype, *, decimal_comma: bool, names: Sequence[str] = ()) -
 def _why_not_a_number(text: str) -> str:
     if text.startswith(("#", "=")):
         return "is a spreadsheet's formula or error; if the value was -inf, replace it by '-inf, with the apostrophe"
-    if "," in text:
-        return "has a comma that may mark decimals or thousands; use one decimal mark and no thousands separator"
-    return "is not a number; save the column as plain numbers"
+    return "is not a number; save the column as plain numbers, with no thousands separator"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, parser, uses_decimal_comma
+from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, decimal_mark, parser
 from jaxreplica.storage.csv_table import Table, read_table
 from jaxreplica.storage.header import decode_header
 
@@ -25,13 +25,13 @@ def read_csv(path: Path) -> xr.Dataset:
     sizes = header["sizes"]
     layouts = header["coordinates"] | header["fields"]
     types = {name: np.dtype(layout.get("type", "float64")) for name, layout in layouts.items()}
-    decimal_comma = uses_decimal_comma(cell for name in types if types[name].kind == "f" for cell in table.cells(name))
-    order = _order_of_rows(table, math.prod(sizes.values()), decimal_comma)
+    mark = decimal_mark(cell for name in types if types[name].kind == "f" for cell in table.cells(name))
+    order = _order_of_rows(table, math.prod(sizes.values()), mark)
     lines = np.array(table.lines)[order].reshape(tuple(sizes.values()))
 
     def variable(name: str) -> xr.Variable:
         names = header["status_names"] if name == "status" else ()
-        values = table.values(name, parser(types[name], decimal_comma=decimal_comma, names=names))
+        values = table.values(name, parser(types[name], mark, names=names, required=name in header["coordinates"]))
         column = xr.Variable(tuple(sizes), np.array(values, dtype=types[name])[order].reshape(lines.shape))
         return _without_repeats(name, column, layouts[name], lines)
 
@@ -42,12 +42,12 @@ def read_csv(path: Path) -> xr.Dataset:
     )
 
 
-def _order_of_rows(table: Table, count: int, decimal_comma: bool) -> np.ndarray:
+def _order_of_rows(table: Table, count: int, mark: str | None) -> np.ndarray:
     """The permutation that puts the rows back as they were written."""
     if len(table.rows) != count:
         cause = "it is truncated, or rows were deleted" if len(table.rows) < count else "rows were added"
         raise ValueError(f"it has {len(table.rows)} rows where {count} were written: {cause}")
-    numbers = np.array(table.values(ROW_COLUMN, parser(np.dtype(np.int64), decimal_comma=decimal_comma)))
+    numbers = np.array(table.values(ROW_COLUMN, parser(np.dtype(np.int64), mark)))
     if (missing := np.setdiff1d(np.arange(1, count + 1), numbers)).size:
         raise ValueError(f"no row has {ROW_COLUMN} {missing[0]}: the file is truncated, or that column was edited")
     return np.argsort(numbers)

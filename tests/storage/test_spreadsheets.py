@@ -31,6 +31,7 @@ COMMAS = mapped(lambda cell: cell.replace(".", ","))
 SAME = {
     "semicolons and decimal commas": resaved(COMMAS, delimiter=";", encoding="utf-8-sig"),
     "quoted decimal commas": resaved(COMMAS),
+    "one decimal comma": with_cell(0, "alpha", "0,5"),
     "tabs in UTF-16": resaved([NAMES, *ROWS], delimiter="\t", encoding="utf-16"),
     "blank rows and a title": resaved([["Résultats"], [], NAMES, [""] * 9, *ROWS, [], [""] * 23], encoding="cp1252"),
     "old Mac line ends": resaved([NAMES, *ROWS], lineterminator="\r"),
@@ -46,6 +47,7 @@ REFUSED = {
     "line 6: '#NAME.' in the column 'replicon'.*-inf": with_cell(4, "replicon", "#NAME?"),
     "line 3: '1,234' in the column 'energy'.*decimals or thousands": with_cell(1, "energy", "1,234"),
     "line 2: '05-Jan' in the column 'alpha' is not a number": with_cell(0, "alpha", "05-Jan"),
+    "line 2: '' in the column 'alpha' is not a number": with_cell(0, "alpha", ""),
     "line 3: 'alpha' is 0.6, but 0.5": with_cell(1, "alpha", "0.6"),
     "'maybe' in the column 'stable'": with_cell(1, "stable", "maybe"),
     "'done' in the column 'status' is not one of: converged": with_cell(1, "status", "done"),
@@ -62,6 +64,17 @@ REFUSED = {
 def test_a_csv_saved_again_loads_the_same(change, tmp_path):
     (tmp_path / "r.csv").write_bytes(SAME[change])
     xr.testing.assert_identical(jaxreplica.load(tmp_path / "r.csv"), jaxreplica.load(SAMPLE.with_suffix(".nc")))
+
+
+def test_the_other_cells_settle_whether_a_mark_is_decimal(tmp_path):
+    rows = [list(row) for row in COMMAS]
+    rows[1][NAMES.index("energy")] = "1,234"
+    (tmp_path / "r.csv").write_bytes(resaved(rows, delimiter=";"))
+    assert jaxreplica.load(tmp_path / "r.csv")["energy"][0, 0] == 1.234
+    rows[1][NAMES.index("energy")] = "1.234"
+    (tmp_path / "r.csv").write_bytes(resaved(rows, delimiter=";"))
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        jaxreplica.load(tmp_path / "r.csv")
 
 
 @pytest.mark.parametrize("cause", REFUSED)
