@@ -54,4 +54,18 @@ def fill_figure(
         place = np.unravel_index(number, tuple(outer.values()))
         part = data.isel(dict(zip(outer, place, strict=True)))
         panels.append(draw(part, field, x=x, ax=figure.add_subplot(rows, columns, panel)))
+    _share_colours(panels, data[field].values)
     return panels
+
+
+def _share_colours(panels: "list[Axes]", values: np.ndarray) -> None:
+    """Let a colour mean the same number in every heat map."""
+    from matplotlib.collections import QuadMesh
+    from matplotlib.colors import LogNorm, Normalize
+
+    finite = values[np.isfinite(values)].astype(float)
+    meshes = [drawn for panel in panels for drawn in panel.collections if isinstance(drawn, QuadMesh)]
+    if len(meshes) > 1 and finite.size:
+        scale = (LogNorm if selection.spans_decades(finite) else Normalize)(finite.min(), finite.max())
+        for mesh in meshes:
+            mesh.set_norm(scale)

@@ -89,6 +89,12 @@ def test_a_crowded_grid_is_split_into_panels():
     assert titles == [f"gibbs: label noise = {noise}" for noise in (0, 0.1, 0.2)]
 
 
+def test_heat_maps_side_by_side_share_their_colours():
+    data = results(alpha=[1.0, 2.0], temperature=np.linspace(0, 1, 9), label_noise=[0.0, 0.5])
+    limits = [panel.collections[0].get_clim() for panel in plot.fill_figure(data, figure=Figure())]
+    np.testing.assert_allclose(limits, [(1 / 4, 1 / 3 + 1.5)] * 2)
+
+
 def test_a_users_text_is_not_read_as_mathematics(ax):
     plot.curves(results(alpha=[1.0, 2.0], **{"_$^$": [1.0, 2.0]}).assign_attrs(label=r"$\nonsense{$"), ax=ax)
     assert ax.get_title() == r"\$\nonsense{\$"
