@@ -25,7 +25,7 @@ from jaxreplica.sweeps.resources import core_count
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Solution))
 
-_POINTS_A_CHUNK = 2048
+_POINTS_A_CHUNK = 4096
 # Several chunks for each worker, so that none idles while another finishes a slow stretch of the grid.
 _CHUNKS_A_WORKER = 4
 
