@@ -5,11 +5,28 @@ Importing the package turns on JAX's 64-bit floats.
 
 import jax
 
-from jaxreplica.models import Model, preset
-from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.models import AbstractTeacher, AbstractWeights, Model, Potential, SignTeacher, Spherical, preset
+from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
 from jaxreplica.sweeps import SweepOptions, sweep
 
 jax.config.update("jax_enable_x64", True)
 
-__all__ = ["Model", "Solution", "Solver", "Status", "SweepOptions", "load", "preset", "save", "solve", "sweep"]
+__all__ = [
+    "AbstractTeacher",
+    "AbstractWeights",
+    "Model",
+    "Potential",
+    "SignTeacher",
+    "Solution",
+    "Solver",
+    "Spherical",
+    "Status",
+    "SweepOptions",
+    "load",
+    "optimal_potential",
+    "preset",
+    "save",
+    "solve",
+    "sweep",
+]

@@ -2,6 +2,19 @@
 
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS
+from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
+from jaxreplica.models.teachers import AbstractTeacher, SignTeacher
+from jaxreplica.models.weights import AbstractWeights, Spherical
 
-__all__ = ["PARAMETERS", "PRESETS", "Model", "preset"]
+__all__ = [
+    "PARAMETERS",
+    "PRESETS",
+    "AbstractTeacher",
+    "AbstractWeights",
+    "Model",
+    "Potential",
+    "SignTeacher",
+    "Spherical",
+    "preset",
+]

@@ -8,6 +8,7 @@ from jaxreplica.models.rules import AbstractEnsemble, AbstractLoss, AbstractRule
 from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.special import log_step
 
 _COLD = 1e250  # stands for β = ∞
@@ -56,9 +57,7 @@ class ErrorCounting(AbstractRule, AbstractEnsemble, AbstractLoss):
             wrong = jnp.exp(jnp.where(kappa < 0, 0.0, log_wrong - beta - log_total))
             return energy, jnp.where(kappa < 0, 1 - right, wrong)
 
-        # ln Z leaves its parabola for the floor −β at a knee, which is sharp when it is cold.
-        depth = jnp.sqrt(2 * beta)
-        steps = [Step(kappa, width), Step(kappa - depth * width, width / jnp.maximum(depth, 1.0))]
+        steps = [Step(kappa, width), knee(Step(kappa, width), -beta)]
         support = (
             kappa - jnp.sqrt((2 * beta + _NEGLIGIBLE) * variance + jnp.maximum(kappa, 0) ** 2),
             kappa + jnp.sqrt(_NEGLIGIBLE * variance + jnp.minimum(kappa, 0) ** 2),
@@ -75,7 +74,7 @@ class ErrorCounting(AbstractRule, AbstractEnsemble, AbstractLoss):
             stability = jnp.where((field > farthest) & (field < kappa), kappa, field)
             return stability, self(stability)
 
-        return ProximalMap(minimise, Features(breaks=[farthest, kappa]), jnp.float64(0.0), jumps=jnp.asarray(True))
+        return ProximalMap(minimise, Features(breaks=[farthest, kappa]), gaps=[kappa - farthest])
 
     def least(self) -> Minimum:
         return Minimum(self._kappa, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica.numerics.elementwise import is_traced
+
 
 @dataclasses.dataclass(frozen=True)
 class Parameter:
@@ -49,7 +51,7 @@ class Parameter:
     def convert(self, values: Any) -> Array:
         """The values as 64-bit floats. Concrete ones are checked; `solve` reports traced ones in its status."""
         require_double_precision()
-        if not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values)):  # pyright: ignore
+        if not is_traced(values):
             self.check(values)
         return jnp.asarray(values, jnp.float64)
 

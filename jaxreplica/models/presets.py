@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxreplica.models.counting import ErrorCounting
+from jaxreplica.models.losses import Hebb, Hinge, Logistic, Square, SquaredHinge
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS, unknown_name
-from jaxreplica.models.rules import AbstractRule, Annealed
+from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
 from jaxreplica.models.teachers import SignTeacher
 
 _TEACHER = ("label_noise", "input_noise", "weight_noise")
@@ -30,6 +31,15 @@ class Preset:
 PRESETS = {
     "gibbs": Preset("a random student, weighted by its number of errors", ErrorCounting, ("temperature", "margin")),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, ("temperature",)),
+    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes),
+    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, ("temperature",)),
+    "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
+    "max-stability": Preset("the student with the greatest least stability", MaxStability),
+    "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, ("temperature", "margin")),
+    "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, ("temperature", "margin")),
+    "square": Preset("the square loss, V = ½(κ − Δ)²", Square, ("temperature", "margin")),
+    "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, ("temperature",)),
+    "optimal": Preset("the minimum of the best potential for each α", Optimal),
 }
 
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxreplica.models.parameters import number
-from jaxreplica.numerics import Features, Step, ndtr
+from jaxreplica.numerics import Features, Step, log_ndtr, ndtr
+from jaxreplica.numerics.quadrature import knee
+from jaxreplica.numerics.special import log_step
 
 
 class AbstractTeacher(eqx.Module):
@@ -38,6 +40,14 @@ class AbstractTeacher(eqx.Module):
     def sign_student_error(self, cosine: Array, sine: Array) -> Array | None:
         """The chance that a student at this angle misses a fresh label, or None to have it integrated."""
         return None
+
+    def evidence(self, mean: Array, variance: Array) -> Array:
+        """ln Z*(+; m, v), up to a constant. The Bayes rule needs it far into the tail."""
+        return jnp.log(jnp.maximum(self.likelihood(1, mean, variance), 1e-100))
+
+    def evidence_steps(self, variance: Array) -> list[Step]:
+        """The steps of `evidence`."""
+        return self.steps(variance)
 
     def aligned(self, mean: Array, variance: Array) -> Array:
         """Σ_y Z*(y; y m, v). Students see only the stability Δ = y λ, so this sum is all that theory needs."""
@@ -84,6 +94,20 @@ class SignTeacher(AbstractTeacher):
 
     def steps(self, variance: Array) -> list[Step]:
         return [Step(0.0, jnp.sqrt(variance + self.field_variance))]
+
+    @property
+    def _log_odds(self) -> Array:
+        """ln(η/(1 − η)), kept off −∞ and 0. A student who believes in η = ½ − 1e-6 is Hebb's, which is the limit."""
+        flip = jnp.where(self.flip > 0.5 - 1e-6, 0.5 - 1e-6, self.flip + 1e-100)
+        return jnp.log(flip / (1 - flip))
+
+    def evidence(self, mean: Array, variance: Array) -> Array:
+        field = mean * (1 / jnp.sqrt(variance + self.field_variance))
+        return log_ndtr(field) if self.label_noise is None else log_step(field, self._log_odds)
+
+    def evidence_steps(self, variance: Array) -> list[Step]:
+        (step,) = self.steps(variance)
+        return [step] if self.label_noise is None else [step, knee(step, self._log_odds)]
 
     def noiseless(self) -> "SignTeacher":
         return SignTeacher()

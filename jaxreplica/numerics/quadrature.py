@@ -28,10 +28,16 @@ _MOST_PANELS = 4000
 
 
 class Step(NamedTuple):
-    """A place where a function changes quickly but smoothly, as N((t − centre)/width) does."""
+    """A place where a function changes quickly but smoothly, as N((t − centre)/width) does. Arrays give several."""
 
     centre: ArrayLike
     width: ArrayLike
+
+
+def knee(step: Step, log_floor: ArrayLike) -> Step:
+    """Where the logarithm of a rising Gaussian step leaves its parabola for a floor. A low floor makes it sharp."""
+    depth = jnp.sqrt(-2 * log_floor)
+    return Step(step.centre - depth * step.width, step.width / jnp.maximum(depth, 1.0))
 
 
 class Features(NamedTuple):
@@ -92,7 +98,7 @@ class _Mesh(NamedTuple):
         axis, length = jnp.sqrt(1 + flatness), _LONGEST_PANEL / self.fineness
         for centre, height in zip(self.centres, self.heights, strict=True):
             ahead = centre - left
-            length = jnp.fmin(length, (axis * jnp.sqrt(ahead**2 + height**2) - ahead) * (2 / flatness))
+            length = jnp.fmin(length, jnp.min(axis * jnp.sqrt(ahead**2 + height**2) - ahead) * (2 / flatness))
         right = jnp.minimum(left + length, self.high)
         for place in self.breaks:
             right = jnp.where((place > left) & (place < right), place, right)

@@ -2,7 +2,8 @@
 
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
+from jaxreplica.solver.optimal import optimal_potential
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.solving import solve
 
-__all__ = ["Solution", "Solver", "Status", "solve"]
+__all__ = ["Solution", "Solver", "Status", "optimal_potential", "solve"]

@@ -25,12 +25,14 @@ class Candidate(NamedTuple):
         applies: Whether this is the point's regime.
         smooth: Whether the fields have derivatives there.
         smooth_in_temperature: Whether they have one in the temperature.
+        confirm: Whether the fields need a second quadrature, because a part may hide features from the first.
     """
 
     build: Callable[[Model, Array], AbstractTheory]
     applies: ArrayLike = True
     smooth: bool = True
     smooth_in_temperature: bool = True
+    confirm: bool = False
 
 
 def _stack(fields: Observables) -> Vector:
@@ -77,7 +79,7 @@ def evaluate(candidate: Candidate, model: Model, alpha: Array, solver: Solver, *
     """A candidate's root and fields. Where it does not apply or fails, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))
     root = search(frozen, solver, candidate.applies)
-    if confirm:
+    if confirm or candidate.confirm:
         root = _confirm(frozen, root, solver, candidate.applies & (root.status == Status.CONVERGED))
     used = candidate.applies & (root.status == Status.CONVERGED)
     theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen

@@ -1,22 +1,45 @@
 """Which theories can describe a model, and which one describes a given point."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import Model
 from jaxreplica.models.counting import ErrorCounting
-from jaxreplica.models.rules import Annealed, split_temperature
-from jaxreplica.numerics.newton import Solver
+from jaxreplica.models.optimal import OptimalPotential
+from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
+from jaxreplica.models.rules import Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
+from jaxreplica.numerics.newton import Root, Solver
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate
+from jaxreplica.solver.candidates import Candidate, follow, search
+from jaxreplica.theory.adaline import LeastSquares
 from jaxreplica.theory.annealed import AnnealedTheory
+from jaxreplica.theory.bayes import BayesPoint
 from jaxreplica.theory.capacity import Critical, capacity
+from jaxreplica.theory.fitting import MostStable, PseudoInverse, Unrelated, VersionSpace
 from jaxreplica.theory.ground import GroundState
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
-_AT_CAPACITY = 1e-9  # relative distance from α_c within which the critical student is the answer
+_AT_CAPACITY = 1e-9  # the relative distance from α_c within which the critical student is the answer
+_UNTRAINED = {"training_error": 0.0, "self_overlap": 0.0, "energy": 0.0, "replicon": 1.0}
+
+
+class Point(NamedTuple):
+    """A model and α without derivatives, the solver's settings, and whether every number is in range."""
+
+    model: Model
+    alpha: Array
+    solver: Solver
+    valid: Array
+
+    def excess(self, low: ArrayLike, high: ArrayLike, wanted: ArrayLike = True) -> tuple[Array, Array]:
+        """α/α_c − 1 under low ≤ Δ ≤ high, and atanh R at α_c. Far below α_c they are only bounds."""
+        limit = capacity(self.model.teacher, low, high, 2 * self.alpha, self.solver.nodes, wanted=self.valid & wanted)
+        return jnp.where(wanted, self.alpha / limit.alpha - 1, jnp.inf), limit.tilt
 
 
 class Plan(NamedTuple):
@@ -26,30 +49,162 @@ class Plan(NamedTuple):
     otherwise: ArrayLike = Status.NOT_FINITE
 
 
-def plan(model: Model, alpha: Array, solver: Solver, valid: Array) -> Plan:
-    rule = model.rule
-    if isinstance(rule, Annealed):
-        return Plan([Candidate(lambda m, alpha: AnnealedTheory(m.teacher, m.rule.temperature, alpha), valid)])
-    assert isinstance(rule, ErrorCounting)
+def _untrained(applies: Array, **known: float) -> Candidate:
+    """At α = 0, for a rule whose student is unique from the first example on, so that R grows as √α."""
+    return Candidate(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False)
+
+
+def _past_capacity(point: Point, loss: Callable[[Model], Any], cold: Array) -> tuple[list[Candidate], Array]:
+    """The candidates at T = 0 once the examples no longer fit, and whether they still do."""
+    least, candidates, excess = loss(point.model).least(), [], jnp.float64(jnp.inf)
+    if least is not None:
+        excess, tilt = point.excess(least.low, least.high, cold & least.exists)
+        critical = cold & (jnp.abs(excess) <= _AT_CAPACITY)
+        candidates.append(
+            Candidate(lambda model, alpha: Critical(model.teacher, least, alpha, tilt), critical, smooth=False)
+        )
+    past = cold & (excess > _AT_CAPACITY)
+    ground = Candidate(
+        lambda model, alpha: GroundState(model.teacher, loss(model), alpha),
+        past & (point.alpha > 0),
+        smooth_in_temperature=False,
+    )
+    return [*candidates, ground, _untrained(past & (point.alpha == 0))], cold & (excess < -_AT_CAPACITY)
+
+
+def _counting(point: Point) -> Plan:
+    cold, _ = split_temperature(point.model.rule.temperature)  # pyright: ignore
+    candidates, fits = _past_capacity(point, lambda model: model.rule, cold)
+    ensemble = Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, m.rule, alpha), ~cold | fits)  # pyright: ignore
+    return Plan([ensemble, *candidates[:2]])
+
+
+def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.rule) -> Plan:
+    temperature = loss(point.model).temperature
+    cold, _ = split_temperature(temperature)
+    candidates, fits = _past_capacity(point, loss, cold)
+    if loss(point.model).least() is not None:
+        candidates.append(
+            Candidate(
+                lambda m, alpha: VersionSpace(m.teacher, m.weights, loss(m).least(), alpha),
+                fits,
+                smooth_in_temperature=False,
+            )
+        )
+    if temperature is not None:
+        candidates.append(Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha), ~cold))
+    return Plan(candidates)
+
+
+def _users_potential(point: Point) -> Plan:
+    rule: Potential = point.model.rule  # pyright: ignore
+    found = rule.survey()
+    candidates, _ = _potential(point, lambda model: SurveyedPotential(model.rule, found))  # pyright: ignore
+    feasible = jnp.asarray(True)
+    if rule.kinks.size:
+        walled = jnp.any(jnp.isfinite(found.allowed))
+        feasible = ~walled | (point.excess(*found.allowed, walled)[0] <= _AT_CAPACITY)
+    defined, smooth = jnp.isnan(found.faults.undefined) & ~found.faults.unbounded, jnp.isnan(found.faults.kink)
+    # Where V is least in separate places, the students that fit every example are not one connected set.
     cold, _ = split_temperature(rule.temperature)
-    least = rule.least()
-    limit = capacity(model.teacher, least.low, least.high, 2 * alpha, solver.nodes, wanted=valid & cold)
-    excess = alpha / limit.alpha - 1
+    single = ~(cold & found.ambiguous)
+    usable = defined & smooth & feasible
+    otherwise = jnp.select(
+        [~defined, ~smooth, ~feasible, ~single],
+        [Status.NOT_FINITE, Status.INACCURATE_QUADRATURE, Status.NO_SUCH_STUDENT, Status.SINGULAR],
+        Status.NOT_FINITE,
+    )
+
+    def restrict(candidate: Candidate) -> Candidate:
+        theory = jax.eval_shape(lambda: candidate.build(point.model, point.alpha))
+        reads_potential = isinstance(theory, GroundState | ReplicaSymmetric)
+        return candidate._replace(
+            applies=candidate.applies & usable & (reads_potential | single), confirm=reads_potential
+        )
+
+    return Plan([restrict(candidate) for candidate in candidates], otherwise)
+
+
+def _max_stability(point: Point) -> Plan:
+    excess, _ = point.excess(0.0, jnp.inf)
+    stable = Candidate(lambda m, alpha: MostStable(m.teacher, alpha), (point.alpha > 0) & (excess <= _AT_CAPACITY))
+    otherwise = jnp.where(excess > 0, Status.NO_SUCH_STUDENT, Status.NOT_FINITE)
+    return Plan([stable, _untrained(point.alpha == 0, achieved_margin=math.inf)], otherwise)
+
+
+def _adaline(point: Point) -> Plan:
+    spare, rounding = point.alpha - 1, 1e-14
     return Plan(
         [
-            Candidate(
-                lambda m, a: ReplicaSymmetric(m.teacher, m.weights, m.rule, a),
-                valid & (~cold | (excess < -_AT_CAPACITY)),
-            ),
-            Candidate(
-                lambda m, a: GroundState(m.teacher, m.rule, a),
-                valid & cold & (excess > _AT_CAPACITY),
-                smooth_in_temperature=False,
-            ),
-            Candidate(
-                lambda m, a: Critical(m.teacher, least, a, limit.tilt),
-                valid & cold & (jnp.abs(excess) <= _AT_CAPACITY),
-                smooth=False,
-            ),
+            Candidate(lambda m, alpha: PseudoInverse(m.teacher, alpha), (point.alpha > 0) & (spare < -rounding)),
+            Candidate(lambda m, alpha: LeastSquares(m.teacher, alpha), spare > rounding),
+            _untrained(point.alpha == 0, achieved_margin=math.inf),
+            _untrained(jnp.abs(spare) <= rounding, achieved_margin=0.0, self_overlap=1.0, replicon=0.0),
         ]
     )
+
+
+def _bayes_point(model: Model, alpha: Array) -> BayesPoint:
+    return BayesPoint(model.teacher, model.weights, alpha)
+
+
+def solve_optimal_potential(point: Point) -> tuple[Root, Callable[[Model, Array], OptimalPotential]]:
+    """The Bayes rule's root, and the optimal potential as a differentiable function of the model and α."""
+    if not point.model.teacher.symmetric:
+        raise ValueError("the optimal potential needs a symmetric teacher, which a student's sign can represent")
+    root = search(_bayes_point(point.model, point.alpha), point.solver, point.valid)
+
+    def potential(model: Model, alpha: Array) -> OptimalPotential:
+        theory = _bayes_point(model, alpha)
+        return theory.optimal_potential(follow(theory, root, point.solver, root.status == Status.CONVERGED)[0])
+
+    return root, potential
+
+
+def _optimal(point: Point) -> Plan:
+    root, potential = solve_optimal_potential(point)
+    guess = jnp.stack([0.0, root.point[1]])
+    ground = Candidate(
+        lambda model, alpha: GroundState(model.teacher, potential(model, alpha), alpha, guess),
+        (root.status == Status.CONVERGED) & (point.alpha > 0),
+    )
+    return Plan([ground, _untrained(point.alpha == 0)], root.status)
+
+
+def _bayes(point: Point) -> Plan:
+    if not point.model.teacher.symmetric:
+        raise ValueError("the Bayes rule needs a symmetric teacher, which a student's sign can represent")
+    return Plan(
+        [
+            Candidate(_bayes_point, point.alpha > 0),
+            _untrained(point.alpha == 0, training_error=math.nan, energy=math.nan),
+        ]
+    )
+
+
+def _annealed(point: Point) -> Plan:
+    return Plan([Candidate(lambda model, alpha: AnnealedTheory(model.teacher, model.rule.temperature, alpha))])  # pyright: ignore
+
+
+_PLANS: dict[type, Callable[[Point], Plan]] = {
+    ErrorCounting: _counting,
+    AbstractPotential: _potential,
+    Potential: _users_potential,
+    MaxStability: _max_stability,
+    Adaline: _adaline,
+    Bayes: _bayes,
+    Optimal: _optimal,
+    Annealed: _annealed,
+}
+
+
+def plan(point: Point) -> Plan:
+    """The candidates for a point. None of them applies to one whose numbers are out of range."""
+    for kind, planner in _PLANS.items():
+        if isinstance(point.model.rule, kind):
+            candidates, otherwise = planner(point)
+            return Plan(
+                [candidate._replace(applies=candidate.applies & point.valid) for candidate in candidates],
+                jnp.where(point.valid, otherwise, Status.INVALID_PARAMETER),
+            )
+    raise ValueError(f"there is no theory for the rule {type(point.model.rule).__name__}: wrap a cost in Potential")

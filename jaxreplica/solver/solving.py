@@ -12,7 +12,7 @@ from jaxreplica.numerics.guards import freeze, undefined_slope
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import evaluate
-from jaxreplica.solver.regimes import plan
+from jaxreplica.solver.regimes import Point, plan
 from jaxreplica.solver.solution import Solution
 from jaxreplica.theory.base import Observables
 
@@ -28,9 +28,9 @@ def _is_built_in(model: Model) -> bool:
 
 def _solve_point(model: Model, alpha: Array, solver: Solver) -> Solution:
     valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
-    candidates, otherwise = plan(*freeze((model, alpha)), solver, valid)
+    candidates, otherwise = plan(Point(*freeze((model, alpha)), solver, valid))
     count = len(Observables._fields)
-    status = jnp.where(valid, otherwise, Status.INVALID_PARAMETER).astype(jnp.int32)
+    status = jnp.asarray(otherwise, jnp.int32)
     best = (jnp.full(count, jnp.nan), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
     for candidate in candidates:
         root, fields = evaluate(candidate, model, alpha, solver, confirm=not _is_built_in(model))

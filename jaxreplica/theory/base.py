@@ -37,7 +37,7 @@ class AbstractTheory(eqx.Module):
 
     @abc.abstractmethod
     def start(self, quadrature: Quadrature) -> Vector:
-        """A rough guess of the stationary point. With no coordinates, the state is known without a solve."""
+        """A rough guess of the stationary point."""
 
     @abc.abstractmethod
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
@@ -46,6 +46,16 @@ class AbstractTheory(eqx.Module):
     @abc.abstractmethod
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         """The fields at a stationary point."""
+
+
+class AbstractKnownState(AbstractTheory):
+    """A state that needs no solve, and so has no coordinates."""
+
+    def start(self, quadrature: Quadrature) -> Vector:
+        return jnp.zeros(0)
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        return point
 
 
 class Conjugates(NamedTuple):

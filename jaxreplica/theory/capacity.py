@@ -15,7 +15,7 @@ from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
-from jaxreplica.theory.base import AbstractTheory, Observables
+from jaxreplica.theory.base import AbstractKnownState, Observables
 from jaxreplica.theory.ground import forces, unique_student
 
 
@@ -25,7 +25,7 @@ def projection(low: ArrayLike, high: ArrayLike, value: ArrayLike = 0.0) -> Proxi
     def minimise(field: Array) -> tuple[Array, Array]:
         return jnp.where(field < low, low, jnp.where(field > high, high, field)), jnp.full_like(field, value)
 
-    return ProximalMap(minimise, Features(breaks=[low, high]), jnp.float64(0.0), jumps=jnp.asarray(False))
+    return ProximalMap(minimise, Features(breaks=[low, high]))
 
 
 class Capacity(NamedTuple):
@@ -36,7 +36,7 @@ class Capacity(NamedTuple):
 
 
 def capacity(
-    teacher: AbstractTeacher, low: Array, high: Array, enough: Array, nodes: int, *, wanted: ArrayLike = True
+    teacher: AbstractTeacher, low: ArrayLike, high: ArrayLike, enough: Array, nodes: int, *, wanted: ArrayLike = True
 ) -> Capacity:
     """α_c, without derivatives. It may be infinite, so the search ends at any lower bound that exceeds `enough`."""
     quadrature = Quadrature(jnp.where(wanted, 1.5, 0.0), nodes)
@@ -59,19 +59,13 @@ def capacity(
     return Capacity(load_and_descent(tilt)[0], tilt)
 
 
-class Critical(AbstractTheory):
+class Critical(AbstractKnownState):
     """The one student that is left of the version space at α = α_c."""
 
     teacher: AbstractTeacher
     least: Minimum
     alpha: Array
     tilt: Array
-
-    def start(self, quadrature: Quadrature) -> Vector:
-        return jnp.zeros(0)
-
-    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return point
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         return unique_student(self.teacher, projection(*self.least[:3]), self.alpha, self.tilt, quadrature)

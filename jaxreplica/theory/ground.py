@@ -94,8 +94,11 @@ class GroundState(AbstractTheory):
     teacher: AbstractTeacher
     loss: AbstractLoss
     alpha: Array
+    guess: Vector | None = None
 
     def start(self, quadrature: Quadrature) -> Vector:
+        if self.guess is not None:
+            return self.guess
         tilt = rough_tilt(self.teacher, self.alpha)
         return jnp.stack([4 * jnp.arcsinh(jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8), tilt])
 

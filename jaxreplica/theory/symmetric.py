@@ -4,9 +4,11 @@
 G_E = Σ_y ∫Dt Z*(y; Rt/√q, 1 − R²/q) ln Z(y; √q t, 1 − q).
 """
 
+import abc
 import math
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -25,7 +27,7 @@ from jaxreplica.theory.errors import at_angle
 _LEAST_ALPHA = 1e-11
 
 
-class _Fields(NamedTuple):
+class Fields(NamedTuple):
     """The teacher's field is `cosine` · t with variance `doubt`; the student's is `scale` · t with variance `spread`."""
 
     cosine: Array
@@ -34,30 +36,35 @@ class _Fields(NamedTuple):
     spread: Array
 
     @staticmethod
-    def at(point: Vector) -> "_Fields":
+    def at(point: Vector) -> "Fields":
         cosine, sine = angle(point[1])
-        return _Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
+        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
 
     def overlaps(self) -> Overlaps:
         return Overlaps(self.cosine * self.scale, self.scale**2, self.spread, self.scale**2 * self.doubt)
 
 
-class ReplicaSymmetric(AbstractTheory):
+class AbstractSymmetric(AbstractTheory):
     """An ensemble of students, in the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
 
-    teacher: AbstractTeacher
-    weights: AbstractWeights
-    ensemble: AbstractEnsemble
-    alpha: Array
+    teacher: eqx.AbstractVar[AbstractTeacher]
+    weights: eqx.AbstractVar[AbstractWeights]
+    ensemble: eqx.AbstractVar[AbstractEnsemble]
+    alpha: eqx.AbstractVar[Array]
+
+    @abc.abstractmethod
+    def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
+        """The fields to report, given those of a student drawn from the ensemble."""
 
     @property
-    def _load(self) -> Array:
+    def load(self) -> Array:
+        """The α at which the equations are solved."""
         return self.alpha + lax.stop_gradient(jnp.maximum(_LEAST_ALPHA - self.alpha, 0.0))
 
-    def _features(self, fields: _Fields, student: Features) -> Features:
+    def _features(self, fields: Fields, student: Features) -> Features:
         return self.teacher.aligned_features(fields.doubt).scaled(fields.cosine).join(student.scaled(fields.scale))
 
-    def _energetic_gradient(self, fields: _Fields, thermal: Thermal, t: Array) -> tuple[Array, ...]:
+    def _energetic_gradient(self, fields: Fields, thermal: Thermal, t: Array) -> tuple[Array, ...]:
         """The integrands of ∂G_E/∂q and ∂G_E/∂R: q is the mean's variance and takes from 1 − q; R is a covariance."""
         mean = fields.scale * t
         found = average_gradient(
@@ -69,14 +76,14 @@ class ReplicaSymmetric(AbstractTheory):
         # The force of the examples on a blind student, which needs no average, and the sphere's answer to it.
         zero, one = jnp.float64(0.0), jnp.float64(1.0)
         gradient = self._energetic_gradient(
-            _Fields(zero, one, zero, one), self.ensemble.thermal(one, quadrature), zero[None]
+            Fields(zero, one, zero, one), self.ensemble.thermal(one, quadrature), zero[None]
         )
-        mutual, teacher = (force[0] for force in Conjugates.of(gradient, self._load))
+        mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
         tangent = teacher * jnp.sqrt((1 + jnp.abs(teacher)) / mutual)
         return jnp.stack([jnp.log(mutual + teacher**2) / 2, jnp.arcsinh(tangent)])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        fields = _Fields.at(point)
+        fields = Fields.at(point)
         thermal = self.ensemble.thermal(fields.spread, quadrature)
         energetic = gaussian_average(
             lambda t: self._energetic_gradient(fields, thermal, t),
@@ -84,10 +91,10 @@ class ReplicaSymmetric(AbstractTheory):
             quadrature=quadrature,
         )
         entropic = gradient_at_zero(lambda dq, dr: self.weights.entropy(fields.overlaps().shifted(dq, dr)))
-        return Conjugates.of(energetic, self._load).coordinates() - Conjugates.of(entropic, -1.0).coordinates()
+        return Conjugates.of(energetic, self.load).coordinates() - Conjugates.of(entropic, -1.0).coordinates()
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        fields = _Fields.at(point)
+        fields = Fields.at(point)
         overlaps, thermal = fields.overlaps(), self.ensemble.thermal(fields.spread, quadrature)
 
         def densities(t: Array) -> tuple[Array, ...]:
@@ -101,12 +108,12 @@ class ReplicaSymmetric(AbstractTheory):
         energetic, energy, error, stiffness = gaussian_average(
             densities, features=self._features(fields, everywhere), quadrature=quadrature
         )
-        share, beta = self.alpha / self._load, self.ensemble.inverse_temperature
+        share, beta = self.alpha / self.load, self.ensemble.inverse_temperature
         cold = jnp.isnan(beta)
         beta = jnp.where(cold, 0.0, beta)
         free_entropy = share * self.weights.entropy(overlaps) + self.alpha * energetic
         sine = jnp.sqrt(overlaps.spread + overlaps.bias)
-        return at_angle(self.teacher, share * overlaps.teacher, sine, quadrature)._replace(
+        drawn = at_angle(self.teacher, share * overlaps.teacher, sine, quadrature)._replace(
             training_error=error,
             self_overlap=share * overlaps.mutual,
             susceptibility=jnp.where(cold, math.nan, beta * overlaps.spread),
@@ -116,3 +123,16 @@ class ReplicaSymmetric(AbstractTheory):
             information_gain=-energetic,
             replicon=1 - self.alpha * stiffness * self.weights.replicon_factor(overlaps),
         )
+        return self.report(drawn, point, quadrature)
+
+
+class ReplicaSymmetric(AbstractSymmetric):
+    """A student drawn from a rule's own ensemble."""
+
+    teacher: AbstractTeacher
+    weights: AbstractWeights
+    ensemble: AbstractEnsemble
+    alpha: Array
+
+    def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
+        return fields

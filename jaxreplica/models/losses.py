@@ -1,0 +1,147 @@
+"""The built-in potentials. All are convex, and bring their proximal maps in closed form."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models.parameters import number
+from jaxreplica.models.potentials import AbstractPotential
+from jaxreplica.models.rules import Minimum
+from jaxreplica.numerics import Features, Step
+from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
+from jaxreplica.numerics.price import with_slope
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.smoothing import Wells
+from jaxreplica.numerics.survey import FAR
+
+
+class _AbstractConvex(AbstractPotential):
+    def _kinks(self) -> list[Array]:
+        return []
+
+    def wells(self, log_step: Array) -> Wells:
+        ends, proximal = jnp.stack([-FAR, *self._kinks(), FAR]), self.proximal(log_step)
+        return Wells(ends[:-1], ends[1:], lambda mean: proximal.minimise(mean)[0][..., None])
+
+
+def _half_line(margin: Array) -> Minimum:
+    return Minimum(margin, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))
+
+
+def _step(log_step: Array) -> Array:
+    """x, for a break whose exact place no longer matters once it is far outside the measure."""
+    return jnp.exp(jnp.minimum(log_step, 100.0))
+
+
+class Hebb(_AbstractConvex):
+    """V = −Δ, whose minimum is the sum of the examples."""
+
+    temperature: Array | None = number("temperature")
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return -jnp.asarray(stability)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        step = jnp.exp(log_step)
+        return ProximalMap(lambda field: (field + step, self(field + step)), Features(), -step)
+
+    def least(self) -> None:
+        return None
+
+
+class Hinge(_AbstractConvex):
+    """V = (κ − Δ)₊, the cost of the perceptron rule."""
+
+    temperature: Array | None = number("temperature")
+    margin: Array = number("margin", 1.0)
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return jnp.where(stability < self.margin, self.margin - stability, 0.0)
+
+    def _kinks(self) -> list[Array]:
+        return [self.margin]
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        step, margin = _step(log_step), self.margin
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            stability = jnp.where(field > margin, field, jnp.where(field > margin - step, margin, field + step))
+            return stability, self(stability)
+
+        return ProximalMap(minimise, Features(breaks=[margin - step, margin]), jnp.where(margin >= 0, -step, 0.0))
+
+    def least(self) -> Minimum:
+        return _half_line(self.margin)
+
+
+def _pulled(margin: Array, field: Array, log_step: Array) -> tuple[Array, Array]:
+    """The minimiser for V = ½(κ − Δ)², and V there."""
+    shortfall = (margin - field) * jax.nn.sigmoid(-log_step)
+    return jax.nn.sigmoid(-log_step) * field + jax.nn.sigmoid(log_step) * margin, shortfall**2 / 2
+
+
+class SquaredHinge(_AbstractConvex):
+    """V = ½(κ − Δ)₊², the cost of the AdaTron rule."""
+
+    temperature: Array | None = number("temperature")
+    margin: Array = number("margin", 1.0)
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return jnp.where(stability < self.margin, self.margin - stability, 0.0) ** 2 / 2
+
+    def _kinks(self) -> list[Array]:
+        return [self.margin]
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        def minimise(field: Array) -> tuple[Array, Array]:
+            stability, cost = _pulled(self.margin, field, log_step)
+            return jnp.where(field < self.margin, stability, field), jnp.where(field < self.margin, cost, 0.0)
+
+        zero = jnp.where(self.margin >= 0, -_step(log_step) * self.margin, 0.0)
+        return ProximalMap(minimise, Features(breaks=[self.margin]), zero)
+
+    def least(self) -> Minimum:
+        return _half_line(self.margin)
+
+
+class Square(_AbstractConvex):
+    """V = ½(κ − Δ)²."""
+
+    temperature: Array | None = number("temperature")
+    margin: Array = number("margin", 1.0)
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return (self.margin - stability) ** 2 / 2
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        return ProximalMap(lambda h: _pulled(self.margin, h, log_step), Features(), -_step(log_step) * self.margin)
+
+    def least(self) -> Minimum:
+        return Minimum(self.margin, self.margin, jnp.float64(0.0), jnp.asarray(True))
+
+
+class Logistic(_AbstractConvex):
+    """V = ln(1 + e^−Δ)."""
+
+    temperature: Array | None = number("temperature")
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return jax.nn.softplus(-jnp.asarray(stability))
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        def minimise(field: Array) -> tuple[Array, Array]:
+            # Δ − h = x/(1 + e^Δ), in logarithms: x itself overflows at small α.
+            def balance(log_move: Array, field: Array = field, log_step: Array = log_step) -> Array:
+                return log_move + jax.nn.softplus(field + jnp.exp(log_move)) - log_step
+
+            h, log_x = jax.lax.stop_gradient((field, log_step))
+            above = jnp.minimum(log_x - jax.nn.softplus(h), jnp.log(jnp.maximum(log_x - h, 1.0)))
+            root = bracketed_root(with_slope(lambda u: balance(u, h, log_x)), above - 50, above, above)
+            stability = field + jnp.exp(implicit_elementwise(balance, root))
+            return stability, self(stability)
+
+        step = _step(log_step)
+        return ProximalMap(minimise, Features([Step(-step, 1.0), Step(log_step.clip(0), 1.0)]), -step / 2)
+
+    def least(self) -> None:
+        return None

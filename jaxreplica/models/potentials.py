@@ -1,0 +1,205 @@
+"""Potentials: costs V(Δ) of an example's stability, at any temperature."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
+from jaxreplica.models.rules import AbstractEnsemble, AbstractLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.bracketing import implicit_elementwise
+from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
+from jaxreplica.numerics.proximal import ProximalMap, general_proximal, local_minimisers, smooth_pieces
+from jaxreplica.numerics.smoothing import Wells, smoothing
+from jaxreplica.numerics.survey import Survey, find_faults, nudge, survey
+
+
+class AbstractPotential(AbstractRule, AbstractLoss, AbstractEnsemble):
+    """A loss whose Z is the inner integral (90), taken numerically around the proximal map's minimisers."""
+
+    temperature: eqx.AbstractVar[Array | None]
+
+    @abc.abstractmethod
+    def __call__(self, stability: ArrayLike) -> Array:
+        """V(Δ), elementwise."""
+
+    @abc.abstractmethod
+    def wells(self, log_step: Array) -> Wells:
+        """V's smooth pieces, and the minimiser of V(Δ) + (Δ − h)²/2x in each."""
+
+    @property
+    def inverse_temperature(self) -> Array:
+        return split_temperature(self.temperature)[1]
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        beta, width = self.inverse_temperature, jnp.sqrt(variance)
+        log_step = jax.lax.stop_gradient(jnp.log(beta * variance))
+        function, wells, proximal = Elementwise(self), self.wells(log_step), self.proximal(log_step)
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            rule = smoothing(function, wells, beta, mean, variance, quadrature, cut_at_zero=True)
+            return rule.average(mean, variance, rule.cost), rule.average(mean, variance, rule.points < 0)
+
+        # Heat blurs the ground state's features over √v, except that ln Z turns faster where two far peaks trade places.
+        gaps = [*proximal.gaps, *[0.0] * (len(proximal.features.breaks) - len(proximal.gaps))]
+        steps = [Step(centre, jnp.hypot(size, width)) for centre, size in proximal.features.steps] + [
+            Step(place, variance / jnp.maximum(gap, width))
+            for place, gap in zip(proximal.features.breaks, gaps, strict=True)
+        ]
+        return Thermal(
+            Features(steps),
+            [Step(proximal.zero, width)],
+            lambda mean: smoothing(function, wells, beta, mean, variance, quadrature).log_integral,
+            averages,
+        )
+
+
+def _places(name: str, values: Any, *, finite: bool) -> Array:
+    if not is_traced(values):
+        array = np.asarray(values)
+        if (
+            array.dtype.kind not in "iuf"
+            or array.ndim > 1
+            or np.isnan(array).any()
+            or (finite and np.isinf(array).any())
+        ):
+            raise ValueError(f"{name} must be {'finite ' * finite}numbers, got {values!r:.60}")
+    return jnp.atleast_1d(jnp.asarray(values, jnp.float64))
+
+
+class Potential(AbstractRule):
+    """Any cost V(Δ) of an example's stability, as a rule. The student minimises its sum on the sphere.
+
+    V may have kinks, jumps and infinite walls, and need not be convex. The solver scans it on [−40, 40], takes
+    global minima, and confirms each answer on a finer quadrature.
+
+    Args:
+        function: V, as a JAX function of one number or an Equinox module. Its numbers can be differentiated.
+        temperature: T, by default 0.
+        kinks: Every Δ at which V, its slope or its curvature jumps. One that is missing gives the status
+            `INACCURATE_QUADRATURE`.
+        minimum: Where V is least: a number, a pair (low, high), or `math.inf` if V falls for ever. By default the
+            scan finds it. `math.inf` spares the compilation of the regimes in which all examples fit.
+        bends: Room for this many separate concave stretches. 0 says that V is convex between its kinks, which is
+            faster. Too few give the status `NOT_FINITE`.
+
+    Raises:
+        ValueError: If V is NaN somewhere, or falls faster than a parabola. A traced V gives `NOT_FINITE`.
+    """
+
+    function: Callable[[Array], Array]
+    kinks: Array
+    minimum: Array | None
+    bends: int = eqx.field(static=True)
+    falls_for_ever: bool = eqx.field(static=True)
+    temperature: Array | None = number("temperature")
+
+    def __init__(
+        self,
+        function: Callable[[Array], Array],
+        *,
+        temperature: ArrayLike | None = None,
+        kinks: ArrayLike | Sequence[ArrayLike] = (),
+        minimum: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
+        bends: int = 2,
+    ) -> None:
+        require_double_precision()
+        if not callable(function):
+            raise TypeError(f"a potential needs a function of the stability, got {function!r:.60}")
+        if not isinstance(bends, int) or not 0 <= bends <= 16:
+            raise ValueError(f"bends must be an integer in [0, 16], got {bends!r}")
+        self.function, self.bends = as_pytree(function), bends
+        self.temperature = None if temperature is None else PARAMETERS["temperature"].convert(temperature)
+        self.kinks = _places("kinks", kinks, finite=True)
+        self.falls_for_ever = isinstance(minimum, float) and minimum == math.inf
+        self.minimum = None if minimum is None or self.falls_for_ever else _places("minimum", minimum, finite=False)
+        if self.minimum is not None and not (
+            self.minimum.size in (1, 2) and (is_traced(self.minimum) or self.minimum[0] <= self.minimum[-1])
+        ):
+            raise ValueError(f"minimum must be a number or a pair with low ≤ high, got {minimum!r:.60}")
+        if not is_traced((self.function, self.kinks)):
+            _refuse_faults(self.function, self.kinks)
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        """V(Δ), elementwise."""
+        return Elementwise(self.function)(stability)
+
+    def survey(self) -> Survey:
+        """Scan V. The result has no derivatives."""
+        return survey(Elementwise(self.function), jnp.sort(self.kinks), self.bends)
+
+
+@eqx.filter_jit
+def _fatal_faults(function: Callable[[Array], Array], kinks: Array) -> tuple[Array, Array]:
+    faults = find_faults(Elementwise(function), jnp.sort(kinks))
+    return faults.undefined, faults.unbounded
+
+
+def _refuse_faults(function: Callable[[Array], Array], kinks: Array) -> None:
+    undefined, unbounded = _fatal_faults(function, kinks)
+    if is_traced(undefined):
+        return
+    if not jnp.isnan(undefined):
+        raise ValueError(
+            f"the potential or its slope is NaN or -inf at stability {float(undefined):.3g}: "
+            "where a stability is forbidden, return jnp.inf and list the wall in kinks="
+        )
+    if unbounded:
+        raise ValueError("the potential falls faster than a parabola, so the cost is unbounded below: flatten its tail")
+
+
+class SurveyedPotential(AbstractPotential):
+    """A user's potential together with the findings of its scan."""
+
+    potential: Potential
+    found: Survey
+
+    @property
+    def temperature(self) -> Array | None:  # pyright: ignore
+        return self.potential.temperature
+
+    @property
+    def _function(self) -> Elementwise:
+        return Elementwise(self.potential.function)
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return self.potential(stability)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        return general_proximal(self._function, self.potential.kinks, self.found, jnp.exp(log_step))
+
+    def wells(self, log_step: Array) -> Wells:
+        step = jnp.exp(log_step)
+        pieces = smooth_pieces(self._function, self.potential.kinks, self.found, step)
+        spoil = jnp.where(1 + step * self.found.unsplit > 0, 0.0, jnp.nan)
+        return Wells(
+            pieces.low,
+            pieces.high,
+            lambda mean: local_minimisers(self._function, pieces, step, mean[..., None]) + spoil,
+        )
+
+    def least(self) -> Minimum | None:
+        if self.potential.falls_for_ever:
+            return None
+        function, ends = self._function, self.potential.minimum
+        if ends is None:
+            # Give the scan's ends their derivatives: each is a kink, or else a root of V′.
+            found = jnp.nan_to_num(self.found.least, posinf=jnp.inf, neginf=-jnp.inf)
+            finite = jnp.where(jnp.isfinite(found), found, 0.0)
+            curved = (found[0] == found[1]) & (function.derivative.derivative(finite) > 0)
+            root = implicit_elementwise(lambda x: jnp.where(curved, function.derivative(x), x - finite), finite)
+            ends = jnp.where(curved, root, found)
+            for kink in self.potential.kinks:
+                ends = jnp.where(found == kink, kink, ends)
+        low, high = ends[0], ends[-1]
+        inside = jnp.clip(0.0, low + nudge(jnp.nan_to_num(low)), high - nudge(jnp.nan_to_num(high)))
+        beside = function(inside + jnp.where(low == high, jnp.array([0.0, 2.0]) * nudge(inside), 0.0))
+        exists = jnp.asarray(self.potential.minimum is not None) | ~jnp.isnan(self.found.least[0])
+        return Minimum(low, high, jnp.where(beside[0] < beside[1], beside[0], beside[1]), exists)

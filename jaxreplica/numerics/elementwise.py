@@ -1,0 +1,83 @@
+"""A user's scalar function as an elementwise pytree whose derivatives are always taken forwards.
+
+Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into NaN. Forward mode does not.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.numerics.price import slope
+
+
+class Elementwise(eqx.Module):
+    """The derivative of a given order of a scalar function, which must be a pytree, applied to every entry."""
+
+    function: Callable[[Array], Array]
+    order: int = eqx.field(static=True, default=0)
+
+    def __call__(self, x: ArrayLike) -> Array:
+        return _apply(self, jnp.asarray(x, jnp.float64))
+
+    @property
+    def derivative(self) -> "Elementwise":
+        """The next derivative."""
+        return Elementwise(self.function, self.order + 1)
+
+
+@eqx.filter_jit
+def _evaluate(elementwise: Elementwise, x: Array) -> Array:
+    def function(x: Array) -> Array:
+        return jnp.asarray(elementwise.function(x), jnp.float64).reshape(())
+
+    for _ in range(elementwise.order):
+        function = slope(function)  # pyright: ignore
+    return jax.vmap(function)(x.ravel()).reshape(x.shape)
+
+
+@eqx.filter_custom_jvp
+def _apply(elementwise: Elementwise, x: Array) -> Array:
+    return _evaluate(elementwise, x)
+
+
+@_apply.def_jvp
+def _apply_jvp(primals: tuple[Elementwise, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    (elementwise, x), (moved, change) = primals, tangents
+    terms = [] if change is None else [elementwise.derivative(x) * change]
+    if jax.tree.leaves(moved):
+        terms.append(eqx.filter_jvp(lambda part: _evaluate(part, x), (elementwise,), (moved,))[1])
+    terms = [term for term in terms if term is not None] or [jnp.zeros_like(x)]
+    return _apply(elementwise, x), sum(terms[1:], terms[0])
+
+
+class _Static(eqx.Module):
+    function: Callable[[Array], Array] = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x)
+
+
+def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds."""
+    if isinstance(function, eqx.Module | jax.tree_util.Partial):
+        function = jax.tree.map(
+            lambda leaf: jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array_like(leaf) else leaf, function
+        )
+    else:
+        function = _Static(function)
+    own = {id(leaf) for leaf in jax.tree.leaves(function)}
+    converted = eqx.filter_closure_convert(lambda x: function(x), jnp.float64(0.0))
+    shape = converted.out_struct  # pyright: ignore
+    if getattr(shape, "size", 1 if isinstance(shape, int | float) else 0) != 1:
+        raise ValueError(f"a potential must map one number to one number, but it gave {shape}")
+    hidden = [leaf for leaf in jax.tree.leaves(converted) if is_traced(leaf) and id(leaf) not in own]
+    return converted if hidden else function
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf's value is unknown until the program runs, or is being differentiated."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))  # pyright: ignore

@@ -1,0 +1,100 @@
+"""The Gaussian smoothing of a Boltzmann weight, ∫dλ N(λ; m, v) exp(−βV(λ)), on panels fitted to its peaks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxreplica.numerics.bracketing import bracketed_root
+from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.quadrature import Quadrature
+from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.survey import FAR, nudge
+
+
+class Wells(NamedTuple):
+    """The intervals on which V is smooth, and given the means, where the integrand peaks in each of them."""
+
+    low: Array
+    high: Array
+    peaks: Callable[[Array], Array]
+
+
+class Smoothing(NamedTuple):
+    """A rule for each mean: its points, their weights, V and −βV there."""
+
+    points: Array
+    weights: Array
+    cost: Array
+    log_weight: Array
+
+    def _terms(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        exponent = self.log_weight - (self.points - mean[..., None]) ** 2 * (0.5 / variance)
+        exponent = jnp.where(self.weights > 0, exponent, -jnp.inf)
+        top = lax.stop_gradient(jnp.max(exponent, axis=-1))
+        return self.weights * jnp.exp(exponent - top[..., None]), top
+
+    def log_integral(self, mean: Array, variance: Array) -> Array:
+        """The integral's logarithm, at or infinitesimally near the means and variance that the rule was made for."""
+        terms, top = self._terms(mean, variance)
+        return top + jnp.log(jnp.sum(terms, axis=-1)) - jnp.log(2 * jnp.pi * variance) / 2
+
+    def average(self, mean: Array, variance: Array, values: Array) -> Array:
+        """The average of values at the points, under the normalised integrand."""
+        terms, _ = self._terms(mean, variance)
+        return jnp.sum(terms * values, axis=-1) / jnp.sum(terms, axis=-1)
+
+
+def _window(function: Elementwise, wells: Wells, beta: Array, mean: Array, variance: Array, depth: Array) -> Array:
+    """For each mean and well: where the integrand has fallen by exp(−depth) below, its peak, and the same above."""
+    function, low, high, beta, mean, variance = freeze((function, wells.low, wells.high, beta, mean, variance))
+    peak = jnp.clip(lax.stop_gradient(wells.peaks(mean)), low + nudge(low), high - nudge(high))
+    side = jnp.array([-1.0, 1.0]).reshape(2, *[1] * peak.ndim)
+    room, base, offset = jnp.stack([peak - low, high - peak]), function(peak), peak - mean[..., None]
+
+    def excess(log_distance: Array) -> tuple[Array, Array]:
+        move = side * jnp.exp(log_distance)
+        rise = beta * (function(peak + move) - base) + move * (offset + move / 2) / variance
+        growth = move * (beta * function.derivative(peak + move) + (offset + move) / variance)
+        return jnp.log(jnp.maximum(jnp.nan_to_num(rise, nan=jnp.inf), 0.0) / depth), growth / rise
+
+    farthest = jnp.log(jnp.maximum(room - nudge(peak + side * room), 1e-14))
+    start = jnp.broadcast_to(jnp.log(2 * depth * variance) / 2, room.shape)
+    found = bracketed_root(
+        excess, jnp.minimum(farthest, -25.0), farthest, start, tolerance=1e-3, wanted=jnp.isfinite(base)
+    )
+    reach = jnp.where(found >= farthest, jnp.inf, jnp.exp(found))
+    return jnp.stack([peak - reach[0], peak, peak + reach[1]], axis=-1)
+
+
+def smoothing(
+    function: Elementwise,
+    wells: Wells,
+    beta: Array,
+    mean: Array,
+    variance: Array,
+    quadrature: Quadrature,
+    *,
+    cut_at_zero: bool = False,
+) -> Smoothing:
+    """A Gauss–Legendre panel on each side of each peak. Only edges that rest on a well's end carry derivatives."""
+    # The depth follows the fineness so that the nodes move, and an error of this rule shows between two levels.
+    depth = 30 + 3 * jnp.log1p(lax.stop_gradient(jnp.asarray(quadrature.fineness))) ** 2
+    edges = _window(function, wells, beta, mean, variance, depth)
+    if cut_at_zero:
+        left, peak, right = jnp.moveaxis(edges, -1, 0)
+        zero = jnp.clip(0.0, left, right)
+        edges = jnp.stack([left, jnp.minimum(peak, zero), jnp.maximum(peak, zero), right], axis=-1)
+    low, high = wells.low[:, None], wells.high[:, None]
+    edges = jnp.where(edges <= low + 4 * nudge(low), low, jnp.where(edges >= high - 4 * nudge(high), high, edges))
+    points, weights = gauss_legendre(2 * quadrature.nodes, edges[..., :-1], edges[..., 1:])
+    weights = jnp.where(low[..., None] < FAR, weights, 0.0)
+    points, weights = (part.reshape(*mean.shape, -1) for part in (points, weights))
+    points = jnp.where(weights > 0, points, 0.0)
+    cost = function(points)
+    absent = (cost == jnp.inf) | (weights <= 0)
+    cost = jnp.where(absent, 0.0, cost)
+    return Smoothing(points, jnp.where(absent, 0.0, weights), cost, -beta * cost)

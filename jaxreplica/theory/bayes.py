@@ -1,0 +1,38 @@
+"""The Bayes rule: the centre of mass of the posterior's students, which has the overlap R/√q = √q."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.ensembles import Posterior
+from jaxreplica.models.optimal import OptimalPotential
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeights
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.newton import Vector
+from jaxreplica.theory.base import Observables, angle
+from jaxreplica.theory.errors import at_angle
+from jaxreplica.theory.symmetric import AbstractSymmetric, Fields
+
+
+class BayesPoint(AbstractSymmetric):
+    """The posterior ensemble, reported by its centre of mass. q and the replicon are the ensemble's."""
+
+    teacher: AbstractTeacher
+    weights: AbstractWeights
+    alpha: Array
+
+    @property
+    def ensemble(self) -> Posterior:  # pyright: ignore
+        return Posterior(self.teacher)
+
+    def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
+        cosine, sine = angle(point[1])
+        cosine = cosine * jnp.sqrt(self.alpha / self.load)
+        return at_angle(self.teacher, cosine, sine, quadrature)._replace(
+            self_overlap=cosine**2, replicon=fields.replicon
+        )
+
+    def optimal_potential(self, point: Vector) -> OptimalPotential:
+        """The potential whose minimum is as good as this student."""
+        fields = Fields.at(point)
+        return OptimalPotential(self.teacher, fields.scale, fields.spread)
