@@ -54,4 +54,4 @@ class Posterior(AbstractEnsemble):
 
     def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
         features = Features(self.teacher.evidence_steps(variance))
-        return Thermal(features, [], lambda _: self.teacher.evidence, lambda mean: (jnp.zeros_like(mean),) * 2)
+        return Thermal(features, [], lambda _: self.teacher.evidence, lambda mean: (0 * mean, 0 * mean))

@@ -47,7 +47,7 @@ class AbstractPotential(AbstractRule, AbstractLoss, AbstractEnsemble):
             rule = smoothing(function, wells, beta, mean, variance, quadrature, cut_at_zero=True)
             return rule.average(mean, variance, rule.cost), rule.average(mean, variance, rule.points < 0)
 
-        # Heat blurs the ground state's features over √v, except that ln Z turns faster where two far peaks trade places.
+        # Heat blurs the ground state's features over √v, but ln Z turns faster where two far peaks trade places.
         gaps = [*proximal.gaps, *[0.0] * (len(proximal.features.breaks) - len(proximal.gaps))]
         steps = [Step(centre, jnp.hypot(size, width)) for centre, size in proximal.features.steps] + [
             Step(place, variance / jnp.maximum(gap, width))
@@ -160,10 +160,10 @@ class SurveyedPotential(AbstractPotential):
 
     potential: Potential
     found: Survey
+    temperature: Array | None
 
-    @property
-    def temperature(self) -> Array | None:  # pyright: ignore
-        return self.potential.temperature
+    def __init__(self, potential: Potential, found: Survey) -> None:
+        self.potential, self.found, self.temperature = potential, found, potential.temperature
 
     @property
     def _function(self) -> Elementwise:

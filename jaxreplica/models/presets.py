@@ -8,6 +8,7 @@ from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import Hebb, Hinge, Logistic, Square, SquaredHinge
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS, unknown_name
+from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
 from jaxreplica.models.teachers import SignTeacher
 
@@ -21,11 +22,12 @@ class Preset:
     summary: str
     rule: Callable[..., AbstractRule]
     rule_parameters: tuple[str, ...] = ()
+    teacher_parameters: tuple[str, ...] = _TEACHER
 
     @property
     def parameters(self) -> tuple[str, ...]:
         """Every parameter that the preset takes."""
-        return (*self.rule_parameters, *_TEACHER)
+        return (*self.rule_parameters, *self.teacher_parameters)
 
 
 PRESETS = {
@@ -40,6 +42,8 @@ PRESETS = {
     "square": Preset("the square loss, V = ½(κ − Δ)²", Square, ("temperature", "margin")),
     "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, ("temperature",)),
     "optimal": Preset("the minimum of the best potential for each α", Optimal),
+    "hebb-queries": Preset("Hebb's rule on questions at the student's own boundary", HebbQueries),
+    "committee-queries": Preset("Gibbs learning on inputs that two students dispute", CommitteeQueries, (), ()),
 }
 
 

@@ -57,7 +57,7 @@ class AbstractTeacher(eqx.Module):
     def aligned_features(self, variance: Array) -> Features:
         """The features of `aligned`."""
         steps = self.steps(variance)
-        return Features(steps if self.symmetric else [*steps, *(Step(-centre, width) for centre, width in steps)])
+        return Features(steps if self.symmetric else [*steps, *(Step(-jnp.asarray(at), width) for at, width in steps)])
 
 
 class SignTeacher(AbstractTeacher):

@@ -3,12 +3,14 @@
 Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into NaN. Forward mode does not.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.core import Tracer
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.price import slope
@@ -31,11 +33,12 @@ class Elementwise(eqx.Module):
 
 @eqx.filter_jit
 def _evaluate(elementwise: Elementwise, x: Array) -> Array:
-    def function(x: Array) -> Array:
+    def scalar(x: Array) -> Array:
         return jnp.asarray(elementwise.function(x), jnp.float64).reshape(())
 
+    function: Callable[[Array], Array] = scalar
     for _ in range(elementwise.order):
-        function = slope(function)  # pyright: ignore
+        function = slope(function)
     return jax.vmap(function)(x.ravel()).reshape(x.shape)
 
 
@@ -51,7 +54,7 @@ def _apply_jvp(primals: tuple[Elementwise, Array], tangents: tuple[Any, Any]) ->
     if jax.tree.leaves(moved):
         terms.append(eqx.filter_jvp(lambda part: _evaluate(part, x), (elementwise,), (moved,))[1])
     terms = [term for term in terms if term is not None] or [jnp.zeros_like(x)]
-    return _apply(elementwise, x), sum(terms[1:], terms[0])
+    return _apply(elementwise, x), functools.reduce(jnp.add, terms)
 
 
 class _Static(eqx.Module):
@@ -70,8 +73,8 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     else:
         function = _Static(function)
     own = {id(leaf) for leaf in jax.tree.leaves(function)}
-    converted = eqx.filter_closure_convert(lambda x: function(x), jnp.float64(0.0))
-    shape = converted.out_struct  # pyright: ignore
+    converted: Any = eqx.filter_closure_convert(lambda x: function(x), jnp.float64(0.0))
+    shape = converted.out_struct
     if getattr(shape, "size", 1 if isinstance(shape, int | float) else 0) != 1:
         raise ValueError(f"a potential must map one number to one number, but it gave {shape}")
     hidden = [leaf for leaf in jax.tree.leaves(converted) if is_traced(leaf) and id(leaf) not in own]
@@ -80,4 +83,4 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
 
 def is_traced(tree: Any) -> bool:
     """Whether any leaf's value is unknown until the program runs, or is being differentiated."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))  # pyright: ignore
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))

@@ -106,7 +106,9 @@ class _Mesh(NamedTuple):
 
 
 @eqx.filter_custom_jvp
-def _sum_panels(panel: Callable[[Array, Array], PyTree], mesh: _Mesh) -> PyTree:
+def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
+    """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
+
     def unfinished(state: tuple[Array, Array, PyTree]) -> Array:
         return (state[0] < mesh.high) & (state[1] < _MOST_PANELS)
 
@@ -119,7 +121,7 @@ def _sum_panels(panel: Callable[[Array, Array], PyTree], mesh: _Mesh) -> PyTree:
             jax.tree.map(jnp.add, total, evaluate_shared(lambda *edges: panel(*edges), left, right)),
         )
 
-    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), panel.out_struct)  # pyright: ignore
+    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), panel.out_struct)
     reached, _, total = loop(unfinished, advance, (mesh.low, jnp.int32(0), zero))
     # Summing over the nodes only now keeps the loop elementwise, which XLA vectorises far better.
     return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part.sum(0), jnp.nan), total)

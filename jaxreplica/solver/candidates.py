@@ -80,7 +80,7 @@ def evaluate(candidate: Candidate, model: Model, alpha: Array, solver: Solver, *
     frozen = candidate.build(*freeze((model, alpha)))
     root = search(frozen, solver, candidate.applies)
     if confirm or candidate.confirm:
-        root = _confirm(frozen, root, solver, candidate.applies & (root.status == Status.CONVERGED))
-    used = candidate.applies & (root.status == Status.CONVERGED)
+        root = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
+    used = (root.status == Status.CONVERGED) & candidate.applies
     theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen
     return root, _stack(theory.observables(*follow(theory, root, solver, used)))

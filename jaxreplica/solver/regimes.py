@@ -12,6 +12,7 @@ from jaxreplica.models import Model
 from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
+from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
 from jaxreplica.numerics.newton import Root, Solver
 from jaxreplica.numerics.status import Status
@@ -20,8 +21,10 @@ from jaxreplica.theory.adaline import LeastSquares
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.bayes import BayesPoint
 from jaxreplica.theory.capacity import Critical, capacity
+from jaxreplica.theory.committee import CommitteeOfTwo
 from jaxreplica.theory.fitting import MostStable, PseudoInverse, Unrelated, VersionSpace
 from jaxreplica.theory.ground import GroundState
+from jaxreplica.theory.hebb_queries import HebbOnQueries
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
 _AT_CAPACITY = 1e-9  # the relative distance from α_c within which the critical student is the answer
@@ -103,7 +106,7 @@ def _users_potential(point: Point) -> Plan:
     feasible = jnp.asarray(True)
     if rule.kinks.size:
         walled = jnp.any(jnp.isfinite(found.allowed))
-        feasible = ~walled | (point.excess(*found.allowed, walled)[0] <= _AT_CAPACITY)
+        feasible = ~walled | (point.excess(found.allowed[0], found.allowed[1], walled)[0] <= _AT_CAPACITY)
     defined, smooth = jnp.isnan(found.faults.undefined) & ~found.faults.unbounded, jnp.isnan(found.faults.kink)
     # Where V is least in separate places, the students that fit every example are not one connected set.
     cold, _ = split_temperature(rule.temperature)
@@ -186,6 +189,15 @@ def _annealed(point: Point) -> Plan:
     return Plan([Candidate(lambda model, alpha: AnnealedTheory(model.teacher, model.rule.temperature, alpha))])  # pyright: ignore
 
 
+def _hebb_queries(point: Point) -> Plan:
+    asked = Candidate(lambda m, alpha: HebbOnQueries(m.teacher, m.weights, alpha), point.alpha > 0)
+    return Plan([asked, _untrained(point.alpha == 0, training_error=math.nan, energy=math.nan, replicon=math.nan)])
+
+
+def _committee_queries(point: Point) -> Plan:
+    return Plan([Candidate(lambda m, alpha: CommitteeOfTwo(m.teacher, m.weights, alpha))])
+
+
 _PLANS: dict[type, Callable[[Point], Plan]] = {
     ErrorCounting: _counting,
     AbstractPotential: _potential,
@@ -195,6 +207,8 @@ _PLANS: dict[type, Callable[[Point], Plan]] = {
     Bayes: _bayes,
     Optimal: _optimal,
     Annealed: _annealed,
+    HebbQueries: _hebb_queries,
+    CommitteeQueries: _committee_queries,
 }
 
 

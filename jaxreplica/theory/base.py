@@ -67,7 +67,7 @@ class Conjugates(NamedTuple):
     @staticmethod
     def of(gradient: tuple[Array, ...], factor: ArrayLike) -> "Conjugates":
         """From a term's derivatives in (q, R), times a factor."""
-        return Conjugates(-2 * factor * gradient[0] + _FLOOR, factor * gradient[1])
+        return Conjugates(-2 * gradient[0] * factor + _FLOOR, gradient[1] * factor)
 
     def coordinates(self) -> Vector:
         """ln √q̂ and asinh(R̂/√q̂). Newton on the raw gradient diverges; on the difference of these it does not."""

@@ -22,7 +22,7 @@ class BayesPoint(AbstractSymmetric):
     alpha: Array
 
     @property
-    def ensemble(self) -> Posterior:  # pyright: ignore
+    def ensemble(self) -> Posterior:
         return Posterior(self.teacher)
 
     def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:

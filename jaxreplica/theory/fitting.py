@@ -25,7 +25,7 @@ class VersionSpace(AbstractSymmetric):
     alpha: Array
 
     @property
-    def ensemble(self) -> Constraint:  # pyright: ignore
+    def ensemble(self) -> Constraint:
         return Constraint(self.least)
 
     def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:

@@ -63,7 +63,7 @@ def unique_student(
     cosine, sine = angle(tilt)
 
     def densities(t: Array) -> tuple[Array, ...]:
-        (stability, cost), (response, _) = with_slope(proximal.minimise)(t)  # pyright: ignore
+        (stability, cost), (response, _) = with_slope(proximal.minimise)(t)
         weight = teacher.aligned(cosine * t, sine**2)
         return weight * cost, jnp.where(stability < 0, weight, 0.0), weight * (response - 1) ** 2
 

@@ -28,7 +28,7 @@ _LEAST_ALPHA = 1e-11
 
 
 class Fields(NamedTuple):
-    """The teacher's field is `cosine` · t with variance `doubt`; the student's is `scale` · t with variance `spread`."""
+    """The teacher's field is `cosine` · t with variance `doubt`; the student's, `scale` · t with `spread`."""
 
     cosine: Array
     doubt: Array
@@ -49,8 +49,12 @@ class AbstractSymmetric(AbstractTheory):
 
     teacher: eqx.AbstractVar[AbstractTeacher]
     weights: eqx.AbstractVar[AbstractWeights]
-    ensemble: eqx.AbstractVar[AbstractEnsemble]
     alpha: eqx.AbstractVar[Array]
+
+    @property
+    @abc.abstractmethod
+    def ensemble(self) -> AbstractEnsemble:
+        """The distribution of students."""
 
     @abc.abstractmethod
     def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
@@ -131,8 +135,12 @@ class ReplicaSymmetric(AbstractSymmetric):
 
     teacher: AbstractTeacher
     weights: AbstractWeights
-    ensemble: AbstractEnsemble
+    rule: AbstractEnsemble
     alpha: Array
+
+    @property
+    def ensemble(self) -> AbstractEnsemble:
+        return self.rule
 
     def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
         return fields
