@@ -4,7 +4,8 @@ from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
-from jaxreplica.models.teachers import AbstractTeacher, SignTeacher
+from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, Spherical
 
 __all__ = [

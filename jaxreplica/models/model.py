@@ -3,7 +3,8 @@
 import equinox as eqx
 
 from jaxreplica.models.rules import AbstractRule
-from jaxreplica.models.teachers import AbstractTeacher, SignTeacher
+from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, Spherical
 
 

@@ -56,6 +56,7 @@ class Parameter:
         return jnp.asarray(values, jnp.float64)
 
 
+_KINDS = ("spherical", "ising")
 PARAMETERS = {
     parameter.name: parameter
     for parameter in (
@@ -65,6 +66,10 @@ PARAMETERS = {
         Parameter("label_noise", "the probability that a label is flipped", 0, 0.5),
         Parameter("input_noise", "the standard deviation of the noise on the teacher's inputs", 0),
         Parameter("weight_noise", "the standard deviation of the noise on the teacher's weights", 0),
+        Parameter("teacher_threshold", "the field at which the teacher's output changes sign"),
+        Parameter("teacher_wedge", "the width of the teacher's reversed wedge", 0),
+        Parameter("selection_threshold", "the least size of the teacher's field on a training example", 0, 6),
+        Parameter("teacher_weights", "the teacher's weights, by default of the student's kind", choices=_KINDS),
     )
 }
 
@@ -88,6 +93,19 @@ def number(name: str, default: float | None = None) -> Any:
         return array
 
     return eqx.field(converter=convert, default=None, kw_only=True, metadata={"parameter": name})
+
+
+def word(name: str) -> Any:
+    """A module's static field for the parameter `name`: one of its words, or None where it is absent."""
+
+    def convert(value: Any) -> str | None:
+        if value is not None and not isinstance(value, str):
+            raise ValueError(f"{name} must be one word, {PARAMETERS[name].range_text}, got {value!r:.60}")
+        if value is not None:
+            PARAMETERS[name].check(value)
+        return None if value is None else str(value)
+
+    return eqx.field(converter=convert, default=None, kw_only=True, static=True)
 
 
 def in_range(part: Any) -> Array:

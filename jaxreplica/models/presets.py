@@ -10,9 +10,9 @@ from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS, unknown_name
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
-from jaxreplica.models.teachers import SignTeacher
+from jaxreplica.models.sign_teacher import SignTeacher
 
-_TEACHER = ("label_noise", "input_noise", "weight_noise")
+_TEACHER = ("label_noise", "input_noise", "weight_noise", "teacher_threshold", "selection_threshold")
 
 
 @dataclasses.dataclass(frozen=True)

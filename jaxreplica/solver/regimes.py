@@ -153,7 +153,7 @@ def _bayes_point(model: Model, alpha: Array) -> BayesPoint:
 
 def solve_optimal_potential(point: Point) -> tuple[Root, Callable[[Model, Array], OptimalPotential]]:
     """The Bayes rule's root, and the optimal potential as a differentiable function of the model and α."""
-    if not point.model.teacher.symmetric:
+    if point.model.teacher.selective or not point.model.teacher.symmetric:
         raise ValueError("the optimal potential needs a symmetric teacher, which a student's sign can represent")
     root = search(_bayes_point(point.model, point.alpha), point.solver, point.valid)
 
@@ -175,7 +175,7 @@ def _optimal(point: Point) -> Plan:
 
 
 def _bayes(point: Point) -> Plan:
-    if not point.model.teacher.symmetric:
+    if point.model.teacher.selective or not point.model.teacher.symmetric:
         raise ValueError("the Bayes rule needs a symmetric teacher, which a student's sign can represent")
     return Plan(
         [

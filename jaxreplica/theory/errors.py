@@ -18,7 +18,7 @@ def miss_rate(teacher: AbstractTeacher, cosine: Array, sine: Array, quadrature: 
 def at_angle(teacher: AbstractTeacher, cosine: Array, sine: Array, quadrature: Quadrature) -> Observables:
     """The fields that follow from the angle between student and teacher alone."""
     return Observables(
-        generalization_error=miss_rate(teacher.noiseless(), cosine, sine, quadrature),
-        prediction_error=miss_rate(teacher, cosine, sine, quadrature),
+        generalization_error=miss_rate(teacher.unselected().noiseless(), cosine, sine, quadrature),
+        prediction_error=miss_rate(teacher.unselected(), cosine, sine, quadrature),
         teacher_overlap=cosine,
     )

@@ -1,0 +1,173 @@
+"""The lectures' teachers: a perceptron with noise, a threshold, a reversed wedge and a choice of easy questions."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxreplica.models.parameters import number, word
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.numerics import Step, log_ndtr, ndtr
+from jaxreplica.numerics.masses import normal_mass, quadrant
+from jaxreplica.numerics.quadrature import knee
+from jaxreplica.numerics.special import log_step
+
+End = Array | float | None  # of an interval; None is infinite
+
+
+def _standard(end: End, mean: Array, variance: Array) -> Array | None:
+    return None if end is None else (end - mean) * (1 / jnp.sqrt(variance))
+
+
+def _negated(end: End) -> End:
+    return None if end is None else -end
+
+
+class SignTeacher(AbstractTeacher):
+    """The perceptron y = sign(u) and its variations (lectures 4 and 5). Each is absent unless it is given.
+
+    Attributes:
+        label_noise: The probability η that a label is flipped.
+        input_noise: The standard deviation of Gaussian noise on each input, which only the teacher sees.
+        weight_noise: The standard deviation of Gaussian noise on each weight, drawn anew for each example.
+        teacher_threshold: θ, which is taken off the field u before the output is decided.
+        teacher_wedge: The width γ of a reversed wedge, whose output is +1 on (−γ, 0) and (γ, ∞).
+        selection_threshold: u_min: only examples with |u| > u_min, before noise, are asked. The student is not told.
+        teacher_weights: "spherical" or "ising". By default the teacher's weights are of the student's kind.
+    """
+
+    label_noise: Array | None = number("label_noise")
+    input_noise: Array | None = number("input_noise")
+    weight_noise: Array | None = number("weight_noise")
+    teacher_threshold: Array | None = number("teacher_threshold")
+    teacher_wedge: Array | None = number("teacher_wedge")
+    selection_threshold: Array | None = number("selection_threshold")
+    teacher_weights: str | None = word("teacher_weights")
+
+    @property
+    def flip(self) -> Array | float:
+        """η."""
+        return 0.0 if self.label_noise is None else self.label_noise
+
+    @property
+    def field_variance(self) -> Array | float:
+        """σ² = (1 + σ_in²)(1 + σ_w²) − 1."""
+        inputs, weights = (0.0 if noise is None else noise**2 for noise in (self.input_noise, self.weight_noise))
+        return inputs + weights + inputs * weights
+
+    @property
+    def symmetric(self) -> bool:
+        return self.teacher_threshold is None
+
+    @property
+    def monotone(self) -> bool:
+        return self.teacher_wedge is None
+
+    @property
+    def selective(self) -> bool:
+        return self.selection_threshold is not None
+
+    @property
+    def weight_kind(self) -> str | None:
+        return self.teacher_weights
+
+    @property
+    def _edges(self) -> list[Array | float]:
+        """The fields at which the output changes sign. Past the last it is +1."""
+        centre = 0.0 if self.teacher_threshold is None else self.teacher_threshold
+        return (
+            [centre]
+            if self.teacher_wedge is None
+            else [centre - self.teacher_wedge, centre, centre + self.teacher_wedge]
+        )
+
+    def _easy_mass(self, low: End, high: End, mean: Array, variance: Array) -> Array | float:
+        """The chance that u > u_min and that u plus its noise lies between low and high."""
+        least = self.selection_threshold
+        assert least is not None
+        exact: Array | float = 0.0
+        if not isinstance(high, float):  # a float is the edge at 0, which lies below u_min
+            start = least if low is None else jnp.where(low > least, low, least)
+            stop = None if high is None else jnp.where(high > least, high, least)
+            exact = normal_mass(_standard(start, mean, variance), _standard(stop, mean, variance))
+        if self.input_noise is None and self.weight_noise is None:
+            return exact
+        noisy = self.field_variance > 0
+        noise = jnp.where(noisy, self.field_variance, 1.0)
+        easy, angle = (mean - least) / jnp.sqrt(variance), jnp.arctan2(jnp.sqrt(noise), jnp.sqrt(variance))
+
+        def beyond(edge: Array | float) -> Array:
+            return quadrant(easy, (mean - edge) / jnp.sqrt(variance + noise), angle)
+
+        blurred = (ndtr(easy) if low is None else beyond(low)) - (0.0 if high is None else beyond(high))
+        return jnp.where(noisy, blurred, exact)
+
+    def _mass(self, low: End, high: End, mean: Array, variance: Array) -> Array | float:
+        if self.selection_threshold is None:
+            variance = variance + self.field_variance
+            return normal_mass(_standard(low, mean, variance), _standard(high, mean, variance))
+        return self._easy_mass(low, high, mean, variance) + self._easy_mass(
+            _negated(high), _negated(low), -mean, variance
+        )
+
+    def likelihood(self, label: int, mean: Array, variance: Array) -> Array:
+        """η + (1 − 2η) × the Gaussian mass of the fields that give y. Selection keeps |u| > u_min, over 2H(u_min)."""
+        ends = [None, *self._edges, None]
+        first, *others = (self._mass(ends[i], ends[i + 1], mean, variance) for i in range(label > 0, len(ends) - 1, 2))
+        right = jnp.asarray(sum(others, first))
+        if (least := self.selection_threshold) is None:
+            return self.flip + (1 - 2 * self.flip) * right
+        asked = ndtr((mean - least) / jnp.sqrt(variance)) + ndtr((-mean - least) / jnp.sqrt(variance))
+        return (self.flip * asked + (1 - 2 * self.flip) * right) / (2 * ndtr(-least))
+
+    def steps(self, variance: Array) -> list[Step]:
+        steps = [Step(edge, jnp.sqrt(variance + self.field_variance)) for edge in self._edges]
+        if (least := self.selection_threshold) is not None:
+            steps += [Step(-least, jnp.sqrt(variance)), Step(least, jnp.sqrt(variance))]
+        return steps
+
+    @property
+    def _log_odds(self) -> Array:
+        """ln(η/(1 − η)), kept off −∞ and 0. A student who believes in η = ½ − 1e-6 is Hebb's, which is the limit."""
+        flip = jnp.where(self.flip > 0.5 - 1e-6, 0.5 - 1e-6, self.flip + 1e-100)
+        return jnp.log(flip / (1 - flip))
+
+    def evidence(self, mean: Array, variance: Array) -> Array:
+        field = mean * (1 / jnp.sqrt(variance + self.field_variance))
+        return log_ndtr(field) if self.label_noise is None else log_step(field, self._log_odds)
+
+    def evidence_steps(self, variance: Array) -> list[Step]:
+        (step,) = self.steps(variance)
+        return [step] if self.label_noise is None else [step, knee(step, self._log_odds)]
+
+    def _without(self, *names: str) -> "SignTeacher":
+        present = [name for name in names if getattr(self, name) is not None]
+        return eqx.tree_at(lambda own: [getattr(own, name) for name in present], self, [None] * len(present))
+
+    def noiseless(self) -> "SignTeacher":
+        return self._without("label_noise", "input_noise", "weight_noise")
+
+    def unselected(self) -> "SignTeacher":
+        return self._without("selection_threshold")
+
+    def sample_fields(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+        if self.selection_threshold is None:
+            return jax.random.normal(key, shape)
+        size_key, sign_key = jax.random.split(key)
+        size = -ndtri(ndtr(-self.selection_threshold) * (1 - jax.random.uniform(size_key, shape)))
+        return size * jax.random.rademacher(sign_key, shape)
+
+    def sample(self, key: PRNGKeyArray, field: Array) -> Array:
+        noise_key, flip_key = jax.random.split(key)
+        noisy = field + jnp.sqrt(self.field_variance) * jax.random.normal(noise_key, field.shape)
+        changes = (
+            sum(noisy < edge for edge in self._edges) + (jax.random.uniform(flip_key, field.shape) < self.flip) * 1
+        )
+        return jnp.where(changes % 2 == 0, 1.0, -1.0)
+
+    def sign_student_error(self, cosine: Array, sine: Array) -> Array | None:
+        """η + (1 − 2η) arccos(γR)/π, with γ = 1/√(1 + σ²)."""
+        if self.selective or not (self.symmetric and self.monotone):
+            return None
+        return self.flip + (1 - 2 * self.flip) * jnp.arctan2(jnp.sqrt(sine**2 + self.field_variance), cosine) / jnp.pi
