@@ -112,7 +112,7 @@ def find_faults(function: Elementwise, kinks: Array) -> Faults:
     return Faults(
         undefined=_first(cells.middle, checked & (~(cells.value > -jnp.inf) | slope_lost)),
         kink=_first(cells.middle, checked & broken),
-        unbounded=jnp.any((near == -jnp.inf) & (cells.value[jnp.array([0, -1])] < 0) | (far < 0) & (far < 1.5 * near)),
+        unbounded=jnp.any((near == -jnp.inf) & (cells.value[jnp.array([0, -1])] < 0) | (far < -1.5 * jnp.abs(near))),
     )
 
 
