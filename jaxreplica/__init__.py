@@ -6,6 +6,7 @@ Importing the package turns on JAX's 64-bit floats.
 import jax
 
 from jaxreplica.models import AbstractTeacher, AbstractWeights, Model, Potential, SignTeacher, Spherical, preset
+from jaxreplica.optimization import PotentialResult, load_potential, optimize_potential
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
 from jaxreplica.sweeps import SweepOptions, sweep
@@ -17,6 +18,7 @@ __all__ = [
     "AbstractWeights",
     "Model",
     "Potential",
+    "PotentialResult",
     "SignTeacher",
     "Solution",
     "Solver",
@@ -24,7 +26,9 @@ __all__ = [
     "Status",
     "SweepOptions",
     "load",
+    "load_potential",
     "optimal_potential",
+    "optimize_potential",
     "preset",
     "save",
     "solve",

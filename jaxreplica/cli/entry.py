@@ -5,13 +5,19 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jaxreplica.cli import devices_command, models_command, plot_command, sweep_command
+from jaxreplica.cli import devices_command, models_command, optimize_command, plot_command, sweep_command
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
 from jaxreplica.storage import package_version
 
 # A command is a module with `configure(parser)` and `execute(arguments) -> exit code`. Its docstring is its help.
-_COMMANDS = {"sweep": sweep_command, "models": models_command, "plot": plot_command, "devices": devices_command}
+_COMMANDS = {
+    "sweep": sweep_command,
+    "optimize": optimize_command,
+    "models": models_command,
+    "plot": plot_command,
+    "devices": devices_command,
+}
 
 _BAD_INPUT = 2
 # What a shell reports for a process ended by SIGINT and by SIGPIPE.

@@ -1,11 +1,17 @@
 """Plots as files, drawn without a screen."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import xarray as xr
 
 from jaxreplica import plot
 from jaxreplica.storage import check_writable, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 
@@ -18,10 +24,17 @@ def check_picture(path: Path) -> None:
 
 
 def write_picture(data: xr.Dataset, field: str, path: Path, *, x: str | None = None) -> None:
-    """Draw one field in the way that suits the dataset, in the format that the suffix names."""
+    """Draw one field in the way that suits the dataset."""
+    with picture(path) as figure:
+        plot.fill_figure(data, field, x=x, figure=figure)
+
+
+@contextmanager
+def picture(path: Path) -> "Iterator[Figure]":
+    """An empty figure, which is written after the block in the format that the suffix names."""
     from matplotlib.figure import Figure
 
-    figure = Figure()
-    plot.fill_figure(data, field, x=x, figure=figure)
+    figure = Figure(layout="constrained")
+    yield figure
     with replacing(path) as temporary:
         figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)

@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", "--plot", type=file_path, metavar="FILE", help="a .png, .pdf or .svg (default: the file's name, .png)"
     )
-    parser.add_argument("--field", default="generalization_error", help="what to plot (default: %(default)s)")
+    parser.add_argument("--field", help="what to plot (default: generalization_error, or a saved potential)")
     parser.add_argument("--x", metavar="NAME", help="the horizontal axis (default: alpha, if it varies)")
     parser.add_argument(
         "--at",
@@ -34,7 +34,8 @@ def execute(arguments: argparse.Namespace) -> int:
     check_picture(path)
     for choice in arguments.at:
         data = _fix_axis(data, choice)
-    write_picture(data, _name(data, arguments.field), path, x=arguments.x and _name(data, arguments.x))
+    field = arguments.field or ("potential" if "potential" in data.attrs else "generalization_error")
+    write_picture(data, _name(data, field), path, x=arguments.x and _name(data, arguments.x))
     print(path)
     return 0
 

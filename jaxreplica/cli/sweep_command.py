@@ -8,6 +8,7 @@ from jaxreplica.cli.axes import add_parameter_flags, read_axes
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import check_name, file_path
 from jaxreplica.cli.pictures import check_picture, write_picture
+from jaxreplica.cli.saved_potentials import is_file_name, saved_models
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.solver import Solution
@@ -21,7 +22,7 @@ _FIELDS = [field.name for field in dataclasses.fields(Solution)]
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
     parser.epilog = "example: jaxreplica sweep gibbs --alpha 0.1:100:50:log --temperature 0.2,0.5 --plot curves.png"
-    parser.add_argument("preset", help="a name that `jaxreplica models` lists")
+    parser.add_argument("preset", help="a name that `jaxreplica models` lists, or a file from `optimize potential`")
     add_parameter_flags(parser)
     parser.add_argument(
         "--branch",
@@ -53,9 +54,11 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.plot:
         check_picture(arguments.plot)
 
-    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress)
+    saved = is_file_name(arguments.preset)
+    label = file_path(arguments.preset).name if saved else None
+    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress, label=label)
     with ending_at_once():
-        data = sweep(arguments.preset, options=options, **axes)
+        data = sweep(saved_models(arguments.preset, axes) if saved else arguments.preset, options=options, **axes)
 
     # Files come first, so that a reader who closes the pipe early still gets them.
     if arguments.out:

@@ -1,7 +1,8 @@
-"""Pictures of datasets. `curves`, `heat_map` and `draw` take and return matplotlib axes."""
+"""Pictures of results. `curves`, `heat_map`, `draw` and `potentials` take and return matplotlib axes."""
 
 from jaxreplica.plot.layout import draw, fill_figure
 from jaxreplica.plot.lines import curves
 from jaxreplica.plot.maps import heat_map
+from jaxreplica.plot.shapes import potentials
 
-__all__ = ["curves", "draw", "fill_figure", "heat_map"]
+__all__ = ["curves", "draw", "fill_figure", "heat_map", "potentials"]

@@ -8,6 +8,8 @@ import xarray as xr
 _SYMBOLS = {
     "alpha": "examples per weight α",
     "temperature": "temperature T",
+    "stability": "stability Δ",
+    "potential": "potential V",
     "margin": "margin κ",
     "generalization_error": "generalization error ε",
     "teacher_overlap": "teacher overlap R",

@@ -1,5 +1,6 @@
 """`save` and `load`: the choice of a format by the suffix."""
 
+import abc
 import os
 from pathlib import Path
 
@@ -11,19 +12,29 @@ from jaxreplica.storage.csv_writer import write_csv
 from jaxreplica.storage.netcdf import read_netcdf, write_netcdf
 
 
-def save(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
+class AbstractStorable(abc.ABC):
+    """A result that `save` takes although it is not a dataset."""
+
+    @abc.abstractmethod
+    def to_dataset(self) -> xr.Dataset:
+        """What is written, and what `load` gives back."""
+
+
+def save(data: xr.Dataset | AbstractStorable, path: str | os.PathLike[str]) -> None:
     """Write a dataset as NetCDF (`.nc`) or CSV (`.csv`).
 
     The file is written under a temporary name and renamed, so a failure leaves an older file as it was.
 
     Args:
-        data: A result of `sweep`, or any dataset of numbers, booleans and text.
+        data: A result of `sweep` or `optimize_potential`, or any dataset of numbers, booleans and text.
         path: Where to write. The suffix chooses the format.
 
     Raises:
         ValueError: The suffix is unknown, or the format cannot hold something in `data`.
         OSError: The file cannot be written.
     """
+    if isinstance(data, AbstractStorable):
+        data = data.to_dataset()
     if not isinstance(data, xr.Dataset):
         raise TypeError(f"save takes an xarray.Dataset and then a path, but got a {type(data).__name__} first")
     path = Path(path).expanduser()

@@ -1,0 +1,60 @@
+"""A found potential beside the analytic optimum."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxreplica.optimization import PotentialResult
+from jaxreplica.plot import labels, selection
+from jaxreplica.plot.lines import COLOURS
+from jaxreplica.solver import optimal_potential
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_STABILITIES = np.linspace(-2, 3, 501)
+_ANCHOR = 300  # Δ = 1, where examples lie at every α
+
+
+def potentials(result: PotentialResult, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the potential that a search found, and dotted the analytic optimum, for up to eight of its points.
+
+    At zero temperature the scale and offset of V do not matter. So each found curve is multiplied by its point's
+    susceptibility, which is the analytic curve's scale, and shifted to meet that curve at Δ = 1.
+
+    Args:
+        result: From `optimize_potential`.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    if not isinstance(result, PotentialResult):
+        raise TypeError(f"potentials takes a result of optimize_potential, got {result!r:.60}")
+    ax = selection.axes_or_new(ax)
+    points, shape = result.points(), np.asarray(result.potential(_STABILITIES))
+    scales = np.ravel(result.solution.susceptibility)
+    shown = np.linspace(0, len(points) - 1, min(len(points), len(COLOURS))).round().astype(int)
+    references = []
+    for index, colour in zip(shown, COLOURS, strict=False):
+        model, alpha, parameters = points[index]
+        name = ", ".join(f"{key.replace('_', ' ')} = {value:g}" for key, value in {"α": alpha, **parameters}.items())
+        scaled = 0 < scales[index] < np.inf
+        found = (shape - shape[_ANCHOR]) * (scales[index] if scaled else 1.0)
+        if scaled and model.teacher.symmetric:
+            references.append(np.asarray(optimal_potential(model, alpha)(_STABILITIES)))
+            found += references[-1][_ANCHOR]
+            label = "analytic optimum" if len(references) == 1 else None
+            ax.plot(_STABILITIES, references[-1], color=colour, linestyle=":", linewidth=2.5, label=label)
+        ax.plot(
+            _STABILITIES, found, color=colour, linewidth=1.2, label=f"found{'' if scaled else ', unscaled'}: {name}"
+        )
+
+    # Where no example lies, the found curve is free to leave the picture.
+    finite = np.concatenate([[], *references])
+    if (finite := finite[np.isfinite(finite)]).size:
+        ax.set_ylim(finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.3 * np.ptp(finite))
+    ax.set(xlabel=labels.axis_label("stability"), ylabel="potential times susceptibility, xV")
+    ax.grid(alpha=0.25)
+    ax.legend(frameon=False, fontsize="small")
+    return ax

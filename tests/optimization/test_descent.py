@@ -1,0 +1,45 @@
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxreplica.optimization.descent import descend
+
+
+def bowl(point):
+    return 1 + jnp.sum((point - 1) ** 2), 2 * (point - 1)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        None,
+        optax.lbfgs(memory_size=2),
+        optax.sgd(2.0),
+        optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(10)),
+    ],
+)
+def test_optimisers_with_and_without_a_line_search_reach_the_minimum(optimizer):
+    path = descend(bowl, jnp.array([-1.0, 2.0]), optimizer, steps=60, tolerance=1e-9)
+    assert path.ending == "settled"
+    assert path.values[0] == 6
+    np.testing.assert_allclose(path.points[-1], 1, atol=1e-4)
+
+
+@pytest.mark.parametrize("optimizer", [None, optax.sgd(30.0)])
+@pytest.mark.parametrize("spoilt", [0, 1], ids=["value", "gradient"])
+def test_no_step_lands_where_the_objective_fails_and_a_wall_is_not_called_settled(optimizer, spoilt):
+    def walled(point):
+        parts = list(bowl(point))
+        parts[spoilt] = jnp.where(point[0] > 0.5, jnp.nan, parts[spoilt])
+        return parts
+
+    path = descend(walled, jnp.array([-1.0, 1.0]), optimizer, steps=60, tolerance=1e-5)
+    assert path.ending == "blocked"
+    assert np.isfinite(path.values).all()
+    assert 0.49 < max(point[0] for point in path.points) <= 0.5
+
+
+def test_the_step_limit_is_reported():
+    path = descend(bowl, jnp.zeros(2), optax.adam(0.01), steps=3, tolerance=1e-5)
+    assert (path.ending, len(path.points)) == ("step limit", 4)
