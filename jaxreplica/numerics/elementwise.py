@@ -64,12 +64,14 @@ class _Static(eqx.Module):
         return self.function(x)
 
 
+def _widen(leaf: Any) -> Any:
+    return jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array(leaf) or isinstance(leaf, float) else leaf
+
+
 def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds."""
     if isinstance(function, eqx.Module | jax.tree_util.Partial):
-        function = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array_like(leaf) else leaf, function
-        )
+        function = jax.tree.map(_widen, function)
     else:
         function = _Static(function)
     own = {id(leaf) for leaf in jax.tree.leaves(function)}
