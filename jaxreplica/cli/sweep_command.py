@@ -12,7 +12,7 @@ from jaxreplica.cli.saved_potentials import is_file_name, saved_models
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.solver import Solution
-from jaxreplica.solver.solving import BRANCHES
+from jaxreplica.solver.states import BRANCHES
 from jaxreplica.storage import check_destination, save, write_csv
 from jaxreplica.sweeps import SweepOptions, sweep
 

@@ -6,13 +6,14 @@ from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights, Spherical
+from jaxreplica.models.weights import AbstractWeights, Ising, Spherical
 
 __all__ = [
     "PARAMETERS",
     "PRESETS",
     "AbstractTeacher",
     "AbstractWeights",
+    "Ising",
     "Model",
     "Potential",
     "SignTeacher",

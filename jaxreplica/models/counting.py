@@ -4,18 +4,17 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxreplica.models.parameters import number
-from jaxreplica.models.rules import AbstractEnsemble, AbstractLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.models.rules import AbstractCounting, Minimum, Thermal
 from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.special import log_step
 
-_COLD = 1e250  # stands for β = ∞
 _NEGLIGIBLE = 56.0  # x² at which a Gaussian has fallen by 12 digits
 
 
-class ErrorCounting(AbstractRule, AbstractEnsemble, AbstractLoss):
+class ErrorCounting(AbstractCounting):
     """V(Δ) = θ(κ − Δ), at any temperature.
 
     Attributes:
@@ -34,15 +33,12 @@ class ErrorCounting(AbstractRule, AbstractEnsemble, AbstractLoss):
     def _kappa(self) -> Array:
         return jnp.float64(0.0) if self.margin is None else self.margin
 
-    @property
-    def inverse_temperature(self) -> Array:
-        cold, beta = split_temperature(self.temperature)
-        return jnp.where(cold, jnp.nan, beta)
+    def breaks(self) -> list[Array]:
+        return [self._kappa]
 
     def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
         """Z = e^−β + (1 − e^−β) N((m − κ)/√v)."""
-        cold, beta = split_temperature(self.temperature)
-        beta, kappa, width = jnp.where(cold, _COLD, beta), self._kappa, jnp.sqrt(variance)
+        beta, kappa, width = self.finite_beta, self._kappa, jnp.sqrt(variance)
 
         def log_partition(mean: Array, variance: Array, beta: Array = beta) -> Array:
             return log_step((mean - kappa) * (1 / jnp.sqrt(variance)), -beta)

@@ -16,11 +16,8 @@ from jaxreplica.numerics.survey import FAR
 
 
 class _AbstractConvex(AbstractPotential):
-    def _kinks(self) -> list[Array]:
-        return []
-
     def wells(self, log_step: Array) -> Wells:
-        ends, proximal = jnp.stack([-FAR, *self._kinks(), FAR]), self.proximal(log_step)
+        ends, proximal = jnp.stack([-FAR, *self.breaks(), FAR]), self.proximal(log_step)
         return Wells(ends[:-1], ends[1:], lambda mean: proximal.minimise(mean)[0][..., None])
 
 
@@ -58,7 +55,7 @@ class Hinge(_AbstractConvex):
     def __call__(self, stability: ArrayLike) -> Array:
         return jnp.where(stability < self.margin, self.margin - stability, 0.0)
 
-    def _kinks(self) -> list[Array]:
+    def breaks(self) -> list[Array]:
         return [self.margin]
 
     def proximal(self, log_step: Array) -> ProximalMap:
@@ -89,7 +86,7 @@ class SquaredHinge(_AbstractConvex):
     def __call__(self, stability: ArrayLike) -> Array:
         return jnp.where(stability < self.margin, self.margin - stability, 0.0) ** 2 / 2
 
-    def _kinks(self) -> list[Array]:
+    def breaks(self) -> list[Array]:
         return [self.margin]
 
     def proximal(self, log_step: Array) -> ProximalMap:

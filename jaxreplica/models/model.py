@@ -5,7 +5,7 @@ import equinox as eqx
 from jaxreplica.models.rules import AbstractRule
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights, Spherical
+from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
 
 
 class Model(eqx.Module):
@@ -18,14 +18,21 @@ class Model(eqx.Module):
     """
 
     teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
-    weights: AbstractWeights = eqx.field(default_factory=Spherical, kw_only=True)
+    weights: AbstractWeightSpace = eqx.field(default_factory=Spherical, kw_only=True)
     rule: AbstractRule = eqx.field(kw_only=True)
 
     def __check_init__(self) -> None:
         for name, base, example in (
             ("teacher", AbstractTeacher, "SignTeacher(label_noise=0.1)"),
-            ("weights", AbstractWeights, "Spherical()"),
+            ("weights", AbstractWeightSpace, "Spherical() or Ising()"),
             ("rule", AbstractRule, "Potential(function)"),
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be an {base.__name__}, such as {example}, got {part!r:.60}")
+        self.rule.check(self.teacher, self.weights)
+
+    @property
+    def teacher_space(self) -> AbstractWeightSpace:
+        """The space that the teacher's weights are drawn from."""
+        kind = self.teacher.weight_kind
+        return self.weights if kind is None else Ising() if kind == "ising" else Spherical()

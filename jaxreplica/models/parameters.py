@@ -48,6 +48,13 @@ class Parameter:
         elif not (allowed := self.holds(array)).all():
             raise ValueError(f"{self.name} must be in {self.range_text}, got {array[~allowed].flat[0]}")
 
+    def one_word(self, value: Any) -> str:
+        """The value, if it is one of the parameter's words."""
+        if not isinstance(value, str):
+            raise ValueError(f"{self.name} must be one word, {self.range_text}, got {value!r:.60}")
+        self.check(value)
+        return str(value)
+
     def convert(self, values: Any) -> Array:
         """The values as 64-bit floats. Concrete ones are checked; `solve` reports traced ones in its status."""
         require_double_precision()
@@ -63,6 +70,8 @@ PARAMETERS = {
         Parameter("alpha", "examples per weight", 0),
         Parameter("temperature", "the student's temperature", 0),
         Parameter("margin", "the stability that the student aims for"),
+        Parameter("wedge", "the width of the reversed wedge of both student and teacher", 0),
+        Parameter("weights", "the student's weights", choices=_KINDS),
         Parameter("label_noise", "the probability that a label is flipped", 0, 0.5),
         Parameter("input_noise", "the standard deviation of the noise on the teacher's inputs", 0),
         Parameter("weight_noise", "the standard deviation of the noise on the teacher's weights", 0),
@@ -97,15 +106,12 @@ def number(name: str, default: float | None = None) -> Any:
 
 def word(name: str) -> Any:
     """A module's static field for the parameter `name`: one of its words, or None where it is absent."""
-
-    def convert(value: Any) -> str | None:
-        if value is not None and not isinstance(value, str):
-            raise ValueError(f"{name} must be one word, {PARAMETERS[name].range_text}, got {value!r:.60}")
-        if value is not None:
-            PARAMETERS[name].check(value)
-        return None if value is None else str(value)
-
-    return eqx.field(converter=convert, default=None, kw_only=True, static=True)
+    return eqx.field(
+        converter=lambda value: None if value is None else PARAMETERS[name].one_word(value),
+        default=None,
+        kw_only=True,
+        static=True,
+    )
 
 
 def in_range(part: Any) -> Array:

@@ -12,7 +12,9 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
-from jaxreplica.models.rules import AbstractEnsemble, AbstractLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.bracketing import implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
@@ -21,14 +23,8 @@ from jaxreplica.numerics.smoothing import Wells, smoothing
 from jaxreplica.numerics.survey import Survey, find_faults, nudge, survey
 
 
-class AbstractPotential(AbstractRule, AbstractLoss, AbstractEnsemble):
+class AbstractPotential(AbstractHeatedLoss):
     """A loss whose Z is the inner integral (90), taken numerically around the proximal map's minimisers."""
-
-    temperature: eqx.AbstractVar[Array | None]
-
-    @abc.abstractmethod
-    def __call__(self, stability: ArrayLike) -> Array:
-        """V(Δ), elementwise."""
 
     @abc.abstractmethod
     def wells(self, log_step: Array) -> Wells:
@@ -131,6 +127,9 @@ class Potential(AbstractRule):
         """V(Δ), elementwise."""
         return Elementwise(self.function)(stability)
 
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        pass
+
     def survey(self) -> Survey:
         """Scan V. The result has no derivatives."""
         return survey(Elementwise(self.function), jnp.sort(self.kinks), self.bends)
@@ -171,6 +170,12 @@ class SurveyedPotential(AbstractPotential):
 
     def __call__(self, stability: ArrayLike) -> Array:
         return self.potential(stability)
+
+    def breaks(self) -> list[Array]:
+        return list(self.potential.kinks)
+
+    def at_temperature(self, temperature: Array) -> "SurveyedPotential":
+        return eqx.tree_at(lambda own: own.potential.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         return general_proximal(self._function, self.potential.kinks, self.found, jnp.exp(log_step))

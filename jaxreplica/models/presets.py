@@ -11,8 +11,19 @@ from jaxreplica.models.parameters import PARAMETERS, unknown_name
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
 from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.wedge import WedgeCounting
+from jaxreplica.models.weights import Ising, Spherical
 
-_TEACHER = ("label_noise", "input_noise", "weight_noise", "teacher_threshold", "selection_threshold")
+_TEACHER = (
+    "label_noise",
+    "input_noise",
+    "weight_noise",
+    "teacher_threshold",
+    "teacher_wedge",
+    "selection_threshold",
+    "teacher_weights",
+)
+_HEATED = ("temperature", "weights")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,17 +41,23 @@ class Preset:
         return (*self.rule_parameters, *self.teacher_parameters)
 
 
+def _counting(**parameters: Any) -> AbstractRule:
+    if "wedge" in parameters and "margin" in parameters:
+        raise ValueError("a student with a wedge has no margin: give wedge or margin, not both")
+    return (WedgeCounting if "wedge" in parameters else ErrorCounting)(**parameters)
+
+
 PRESETS = {
-    "gibbs": Preset("a random student, weighted by its number of errors", ErrorCounting, ("temperature", "margin")),
-    "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, ("temperature",)),
+    "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_HEATED, "margin", "wedge")),
+    "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
     "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes),
-    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, ("temperature",)),
+    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, _HEATED),
     "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
     "max-stability": Preset("the student with the greatest least stability", MaxStability),
-    "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, ("temperature", "margin")),
-    "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, ("temperature", "margin")),
-    "square": Preset("the square loss, V = ½(κ − Δ)²", Square, ("temperature", "margin")),
-    "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, ("temperature",)),
+    "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, (*_HEATED, "margin")),
+    "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, (*_HEATED, "margin")),
+    "square": Preset("the square loss, V = ½(κ − Δ)²", Square, (*_HEATED, "margin")),
+    "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, _HEATED),
     "optimal": Preset("the minimum of the best potential for each α", Optimal),
     "hebb-queries": Preset("Hebb's rule on questions at the student's own boundary", HebbQueries),
     "committee-queries": Preset("Gibbs learning on inputs that two students dispute", CommitteeQueries, (), ()),
@@ -63,10 +80,17 @@ def preset(name: str, /, **parameters: Any) -> Model:
     for key in parameters:
         if key not in PARAMETERS:
             raise unknown_name("parameter", key, chosen.parameters)
-        if key not in chosen.parameters:
-            raise ValueError(f"{name} has no use for {key}: it takes {', '.join(chosen.parameters)}")
+        if key not in chosen.parameters and not (
+            key == "weights" and isinstance(parameters[key], str) and parameters[key] == "spherical"
+        ):
+            raise ValueError(f"{name} has no use or no theory for {key}: it takes {', '.join(chosen.parameters)}")
 
     def given(names: tuple[str, ...]) -> dict[str, Any]:
-        return {key: parameters[key] for key in names if key in parameters}
+        return {key: parameters[key] for key in names if parameters.get(key) is not None}
 
-    return Model(teacher=SignTeacher(**given(_TEACHER)), rule=chosen.rule(**given(chosen.rule_parameters)))
+    student, teacher = given(chosen.rule_parameters), given(_TEACHER)
+    kind = PARAMETERS["weights"].one_word(student.pop("weights", "spherical"))
+    rule = chosen.rule(**student)
+    if "wedge" in student:
+        teacher.setdefault("teacher_wedge", student["wedge"])
+    return Model(teacher=SignTeacher(**teacher), weights=Ising() if kind == "ising" else Spherical(), rule=rule)

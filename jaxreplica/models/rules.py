@@ -1,20 +1,29 @@
 """What theory asks of a learning rule, and the rules that are resolved by a solve of their own."""
 
 import abc
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.parameters import number
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeightSpace, Spherical
 from jaxreplica.numerics import Features, Quadrature, Step
-from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.proximal import ProximalMap, projection
 
 
 class AbstractRule(eqx.Module):
     """How the student is chosen."""
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        """Raise ValueError unless there is a theory for this rule with these parts."""
+        if not isinstance(weights, Spherical):
+            raise ValueError(
+                f"the rule {type(self).__name__} has a theory only for spherical weights, not for {type(weights).__name__}"
+            )
 
 
 class Thermal(NamedTuple):
@@ -24,13 +33,15 @@ class Thermal(NamedTuple):
         features: Those of ∂ ln Z/∂m.
         error_steps: Further steps, of the chance of a training error.
         near: Given means, the function (m, v) ↦ ln Z, valid infinitesimally near them and v.
-        averages: Given means, the thermal averages of V and of the event Δ < 0.
+        averages: Given means, the thermal averages of V and of a training error.
+        least_force: A floor under each example's share of q̂, above the rounding error of a force that can vanish.
     """
 
     features: Features
     error_steps: list[Step]
     near: Callable[[Array], Callable[[Array, Array], Array]]
     averages: Callable[[Array], tuple[Array, Array]]
+    least_force: float = 0.0
 
 
 class AbstractEnsemble(eqx.Module):
@@ -59,12 +70,54 @@ class AbstractLoss(eqx.Module):
     """A cost V(Δ) whose sum over the examples can be minimised."""
 
     @abc.abstractmethod
+    def __call__(self, stability: Array) -> Array:
+        """V(Δ), elementwise."""
+
+    @abc.abstractmethod
     def proximal(self, log_step: Array) -> ProximalMap:
         """h ↦ argmin [V(Δ) + (Δ − h)²/2x], for x = exp(log_step)."""
 
     @abc.abstractmethod
     def least(self) -> Minimum | None:
         """Where V is least, or None if it surely has no least value."""
+
+    def breaks(self) -> Sequence[ArrayLike]:
+        """Where V or one of its derivatives jumps."""
+        return []
+
+    def projection(self) -> ProximalMap:
+        """The proximal map's limit x → ∞, for a V that has a least value."""
+        least = self.least()
+        assert least is not None
+        return projection(least.low, least.high, least.value)
+
+
+class AbstractHeatedLoss(AbstractRule, AbstractEnsemble, AbstractLoss):
+    """A loss with a temperature. It suits every teacher and weight space."""
+
+    temperature: eqx.AbstractVar[Array | None]
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        pass
+
+    def at_temperature(self, temperature: Array) -> Self:
+        """The same loss at another temperature."""
+        return eqx.tree_at(lambda loss: loss.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
+
+
+class AbstractCounting(AbstractHeatedLoss):
+    """A loss that counts errors. Its Z has a closed form that holds at T = 0 too, where it is the version space's."""
+
+    @property
+    def inverse_temperature(self) -> Array:
+        cold, beta = split_temperature(self.temperature)
+        return jnp.where(cold, jnp.nan, beta)
+
+    @property
+    def finite_beta(self) -> Array:
+        """β, with a huge number for T = 0."""
+        cold, beta = split_temperature(self.temperature)
+        return jnp.where(cold, 1e250, beta)
 
 
 def split_temperature(temperature: Array | None) -> tuple[Array, Array]:
@@ -79,13 +132,33 @@ class Annealed(AbstractRule):
     """Error counting in the annealed approximation, which averages Z in place of ln Z (lecture 2)."""
 
     temperature: Array | None = number("temperature")
+    wedge: Array | None = number("wedge")
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        pass
 
 
-class Bayes(AbstractRule):
+class _AbstractInformed(AbstractRule):
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        AbstractRule.check(self, teacher, weights)
+        for refused, reason in (
+            (
+                not teacher.symmetric,
+                "a teacher with a threshold, or that is not symmetric: a student's sign cannot represent it",
+            ),
+            (teacher.monotone is False, "a wedge: a student's sign cannot represent it"),
+            (teacher.selective, "selected examples: the student is not told of the selection"),
+            (teacher.weight_kind == "ising", "an Ising teacher: its posterior is not on the sphere"),
+        ):
+            if refused:
+                raise ValueError(f"the rule {type(self).__name__} has no theory for {reason}")
+
+
+class Bayes(_AbstractInformed):
     """The centre of mass of the posterior: no student generalises better (lecture 3)."""
 
 
-class Optimal(AbstractRule):
+class Optimal(_AbstractInformed):
     """The minimum of the potential that reaches the Bayes error. The potential depends on α (section 3.4)."""
 
 

@@ -35,9 +35,9 @@ class AbstractTeacher(eqx.Module):
         return False
 
     @property
-    def monotone(self) -> bool:
-        """Whether P(+ | u) grows with u. Unless it is known to, the solver searches for several states."""
-        return False
+    def monotone(self) -> bool | None:
+        """Whether P(+ | u) grows with u, or None if unknown. Unless it does, the solver searches for several states."""
+        return None
 
     @property
     def selective(self) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from jaxreplica.numerics.special import log1p_deficit
+from jaxreplica.numerics.special import log1p_deficit, log_two_cosh
 
 
 class Overlaps(NamedTuple):
@@ -32,8 +32,16 @@ class Overlaps(NamedTuple):
         return Overlaps(self.teacher + teacher, self.mutual + mutual, self.spread - mutual, bias)
 
 
-class AbstractWeights(eqx.Module):
-    """A space of weight vectors with J² = N. Subclass it for one of your own."""
+class AbstractWeightSpace(eqx.Module):
+    """A set of weight vectors with J² = N."""
+
+    @abc.abstractmethod
+    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
+        """A weight vector drawn uniformly."""
+
+
+class AbstractWeights(AbstractWeightSpace):
+    """A weight space whose G_S is explicit. Subclass it for one of your own, which works wherever q < 1."""
 
     @abc.abstractmethod
     def entropy(self, overlaps: Overlaps) -> Array:
@@ -42,10 +50,6 @@ class AbstractWeights(eqx.Module):
     @abc.abstractmethod
     def replicon_factor(self, overlaps: Overlaps) -> Array:
         """γ_S."""
-
-    @abc.abstractmethod
-    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
-        """A weight vector drawn uniformly."""
 
 
 class Spherical(AbstractWeights):
@@ -64,3 +68,14 @@ class Spherical(AbstractWeights):
     def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
         vector = jax.random.normal(key, (dimension,))
         return vector / jnp.sqrt(jnp.mean(vector**2))
+
+
+class Ising(AbstractWeightSpace):
+    """Weights ±1. Their states are counted, so the entropy starts at ln 2 and cannot be negative (section 5.1)."""
+
+    def log_partition(self, field: Array) -> Array:
+        """ln Σ_J exp(hJ) for one weight, from which G_S and γ_S follow."""
+        return log_two_cosh(field)
+
+    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
+        return jax.random.rademacher(key, (dimension,), jnp.float64)

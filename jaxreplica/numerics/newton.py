@@ -16,6 +16,7 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step
 
 Equations = Callable[[Vector, Quadrature], Vector]
+Bound = Callable[[Vector], Vector | None]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
 _REFINEMENT = 1.5
@@ -73,19 +74,34 @@ class _State(NamedTuple):
     status: Array
 
 
+def _unbounded(point: Vector) -> None:
+    return None
+
+
+def _within(point: Vector, bound: Bound) -> Vector:
+    return point if (edge := bound(point)) is None else jnp.minimum(point, edge)
+
+
 def _fineness(level: Array) -> Array:
     return jnp.exp((level - 1) * math.log(_REFINEMENT))
 
 
-def _advance(state: _State, equations: Equations, solver: Solver) -> _State:
+def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) -> _State:
     quadrature = Quadrature(jnp.where(state.status == _RUNNING, _fineness(state.level), 0.0), solver.nodes)
-    jacobian, residual = jax.jacfwd(lambda point: (equations(point, quadrature),) * 2, has_aux=True)(state.point)
+
+    def bounded(point: Vector) -> tuple[Vector, tuple[Vector, Array]]:
+        # An unknown that presses against its bound rests there while the others settle.
+        free, edge = equations(point, quadrature), bound(point)
+        residual = free if edge is None else jnp.minimum(free, 10 * (edge - point))
+        return residual, (residual, jnp.any(residual < free))
+
+    jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
     step = take_step(state.point, residual, jacobian, state.outer, state.inner)
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
     close = finite & step.falling & (norm < 100 * size + 1e-12)  # a short step alone may only mean a huge Jacobian
-    converged = close & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
+    converged = close & ~pressing & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
     settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
@@ -93,12 +109,15 @@ def _advance(state: _State, equations: Equations, solver: Solver) -> _State:
     point = jnp.where(
         finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
     )
+    escaped = jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED
+    escaped |= pressing & settled
+    point = _within(point, bound)
     last = state.iterations + 1 >= solver.max_iterations
 
     status = jnp.int32(_RUNNING)
     for ended, reason in (
         (last, Status.ITERATION_LIMIT),
-        (jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED, Status.SINGULAR),
+        (escaped, Status.SINGULAR),
         (refine & (state.level == _LAST_LEVEL), jnp.where(norm < 1e-2, Status.INACCURATE_QUADRATURE, Status.SINGULAR)),
         (~finite & (last | (jnp.max(jnp.abs(point - state.refuge)) < 1e-3) | jnp.isnan(point[0])), Status.NOT_FINITE),
         (converged, Status.CONVERGED),
@@ -117,7 +136,9 @@ def _advance(state: _State, equations: Equations, solver: Solver) -> _State:
     )
 
 
-def find_root(equations: Equations, start: Vector, solver: Solver, *, wanted: ArrayLike = True) -> Root:
+def find_root(
+    equations: Equations, start: Vector, solver: Solver, *, wanted: ArrayLike = True, bound: Bound = _unbounded
+) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
     Nothing that `equations` closes over may carry derivatives; `implicit_root` restores them.
@@ -127,9 +148,10 @@ def find_root(equations: Equations, start: Vector, solver: Solver, *, wanted: Ar
         start: The first iterate. Where the equations are not finite, the iteration retreats towards 0.
         solver: Tolerance and limits.
         wanted: If false, no work is done for this point, and it does not converge.
+        bound: Gives the unknowns' greatest values, or None. An iteration that settles on one ends as singular.
     """
     state = _State(
-        point=start,
+        point=_within(start, bound),
         refuge=jnp.zeros_like(start),
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
@@ -139,7 +161,7 @@ def find_root(equations: Equations, start: Vector, solver: Solver, *, wanted: Ar
         iterations=jnp.int32(0),
         status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
-    state = loop(lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver), state)
+    state = loop(lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver, bound), state)
     return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))
 
 

@@ -44,6 +44,15 @@ class ProximalMap(NamedTuple):
         return jnp.asarray(sum(self.gaps)) > 0
 
 
+def projection(low: ArrayLike, high: ArrayLike, value: ArrayLike = 0.0) -> ProximalMap:
+    """The proximal map of a function that has this value on [low, high] and is infinite outside."""
+
+    def minimise(field: Array) -> tuple[Array, Array]:
+        return jnp.where(field < low, low, jnp.where(field > high, high, field)), jnp.full_like(field, value)
+
+    return ProximalMap(minimise, Features(breaks=[low, high]))
+
+
 class Pieces(NamedTuple):
     """Intervals of the axis, in order.
 

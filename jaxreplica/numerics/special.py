@@ -197,6 +197,24 @@ log_step.defjvp(_log_step_jvp, symbolic_zeros=True)
 
 
 @jax.custom_jvp
+def tanh(x: Array) -> Array:
+    """tanh x, with a slope that is exact at large x."""
+    return jnp.tanh(x)
+
+
+tanh.defjvps(lambda tangent, _, x: tangent * 4 * jax.nn.sigmoid(2 * x) * jax.nn.sigmoid(-2 * x))
+
+
+@jax.custom_jvp
+def log_two_cosh(x: Array) -> Array:
+    """ln 2cosh x, with a slope that is exact at small x and a curvature that is exact at large x."""
+    return jnp.logaddexp(x, -x)
+
+
+log_two_cosh.defjvps(lambda tangent, _, x: tangent * tanh(x))
+
+
+@jax.custom_jvp
 @jax.jit
 def log1p_deficit(x: Array) -> Array:
     """x − ln(1 + x), with a slope that is exact at small x."""

@@ -12,9 +12,25 @@ from jaxreplica.numerics.control import loop, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.theory.base import AbstractTheory, Observables
+from jaxreplica.theory.base import AbstractTheory, Observables, Standing
 
 _ABSOLUTE_TOLERANCE = 1e-12
+
+
+class Point(NamedTuple):
+    """A model and α without derivatives, the solver's settings, and whether every number is in range."""
+
+    model: Model
+    alpha: Array
+    solver: Solver
+    valid: Array
+
+
+class States(NamedTuple):
+    """The roots reached from each of a theory's starts, and their ranks."""
+
+    roots: Root
+    standing: Standing
 
 
 class Candidate(NamedTuple):
@@ -26,6 +42,8 @@ class Candidate(NamedTuple):
         smooth: Whether the fields have derivatives there.
         smooth_in_temperature: Whether they have one in the temperature.
         confirm: Whether the fields need a second quadrature, because a part may hide features from the first.
+        alone: Whether it has one state, and no rival wherever it applies.
+        states: Its states, if the plan has had to find them already.
     """
 
     build: Callable[[Model, Array], AbstractTheory]
@@ -33,6 +51,22 @@ class Candidate(NamedTuple):
     smooth: bool = True
     smooth_in_temperature: bool = True
     confirm: bool = False
+    alone: bool = False
+    states: States | None = None
+
+
+class Plan(NamedTuple):
+    """The candidates of a point.
+
+    Attributes:
+        candidates: Unless there are `several` states, at most one applies, and it has one root.
+        otherwise: The status if none applies.
+        several: Whether states compete.
+    """
+
+    candidates: list[Candidate]
+    otherwise: ArrayLike = Status.NOT_FINITE
+    several: bool = False
 
 
 def _stack(fields: Observables) -> Vector:
@@ -44,7 +78,7 @@ def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike) -> Root:
     theory = freeze(theory)
     start = only_if(wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
     if start.size:
-        return find_root(theory.residual, start, solver, wanted=wanted)
+        return find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound)
     return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 
 
@@ -75,10 +109,11 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
     return root._replace(status=status.astype(jnp.int32), fineness=fineness)
 
 
-def evaluate(candidate: Candidate, model: Model, alpha: Array, solver: Solver, *, confirm: bool) -> tuple[Root, Vector]:
-    """A candidate's root and fields. Where it does not apply or fails, it costs little and passes no derivative."""
+def evaluate(
+    candidate: Candidate, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool
+) -> tuple[Root, Vector]:
+    """The fields at a candidate's root. Where it does not apply or failed, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))
-    root = search(frozen, solver, candidate.applies)
     if confirm or candidate.confirm:
         root = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
     used = (root.status == Status.CONVERGED) & candidate.applies

@@ -8,10 +8,12 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.parameters import in_range
+from jaxreplica.models.rules import Optimal
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.regimes import Point, solve_optimal_potential
+from jaxreplica.solver.candidates import Point
+from jaxreplica.solver.regimes import solve_optimal_potential
 
 
 @eqx.filter_jit
@@ -28,6 +30,7 @@ def optimal_potential(model: Model, alpha: ArrayLike) -> OptimalPotential:
         V, callable on stabilities. It is scaled so that its susceptibility is 1, and tends to 0 at large Δ. Without
         noise it is infinite for Δ ≤ 0. The model's own rule plays no part.
     """
+    Optimal().check(model.teacher, model.weights)
     alpha = PARAMETERS["alpha"].convert(alpha)
     if alpha.ndim:
         raise ValueError(f"alpha must be one number, got shape {alpha.shape}: the optimal potential depends on it")

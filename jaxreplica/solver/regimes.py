@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import Model
-from jaxreplica.models.counting import ErrorCounting
+from jaxreplica.models import Ising, Model, Spherical
 from jaxreplica.models.optimal import OptimalPotential
+from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
-from jaxreplica.models.rules import Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
-from jaxreplica.numerics.newton import Root, Solver
+from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
+from jaxreplica.numerics.newton import Root
+from jaxreplica.numerics.proximal import ProximalMap, projection
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, follow, search
+from jaxreplica.solver.candidates import Candidate, Plan, Point, follow, search
+from jaxreplica.solver.ising import annealed_ising_plan, ising_plan
 from jaxreplica.theory.adaline import LeastSquares
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.bayes import BayesPoint
@@ -31,40 +33,38 @@ _AT_CAPACITY = 1e-9  # the relative distance from α_c within which the critical
 _UNTRAINED = {"training_error": 0.0, "self_overlap": 0.0, "energy": 0.0, "replicon": 1.0}
 
 
-class Point(NamedTuple):
-    """A model and α without derivatives, the solver's settings, and whether every number is in range."""
-
-    model: Model
-    alpha: Array
-    solver: Solver
-    valid: Array
-
-    def excess(self, low: ArrayLike, high: ArrayLike, wanted: ArrayLike = True) -> tuple[Array, Array]:
-        """α/α_c − 1 under low ≤ Δ ≤ high, and atanh R at α_c. Far below α_c they are only bounds."""
-        limit = capacity(self.model.teacher, low, high, 2 * self.alpha, self.solver.nodes, wanted=self.valid & wanted)
-        return jnp.where(wanted, self.alpha / limit.alpha - 1, jnp.inf), limit.tilt
+def _has_several_states(model: Model) -> bool:
+    """Whether the energy can have more than one basin in R."""
+    return not model.teacher.monotone or wedge_of(model.rule) is not None
 
 
-class Plan(NamedTuple):
-    """The candidates of a point. At most one applies; if none does, `otherwise` is the status."""
-
-    candidates: list[Candidate]
-    otherwise: ArrayLike = Status.NOT_FINITE
+def capacity_excess(point: Point, limit: ProximalMap, wanted: ArrayLike = True) -> tuple[Array, Array]:
+    """α/α_c − 1 under the constraint that `limit` projects on, and atanh R at α_c. Far below α_c they are bounds."""
+    teacher, several = point.model.teacher, _has_several_states(point.model)
+    found = capacity(teacher, limit, 2 * point.alpha, point.solver.nodes, wanted=point.valid & wanted, several=several)
+    return jnp.where(wanted, point.alpha / found.alpha - 1, jnp.inf), found.tilt
 
 
 def _untrained(applies: Array, **known: float) -> Candidate:
     """At α = 0, for a rule whose student is unique from the first example on, so that R grows as √α."""
-    return Candidate(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False)
+    return Candidate(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False, alone=True)
 
 
 def _past_capacity(point: Point, loss: Callable[[Model], Any], cold: Array) -> tuple[list[Candidate], Array]:
     """The candidates at T = 0 once the examples no longer fit, and whether they still do."""
+    if not isinstance(point.model.weights, Spherical):
+        return [], cold  # the ground state's theory is the sphere's, so only the version space is left
     least, candidates, excess = loss(point.model).least(), [], jnp.float64(jnp.inf)
     if least is not None:
-        excess, tilt = point.excess(least.low, least.high, cold & least.exists)
+        excess, tilt = capacity_excess(point, loss(point.model).projection(), cold & least.exists)
         critical = cold & (jnp.abs(excess) <= _AT_CAPACITY)
         candidates.append(
-            Candidate(lambda model, alpha: Critical(model.teacher, least, alpha, tilt), critical, smooth=False)
+            Candidate(
+                lambda model, alpha: Critical(model.teacher, loss(model), alpha, tilt),
+                critical,
+                smooth=False,
+                alone=True,
+            )
         )
     past = cold & (excess > _AT_CAPACITY)
     ground = Candidate(
@@ -76,6 +76,8 @@ def _past_capacity(point: Point, loss: Callable[[Model], Any], cold: Array) -> t
 
 
 def _counting(point: Point) -> Plan:
+    if isinstance(point.model.weights, Ising):
+        return ising_plan(point, lambda model: model.rule)
     cold, _ = split_temperature(point.model.rule.temperature)  # pyright: ignore
     candidates, fits = _past_capacity(point, lambda model: model.rule, cold)
     ensemble = Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, m.rule, alpha), ~cold | fits)  # pyright: ignore
@@ -83,6 +85,8 @@ def _counting(point: Point) -> Plan:
 
 
 def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.rule) -> Plan:
+    if isinstance(point.model.weights, Ising):
+        return ising_plan(point, loss)
     temperature = loss(point.model).temperature
     cold, _ = split_temperature(temperature)
     candidates, fits = _past_capacity(point, loss, cold)
@@ -96,17 +100,23 @@ def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.
         )
     if temperature is not None:
         candidates.append(Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha), ~cold))
+    if not candidates:
+        raise ValueError(
+            f"a ground state has a theory only for spherical or Ising weights: give {type(point.model.weights).__name__} a temperature"
+        )
     return Plan(candidates)
 
 
 def _users_potential(point: Point) -> Plan:
     rule: Potential = point.model.rule  # pyright: ignore
     found = rule.survey()
-    candidates, _ = _potential(point, lambda model: SurveyedPotential(model.rule, found))  # pyright: ignore
+    candidates, _, several = _potential(point, lambda model: SurveyedPotential(model.rule, found))  # pyright: ignore
     feasible = jnp.asarray(True)
     if rule.kinks.size:
         walled = jnp.any(jnp.isfinite(found.allowed))
-        feasible = ~walled | (point.excess(found.allowed[0], found.allowed[1], walled)[0] <= _AT_CAPACITY)
+        feasible = ~walled | (
+            capacity_excess(point, projection(found.allowed[0], found.allowed[1]), walled)[0] <= _AT_CAPACITY
+        )
     defined, smooth = jnp.isnan(found.faults.undefined) & ~found.faults.unbounded, jnp.isnan(found.faults.kink)
     # Where V is least in separate places, the students that fit every example are not one connected set.
     cold, _ = split_temperature(rule.temperature)
@@ -120,16 +130,16 @@ def _users_potential(point: Point) -> Plan:
 
     def restrict(candidate: Candidate) -> Candidate:
         theory = jax.eval_shape(lambda: candidate.build(point.model, point.alpha))
-        reads_potential = isinstance(theory, GroundState | ReplicaSymmetric)
+        reads_potential = not isinstance(theory, VersionSpace | Critical | Unrelated)
         return candidate._replace(
             applies=candidate.applies & usable & (reads_potential | single), confirm=reads_potential
         )
 
-    return Plan([restrict(candidate) for candidate in candidates], otherwise)
+    return Plan([restrict(candidate) for candidate in candidates], otherwise, several)
 
 
 def _max_stability(point: Point) -> Plan:
-    excess, _ = point.excess(0.0, jnp.inf)
+    excess, _ = capacity_excess(point, projection(0.0, jnp.inf))
     stable = Candidate(lambda m, alpha: MostStable(m.teacher, alpha), (point.alpha > 0) & (excess <= _AT_CAPACITY))
     otherwise = jnp.where(excess > 0, Status.NO_SUCH_STUDENT, Status.NOT_FINITE)
     return Plan([stable, _untrained(point.alpha == 0, achieved_margin=math.inf)], otherwise)
@@ -139,8 +149,10 @@ def _adaline(point: Point) -> Plan:
     spare, rounding = point.alpha - 1, 1e-14
     return Plan(
         [
-            Candidate(lambda m, alpha: PseudoInverse(m.teacher, alpha), (point.alpha > 0) & (spare < -rounding)),
-            Candidate(lambda m, alpha: LeastSquares(m.teacher, alpha), spare > rounding),
+            Candidate(
+                lambda m, alpha: PseudoInverse(m.teacher, alpha), (point.alpha > 0) & (spare < -rounding), alone=True
+            ),
+            Candidate(lambda m, alpha: LeastSquares(m.teacher, alpha), spare > rounding, alone=True),
             _untrained(point.alpha == 0, achieved_margin=math.inf),
             _untrained(jnp.abs(spare) <= rounding, achieved_margin=0.0, self_overlap=1.0, replicon=0.0),
         ]
@@ -153,8 +165,6 @@ def _bayes_point(model: Model, alpha: Array) -> BayesPoint:
 
 def solve_optimal_potential(point: Point) -> tuple[Root, Callable[[Model, Array], OptimalPotential]]:
     """The Bayes rule's root, and the optimal potential as a differentiable function of the model and α."""
-    if point.model.teacher.selective or not point.model.teacher.symmetric:
-        raise ValueError("the optimal potential needs a symmetric teacher, which a student's sign can represent")
     root = search(_bayes_point(point.model, point.alpha), point.solver, point.valid)
 
     def potential(model: Model, alpha: Array) -> OptimalPotential:
@@ -166,17 +176,16 @@ def solve_optimal_potential(point: Point) -> tuple[Root, Callable[[Model, Array]
 
 def _optimal(point: Point) -> Plan:
     root, potential = solve_optimal_potential(point)
-    guess = jnp.stack([0.0, root.point[1]])
+    guess = jnp.stack([root.point[1], 0.0])
     ground = Candidate(
         lambda model, alpha: GroundState(model.teacher, potential(model, alpha), alpha, guess),
         (root.status == Status.CONVERGED) & (point.alpha > 0),
+        alone=True,
     )
     return Plan([ground, _untrained(point.alpha == 0)], root.status)
 
 
 def _bayes(point: Point) -> Plan:
-    if point.model.teacher.selective or not point.model.teacher.symmetric:
-        raise ValueError("the Bayes rule needs a symmetric teacher, which a student's sign can represent")
     return Plan(
         [
             Candidate(_bayes_point, point.alpha > 0),
@@ -186,11 +195,12 @@ def _bayes(point: Point) -> Plan:
 
 
 def _annealed(point: Point) -> Plan:
-    return Plan([Candidate(lambda model, alpha: AnnealedTheory(model.teacher, model.rule.temperature, alpha))])  # pyright: ignore
+    interior = Candidate(lambda m, alpha: AnnealedTheory(m.teacher, m.weights, m.rule, alpha))  # pyright: ignore[reportArgumentType]
+    return annealed_ising_plan(point, interior) if isinstance(point.model.weights, Ising) else Plan([interior])
 
 
 def _hebb_queries(point: Point) -> Plan:
-    asked = Candidate(lambda m, alpha: HebbOnQueries(m.teacher, m.weights, alpha), point.alpha > 0)
+    asked = Candidate(lambda m, alpha: HebbOnQueries(m.teacher, m.weights, alpha), point.alpha > 0, alone=True)
     return Plan([asked, _untrained(point.alpha == 0, training_error=math.nan, energy=math.nan, replicon=math.nan)])
 
 
@@ -199,7 +209,7 @@ def _committee_queries(point: Point) -> Plan:
 
 
 _PLANS: dict[type, Callable[[Point], Plan]] = {
-    ErrorCounting: _counting,
+    AbstractCounting: _counting,
     AbstractPotential: _potential,
     Potential: _users_potential,
     MaxStability: _max_stability,
@@ -216,9 +226,10 @@ def plan(point: Point) -> Plan:
     """The candidates for a point. None of them applies to one whose numbers are out of range."""
     for kind, planner in _PLANS.items():
         if isinstance(point.model.rule, kind):
-            candidates, otherwise = planner(point)
+            candidates, otherwise, several = planner(point)
             return Plan(
                 [candidate._replace(applies=candidate.applies & point.valid) for candidate in candidates],
                 jnp.where(point.valid, otherwise, Status.INVALID_PARAMETER),
+                several or _has_several_states(point.model),
             )
     raise ValueError(f"there is no theory for the rule {type(point.model.rule).__name__}: wrap a cost in Potential")

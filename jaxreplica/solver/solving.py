@@ -5,18 +5,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models import PARAMETERS, Ising, Model
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.numerics.control import choose
 from jaxreplica.numerics.guards import freeze, undefined_slope
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import evaluate
-from jaxreplica.solver.regimes import Point, plan
+from jaxreplica.solver.candidates import Point, evaluate, search
+from jaxreplica.solver.regimes import plan
 from jaxreplica.solver.solution import Solution
+from jaxreplica.solver.states import BRANCHES, choose_state
 from jaxreplica.theory.base import Observables
 
-BRANCHES = ("dominant", "uninformed", "informed")
 _DEFAULT_SOLVER = Solver()
 
 
@@ -26,16 +26,23 @@ def _is_built_in(model: Model) -> bool:
     return all(type(part).__module__.startswith("jaxreplica.") for part in parts)
 
 
-def _solve_point(model: Model, alpha: Array, solver: Solver) -> Solution:
+def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
     valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
-    candidates, otherwise = plan(Point(*freeze((model, alpha)), solver, valid))
+    point = Point(*freeze((model, alpha)), solver, valid)
+    candidates, otherwise, several = plan(point)
+    if several:
+        chosen = choose_state(candidates, point, branch)
+    else:
+        chosen = [(one.applies, search(one.build(point.model, point.alpha), solver, one.applies)) for one in candidates]
     count = len(Observables._fields)
     status = jnp.asarray(otherwise, jnp.int32)
     best = (jnp.full(count, jnp.nan), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
-    for candidate in candidates:
-        root, fields = evaluate(candidate, model, alpha, solver, confirm=not _is_built_in(model))
+    for candidate, (applies, root) in zip(candidates, chosen, strict=True):
+        root, fields = evaluate(
+            candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
+        )
         found = (fields, root.status, root.residual, root.iterations, candidate.smooth, candidate.smooth_in_temperature)
-        best = choose(candidate.applies, found, best)
+        best = choose(applies, found, best)
     fields, status, residual, iterations, smooth, smooth_in_temperature = best
 
     errors = jnp.isfinite(fields[0]) & jnp.isfinite(fields[1])
@@ -47,9 +54,11 @@ def _solve_point(model: Model, alpha: Array, solver: Solver) -> Solution:
         + undefined_slope(~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count)
     )
     observables = Observables(*fields)
+    # A count of states cannot be below 1. A theory without replicas has no replicon, and makes no such claim.
+    overcounted = isinstance(model.weights, Ising) & (observables.entropy < -1e-9) & ~jnp.isnan(observables.replicon)
     return Solution(
         **observables._asdict(),
-        stable=converged & ~(jnp.asarray(observables.replicon) <= 0),
+        stable=converged & ~(jnp.asarray(observables.replicon) <= 0) & ~overcounted,
         converged=converged,
         status=status,
         residual=residual,
@@ -58,10 +67,10 @@ def _solve_point(model: Model, alpha: Array, solver: Solver) -> Solution:
 
 
 @eqx.filter_jit
-def _solve(model: Model, alpha: Array, solver: Solver) -> Solution:
+def _solve(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
     if alpha.ndim == 0:
-        return _solve_point(model, alpha, solver)
-    flat = jax.vmap(lambda alpha: _solve_point(model, alpha, solver))(alpha.ravel())
+        return _solve_point(model, alpha, branch, solver)
+    flat = jax.vmap(lambda alpha: _solve_point(model, alpha, branch, solver))(alpha.ravel())
     return jax.tree.map(lambda field: field.reshape(alpha.shape), flat)
 
 
@@ -87,4 +96,4 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     if branch not in BRANCHES:
         raise unknown_name("branch", branch, BRANCHES)
-    return _solve(model, PARAMETERS["alpha"].convert(alpha), solver)
+    return _solve(model, PARAMETERS["alpha"].convert(alpha), branch, solver)

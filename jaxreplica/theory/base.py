@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
+from jaxreplica.numerics.special import tanh
 
 _FLOOR = 1e-200  # keeps the equations solvable where nothing at all is learnt
 
@@ -32,6 +33,26 @@ class Observables(NamedTuple):
     replicon: ArrayLike = math.nan
 
 
+class Standing(NamedTuple):
+    """How a state compares with the other states of its model and α.
+
+    Attributes:
+        score: The dominant state has the greatest: φ, or at T = 0 the entropy, if any, less the energy.
+        error: Its generalization error, by which it is informed or uninformed.
+        valid: Whether it is a state at all, and not just a stationary point.
+    """
+
+    score: Array
+    error: Array
+    valid: Array
+
+    @staticmethod
+    def of(fields: Observables, valid: ArrayLike = True) -> "Standing":
+        cold = jnp.nan_to_num(fields.entropy) - fields.energy
+        score = jnp.where(jnp.isnan(fields.free_entropy), cold, fields.free_entropy)
+        return Standing(score, jnp.asarray(fields.generalization_error), jnp.asarray(valid))
+
+
 class AbstractTheory(eqx.Module):
     """A free energy at one α, in unbounded coordinates."""
 
@@ -46,6 +67,18 @@ class AbstractTheory(eqx.Module):
     @abc.abstractmethod
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         """The fields at a stationary point."""
+
+    def bound(self, point: Vector) -> Vector | None:
+        """The greatest value of each coordinate at which the theory can be trusted, given the ones before it."""
+        return None
+
+    def starts(self, quadrature: Quadrature) -> Array:
+        """One guess in each basin that there may be, for a model with several states."""
+        return self.start(quadrature)[None]
+
+    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+        """The rank of a stationary point."""
+        return Standing.of(self.observables(point, quadrature))
 
 
 class AbstractKnownState(AbstractTheory):
@@ -74,6 +107,12 @@ class Conjugates(NamedTuple):
         return jnp.stack([jnp.log(self.mutual) / 2, jnp.arcsinh(self.teacher / jnp.sqrt(self.mutual))])
 
 
+def spread_tilts(alpha: Array) -> Array:
+    """Values of atanh R from far against the teacher to far along it. The error falls no faster than 1/α."""
+    far = jnp.log(2 + alpha) + 1.5
+    return jnp.stack([-far, -1.8, -0.7, 0.7, 1.4, 2.2, far])
+
+
 def angle(coordinate: Array) -> tuple[Array, Array]:
     """The cosine tanh(z) and its sine, neither by subtraction."""
-    return jnp.tanh(coordinate), 1 / jnp.cosh(coordinate)
+    return tanh(coordinate), 1 / jnp.cosh(coordinate)

@@ -6,19 +6,20 @@ from jaxtyping import Array
 from jaxreplica.models.ensembles import Posterior
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights
+from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.theory.base import Observables, angle
+from jaxreplica.theory.entropic import Fields
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.symmetric import AbstractSymmetric, Fields
+from jaxreplica.theory.symmetric import AbstractSymmetric
 
 
 class BayesPoint(AbstractSymmetric):
     """The posterior ensemble, reported by its centre of mass. q and the replicon are the ensemble's."""
 
     teacher: AbstractTeacher
-    weights: AbstractWeights
+    weights: AbstractWeightSpace
     alpha: Array
 
     @property

@@ -17,9 +17,8 @@ import numpy as np
 from jaxtyping import Array
 from numpy.polynomial import Chebyshev, chebyshev, legendre
 
-from jaxreplica.models.queries import CommitteeQueries
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights, Overlaps, Spherical
+from jaxreplica.models.weights import AbstractWeightSpace, Overlaps, Spherical
 from jaxreplica.numerics import Quadrature, log_ndtr, ndtr
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import average_gradient, with_slope
@@ -132,11 +131,8 @@ class CommitteeOfTwo(AbstractKnownState):
     """A student of the version space after α queries per weight. Past α ≈ 1,350 its error underflows to 0."""
 
     teacher: AbstractTeacher
-    weights: AbstractWeights
+    weights: AbstractWeightSpace
     alpha: Array
-
-    def __check_init__(self) -> None:
-        CommitteeQueries.check(self.teacher, self.weights)
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         early = jnp.where(self.alpha < _SETTLED, self.alpha, _SETTLED)

@@ -1,24 +1,64 @@
 """Errors on fresh examples."""
 
-from jaxtyping import Array
+from collections.abc import Callable, Sequence
 
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
 from jaxreplica.theory.base import Observables
 
 
-def miss_rate(teacher: AbstractTeacher, cosine: Array, sine: Array, quadrature: Quadrature) -> Array:
-    """Σ_y ∫Dt Z*(y; Rt, 1 − R²) θ(−yt): how often a student with overlap R misses this teacher's label."""
-    if (closed_form := teacher.sign_student_error(cosine, sine)) is not None:
-        return closed_form
-    features = teacher.aligned_features(sine**2).scaled(cosine).join(Features(support=(-float("inf"), 0.0)))
-    return gaussian_average(lambda t: teacher.aligned(cosine * t, sine**2), features=features, quadrature=quadrature)
-
-
-def at_angle(teacher: AbstractTeacher, cosine: Array, sine: Array, quadrature: Quadrature) -> Observables:
-    """The fields that follow from the angle between student and teacher alone."""
-    return Observables(
-        generalization_error=miss_rate(teacher.unselected().noiseless(), cosine, sine, quadrature),
-        prediction_error=miss_rate(teacher.unselected(), cosine, sine, quadrature),
-        teacher_overlap=cosine,
+def miss_rates(
+    teachers: Sequence[AbstractTeacher], cosine: Array, sine: Array, wedge: Array | None, quadrature: Quadrature
+) -> list[Array]:
+    """Σ_y ∫Dt Z*(y; Rt, 1 − R²) [the output at t is not y]: how often a student misses each teacher's label."""
+    closed_forms = [teacher.sign_student_error(cosine, sine) for teacher in teachers]
+    if wedge is None and all(form is not None for form in closed_forms):
+        return [jnp.asarray(form) for form in closed_forms]
+    features = Features(breaks=output_edges(wedge), support=(-jnp.inf, 0.0 if wedge is None else wedge))
+    for teacher in teachers:
+        features = features.join(teacher.aligned_features(sine**2).scaled(cosine))
+    return gaussian_average(
+        lambda t: [teacher.aligned(cosine * t, sine**2) * misses(t, wedge) for teacher in teachers],
+        features=features,
+        quadrature=quadrature,
     )
+
+
+def fresh_teachers(teacher: AbstractTeacher) -> list[AbstractTeacher]:
+    """The teachers against which the generalization and the prediction error are measured."""
+    return [teacher.unselected().noiseless(), teacher.unselected()]
+
+
+def at_angle(
+    teacher: AbstractTeacher, cosine: Array, sine: Array, quadrature: Quadrature, wedge: Array | None = None
+) -> Observables:
+    """The fields that follow from the angle between student and teacher alone."""
+    generalization, prediction = miss_rates(fresh_teachers(teacher), cosine, sine, wedge, quadrature)
+    return Observables(generalization_error=generalization, prediction_error=prediction, teacher_overlap=cosine)
+
+
+def own_averages(
+    terms: Sequence[tuple[AbstractTeacher, Callable[[Array], Array]]],
+    breaks: Sequence[ArrayLike],
+    quadrature: Quadrature,
+) -> list[Array]:
+    """For the student J = T and each (teacher, function): the function's average over the examples' stabilities."""
+    sharp = jnp.float64(1e-60)
+    steps = [step for teacher, _ in terms for step in teacher.aligned_features(sharp).steps]
+    features = Features(
+        [Step(centre, jnp.where(jnp.asarray(width) < 1e-20, 10.0, width)) for centre, width in steps],
+        [*breaks, *(centre for step in steps for centre in jnp.atleast_1d(step.centre))],
+    )
+
+    def densities(t: Array) -> list[Array]:
+        weights = [teacher.aligned(t, sharp) for teacher, _ in terms]
+        return [
+            weight * jnp.where(weight > 0, function(t), 0.0)
+            for weight, (_, function) in zip(weights, terms, strict=True)
+        ]
+
+    return gaussian_average(densities, features=features, quadrature=quadrature)

@@ -6,11 +6,11 @@ from jaxtyping import Array
 from jaxreplica.models.ensembles import Constraint
 from jaxreplica.models.rules import Minimum
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights
+from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, angle
-from jaxreplica.theory.capacity import projection
+from jaxreplica.numerics.proximal import projection
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing, angle, spread_tilts
 from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.ground import imbalance, rough_tilt, unique_student
 from jaxreplica.theory.symmetric import AbstractSymmetric
@@ -20,7 +20,7 @@ class VersionSpace(AbstractSymmetric):
     """The limit T → 0 of a loss whose least value every example can have."""
 
     teacher: AbstractTeacher
-    weights: AbstractWeights
+    weights: AbstractWeightSpace
     least: Minimum
     alpha: Array
 
@@ -58,6 +58,15 @@ class MostStable(AbstractTheory):
         margin = self._margin(point)
         fields = unique_student(self.teacher, projection(margin, jnp.inf), self.alpha, point[1], quadrature)
         return fields._replace(achieved_margin=jnp.where(margin < 0, 0.0, margin), training_error=0.0)
+
+    def starts(self, quadrature: Quadrature) -> Array:
+        start, tilts = self.start(quadrature), spread_tilts(self.alpha)
+        return jnp.concatenate([start[None], jnp.stack([jnp.full_like(tilts, start[0]), tilts], axis=1)])
+
+    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+        # A student with a negative margin is no local optimum of this convex problem.
+        margin = self._margin(point)
+        return Standing.of(self.observables(point, quadrature), margin > -1e-8)._replace(score=margin)
 
 
 class PseudoInverse(AbstractTheory):

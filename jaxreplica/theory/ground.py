@@ -7,13 +7,14 @@ M(h) = min_Δ [ V(Δ) + (Δ − h)²/2x ].
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica.models.outputs import misses, wedge_of
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features, Quadrature, gaussian_average
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import average_gradient, gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
-from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle
+from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle, spread_tilts
 from jaxreplica.theory.errors import at_angle
 
 
@@ -57,7 +58,12 @@ def imbalance(
 
 
 def unique_student(
-    teacher: AbstractTeacher, proximal: ProximalMap, alpha: Array, tilt: Array, quadrature: Quadrature
+    teacher: AbstractTeacher,
+    proximal: ProximalMap,
+    alpha: Array,
+    tilt: Array,
+    quadrature: Quadrature,
+    wedge: Array | None = None,
 ) -> Observables:
     """The fields of the student whose stabilities are the proximal map's values."""
     cosine, sine = angle(tilt)
@@ -65,11 +71,11 @@ def unique_student(
     def densities(t: Array) -> tuple[Array, ...]:
         (stability, cost), (response, _) = with_slope(proximal.minimise)(t)
         weight = teacher.aligned(cosine * t, sine**2)
-        return weight * cost, jnp.where(stability < 0, weight, 0.0), weight * (response - 1) ** 2
+        return weight * cost, jnp.where(misses(stability, wedge), weight, 0.0), weight * (response - 1) ** 2
 
     features = _features(teacher, proximal, cosine, sine).join(Features(breaks=[proximal.zero]))
     energy, error, stiffness = gaussian_average(densities, features=features, quadrature=quadrature)
-    return at_angle(teacher, cosine, sine, quadrature)._replace(
+    return at_angle(teacher, cosine, sine, quadrature, wedge)._replace(
         training_error=error,
         self_overlap=1.0,
         energy=alpha * energy,
@@ -89,24 +95,34 @@ def log_step_at(stiffness: Array) -> Array:
 
 
 class GroundState(AbstractTheory):
-    """The minimum of a loss, in the coordinate of `log_step_at` and atanh R."""
+    """The minimum of a loss, in the coordinate atanh R and that of `log_step_at`.
+
+    In this order Newton's method settles x at each R, and so descends the energy e(R) within one basin.
+    """
 
     teacher: AbstractTeacher
     loss: AbstractLoss
     alpha: Array
     guess: Vector | None = None
 
+    def _at_tilt(self, tilt: Array) -> Array:
+        # With slopes of order 1, α x² is about 1 − R².
+        return jnp.stack([tilt, 4 * jnp.arcsinh(jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8)], axis=-1)
+
     def start(self, quadrature: Quadrature) -> Vector:
-        if self.guess is not None:
-            return self.guess
-        tilt = rough_tilt(self.teacher, self.alpha)
-        return jnp.stack([4 * jnp.arcsinh(jnp.log(self.alpha * jnp.cosh(tilt) ** 2) / 8), tilt])
+        return self._at_tilt(rough_tilt(self.teacher, self.alpha)) if self.guess is None else self.guess
+
+    def starts(self, quadrature: Quadrature) -> Array:
+        return self._at_tilt(jnp.append(rough_tilt(self.teacher, self.alpha), spread_tilts(self.alpha)))
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return imbalance(self.teacher, self.loss.proximal(log_step_at(point[0])), self.alpha, point[1], quadrature)
+        return imbalance(self.teacher, self.loss.proximal(log_step_at(point[1])), self.alpha, point[0], quadrature)[
+            ::-1
+        ]
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        log_step = log_step_at(point[0])
-        fields = unique_student(self.teacher, self.loss.proximal(log_step), self.alpha, point[1], quadrature)
+        log_step = log_step_at(point[1])
+        proximal = self.loss.proximal(log_step)
+        fields = unique_student(self.teacher, proximal, self.alpha, point[0], quadrature, wedge_of(self.loss))
         overflows = log_step > 700
         return fields._replace(susceptibility=jnp.where(overflows, jnp.inf, jnp.exp(jnp.where(overflows, 0, log_step))))

@@ -10,9 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxreplica.models.queries import HebbQueries
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights
+from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.forward import differentiate_forwards
 from jaxreplica.numerics.newton import Vector
@@ -63,11 +62,8 @@ class HebbOnQueries(AbstractKnownState):
     """The student after α > 0 queries per weight."""
 
     teacher: AbstractTeacher
-    weights: AbstractWeights
+    weights: AbstractWeightSpace
     alpha: Array
-
-    def __check_init__(self) -> None:
-        HebbQueries.check(self.teacher, self.weights)
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         wanted = jnp.asarray(quadrature.fineness) > 0

@@ -6,7 +6,6 @@ G_E = Σ_y ∫Dt Z*(y; Rt/√q, 1 − R²/q) ln Z(y; √q t, 1 − q).
 
 import abc
 import math
-from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,41 +13,26 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import AbstractEnsemble, Thermal
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.models.weights import AbstractWeights, Overlaps
+from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
 from jaxreplica.numerics import Features, Quadrature, gaussian_average
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import average_gradient, gradient_at_zero, slope
-from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle
+from jaxreplica.numerics.price import average_gradient, slope
+from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Standing, spread_tilts
+from jaxreplica.theory.entropic import Entropic, Fields, entropic, has_ising_teacher, ising_bound
 from jaxreplica.theory.errors import at_angle
 
 # The coordinates are singular at α = 0. Below this α the overlaps are linear in α to 1e-8, so they are scaled down.
 _LEAST_ALPHA = 1e-11
 
 
-class Fields(NamedTuple):
-    """The teacher's field is `cosine` · t with variance `doubt`; the student's, `scale` · t with `spread`."""
-
-    cosine: Array
-    doubt: Array
-    scale: Array
-    spread: Array
-
-    @staticmethod
-    def at(point: Vector) -> "Fields":
-        cosine, sine = angle(point[1])
-        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
-
-    def overlaps(self) -> Overlaps:
-        return Overlaps(self.cosine * self.scale, self.scale**2, self.spread, self.scale**2 * self.doubt)
-
-
 class AbstractSymmetric(AbstractTheory):
-    """An ensemble of students, in the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
+    """An ensemble of students, in the coordinates of `entropic`."""
 
     teacher: eqx.AbstractVar[AbstractTeacher]
-    weights: eqx.AbstractVar[AbstractWeights]
+    weights: eqx.AbstractVar[AbstractWeightSpace]
     alpha: eqx.AbstractVar[Array]
 
     @property
@@ -74,50 +58,85 @@ class AbstractSymmetric(AbstractTheory):
         found = average_gradient(
             lambda u: self.teacher.aligned(u, fields.doubt), thermal.near(mean), fields.cosine * t, mean, fields.spread
         )
-        return found.variance - found.parameter, found.covariance
+        return found.variance - found.parameter - thermal.least_force / 2, found.covariance
+
+    def bound(self, point: Vector) -> Vector | None:
+        if isinstance(self.weights, Ising):
+            return ising_bound(point, has_ising_teacher(self.teacher, self.weights))
+        return None
 
     def start(self, quadrature: Quadrature) -> Vector:
-        # The force of the examples on a blind student, which needs no average, and the sphere's answer to it.
+        # The force of the examples on a blind student, which needs no average, and the weights' answer to it.
         zero, one = jnp.float64(0.0), jnp.float64(1.0)
         gradient = self._energetic_gradient(
             Fields(zero, one, zero, one), self.ensemble.thermal(one, quadrature), zero[None]
         )
         mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
+        if isinstance(self.weights, Ising):
+            return Conjugates(jnp.minimum(mutual, 4.0), jnp.clip(teacher, -1.0, 1.0)).coordinates()
         tangent = teacher * jnp.sqrt((1 + jnp.abs(teacher)) / mutual)
         return jnp.stack([jnp.log(mutual + teacher**2) / 2, jnp.arcsinh(tangent)])
 
+    def starts(self, quadrature: Quadrature) -> Array:
+        start = self.start(quadrature)
+        if isinstance(self.weights, Ising):
+            others = [[1.4, 2.1]]
+            if not self.teacher.monotone or wedge_of(self.ensemble) is not None:
+                others += [[-1.0, 0.0], [0.3, 1.1], [0.3, -1.1], [1.4, -2.1]]
+            return jnp.concatenate([start[None], jnp.array(others)])
+        tilts = spread_tilts(self.alpha)
+        # The last two are a nearly blind state, and a glassy one.
+        others = jnp.concatenate([jnp.stack([jnp.abs(tilts), tilts], axis=1), jnp.array([[-2.0, 0.0], [2.5, 0.0]])])
+        return jnp.concatenate([start[None], others])
+
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        fields = Fields.at(point)
+        fields, _, conjugates, _ = entropic(self.teacher, self.weights, point, quadrature)
         thermal = self.ensemble.thermal(fields.spread, quadrature)
         energetic = gaussian_average(
             lambda t: self._energetic_gradient(fields, thermal, t),
             features=self._features(fields, thermal.features),
             quadrature=quadrature,
         )
-        entropic = gradient_at_zero(lambda dq, dr: self.weights.entropy(fields.overlaps().shifted(dq, dr)))
-        return Conjugates.of(energetic, self.load).coordinates() - Conjugates.of(entropic, -1.0).coordinates()
+        return Conjugates.of(energetic, self.load).coordinates() - conjugates
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        fields = Fields.at(point)
-        overlaps, thermal = fields.overlaps(), self.ensemble.thermal(fields.spread, quadrature)
+    def _averages(self, fields: Fields, quadrature: Quadrature, count: int) -> list[Array]:
+        """The first few of: G_E, the energy of an example, its chance of being wrong, and γ_E."""
+        thermal = self.ensemble.thermal(fields.spread, quadrature)
 
-        def densities(t: Array) -> tuple[Array, ...]:
+        def densities(t: Array) -> list[Array]:
             mean = fields.scale * t
             log_partition, weight = thermal.near(mean), self.teacher.aligned(fields.cosine * t, fields.doubt)
-            curvature = slope(slope(lambda m: log_partition(m, fields.spread)))(mean)
-            terms = (log_partition(mean, fields.spread), *thermal.averages(mean), curvature**2)
-            return tuple(weight * term for term in terms)
+            terms = [log_partition(mean, fields.spread), *(thermal.averages(mean) if count > 1 else ())]
+            if count > 3:
+                terms.append(slope(slope(lambda m: log_partition(m, fields.spread)))(mean) ** 2)
+            return [weight * term for term in terms[:count]]
 
         everywhere = Features([*thermal.features.steps, *thermal.error_steps], thermal.features.breaks)
-        energetic, energy, error, stiffness = gaussian_average(
-            densities, features=self._features(fields, everywhere), quadrature=quadrature
-        )
-        share, beta = self.alpha / self.load, self.ensemble.inverse_temperature
-        cold = jnp.isnan(beta)
-        beta = jnp.where(cold, 0.0, beta)
-        free_entropy = share * self.weights.entropy(overlaps) + self.alpha * energetic
+        return gaussian_average(densities, features=self._features(fields, everywhere), quadrature=quadrature)
+
+    def entropy(self, point: Vector, quadrature: Quadrature) -> Array:
+        """φ + βe."""
+        state = entropic(self.teacher, self.weights, point, quadrature)
+        energetic, energy = self._averages(state.fields, quadrature, 2)
+        return state.entropy + self.alpha * (energetic + jnp.nan_to_num(self.ensemble.inverse_temperature) * energy)
+
+    def value(self, overlaps: Overlaps, quadrature: Quadrature) -> Array:
+        """φ at any overlaps, for weights whose G_S is explicit."""
+        assert isinstance(self.weights, AbstractWeights)
+        return self.weights.entropy(overlaps) + self.alpha * self._averages(Fields.of(overlaps), quadrature, 1)[0]
+
+    def _drawn(self, state: Entropic, quadrature: Quadrature) -> Observables:
+        """The fields of a student drawn from the ensemble."""
+        overlaps, share = state.fields.overlaps(), self.alpha / self.load
+        energetic, energy, error, stiffness = self._averages(state.fields, quadrature, 4)
+        cold = jnp.isnan(self.ensemble.inverse_temperature)
+        beta = jnp.where(cold, 0.0, self.ensemble.inverse_temperature)
+        # G_S leaves its value at α = 0 only in second order.
+        free_entropy = (
+            state.entropy if isinstance(self.weights, Ising) else share * state.entropy
+        ) + self.alpha * energetic
         sine = jnp.sqrt(overlaps.spread + overlaps.bias)
-        drawn = at_angle(self.teacher, share * overlaps.teacher, sine, quadrature)._replace(
+        return at_angle(self.teacher, share * overlaps.teacher, sine, quadrature, wedge_of(self.ensemble))._replace(
             training_error=error,
             self_overlap=share * overlaps.mutual,
             susceptibility=jnp.where(cold, math.nan, beta * overlaps.spread),
@@ -125,16 +144,40 @@ class AbstractSymmetric(AbstractTheory):
             energy=self.alpha * energy,
             entropy=free_entropy + beta * self.alpha * energy,
             information_gain=-energetic,
-            replicon=1 - self.alpha * stiffness * self.weights.replicon_factor(overlaps),
+            replicon=1 - self.alpha * stiffness * state.replicon_factor,
         )
-        return self.report(drawn, point, quadrature)
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        return self.report(
+            self._drawn(entropic(self.teacher, self.weights, point, quadrature), quadrature), point, quadrature
+        )
+
+    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+        """An Ising state needs an entropy that is not negative. Any other must be the least in q at its own R."""
+        state = entropic(self.teacher, self.weights, point, quadrature)
+        fields = self._drawn(state, quadrature)
+        if isinstance(self.weights, Ising):
+            valid = fields.entropy > -1e-9
+        else:
+            own, shares = state.fields.overlaps(), jax.nn.sigmoid(jnp.linspace(-7, 13, 21))
+            room, rough = own.spread + own.bias, Quadrature(jnp.minimum(quadrature.fineness, 0.8), quadrature.nodes)
+            scan = lax.map(
+                lambda share: self.value(
+                    Overlaps(own.teacher, own.teacher**2 + share * room, (1 - share) * room, share * room), rough
+                ),
+                shares,
+            )
+            valid = ~jnp.any(scan < fields.free_entropy - 1e-6 * (1 + jnp.abs(fields.free_entropy)))
+        # At T = 0 the energy, which the version space leaves out of φ, sets states of different kinds apart.
+        cold = jnp.isnan(self.ensemble.inverse_temperature)
+        return Standing.of(fields._replace(free_entropy=jnp.where(cold, jnp.nan, fields.free_entropy)), valid)
 
 
 class ReplicaSymmetric(AbstractSymmetric):
     """A student drawn from a rule's own ensemble."""
 
     teacher: AbstractTeacher
-    weights: AbstractWeights
+    weights: AbstractWeightSpace
     rule: AbstractEnsemble
     alpha: Array
 

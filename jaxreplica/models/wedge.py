@@ -1,0 +1,80 @@
+"""Error counting for a student with a reversed wedge (section 5.2)."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.outputs import misses, output_edges
+from jaxreplica.models.parameters import number
+from jaxreplica.models.rules import AbstractCounting, Minimum, Thermal
+from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.masses import log_mass_with_tail
+from jaxreplica.numerics.price import by_heat_equation, slope
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import knee
+
+
+class WedgeCounting(AbstractCounting):
+    """V is 0 for Δ in [−γ, 0] or [γ, ∞), and 1 elsewhere.
+
+    Attributes:
+        temperature: T.
+        wedge: γ.
+    """
+
+    temperature: Array | None = number("temperature")
+    wedge: Array = number("wedge", 0.0)
+
+    def __call__(self, stability: Array) -> Array:
+        """V(Δ)."""
+        return jnp.where(misses(stability, self.wedge), 1.0, 0.0)
+
+    def breaks(self) -> list[Array | float]:
+        return output_edges(self.wedge)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        """Z = e^−β + (1 − e^−β) × the Gaussian mass of the two intervals."""
+        gamma, width, beta = self.wedge, jnp.sqrt(variance), self.finite_beta
+
+        def log_partition(mean: Array, variance: Array, gamma: Array, beta: Array) -> Array:
+            mass = log_mass_with_tail(*((edge - mean) * (1 / jnp.sqrt(variance)) for edge in output_edges(gamma)))
+            if self.temperature is None:
+                return mass
+            return jnp.logaddexp(-beta, jnp.log(-jnp.expm1(-beta)) + mass)
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            energy = -slope(lambda beta: log_partition(mean, variance, gamma, beta))(beta)
+            return energy, energy
+
+        rise = knee(Step(0.0, width), -beta)
+        steps = [Step(edge, width) for edge in output_edges(gamma)] + [Step(gamma / 2, variance / (gamma + width))]
+        if self.temperature is not None:
+            # The knees inside the wedge exist only if they do not meet.
+            inside = jnp.where(-2 * rise.centre < gamma + 4 * width, rise.width, 1.0)
+            steps += [
+                Step(rise.centre - gamma, rise.width),
+                Step(-rise.centre, inside),
+                Step(gamma + rise.centre, inside),
+            ]
+        # At γ = √(2 ln 2) a blind student feels no force at all, and the force's rounding error must not count as one.
+        near = by_heat_equation(log_partition, gamma, beta)
+        return Thermal(Features(steps), [], lambda _: near, averages, least_force=1e-14)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        """An example is moved to the nearest right stability if that is no further than √(2x)."""
+        gamma, reach = self.wedge, jnp.sqrt(2.0) * jnp.exp(jnp.minimum(log_step, 20.0) / 2)
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            target = jnp.where(field < 0, -gamma, jnp.where(field < gamma / 2, 0.0, gamma))
+            stability = jnp.where(misses(field, gamma) & (jnp.abs(target - field) < reach), target, field)
+            return stability, self(stability)
+
+        inside = jnp.minimum(reach, gamma / 2)
+        return ProximalMap(
+            minimise, Features(breaks=[-gamma - reach, inside, gamma - inside, *self.breaks()]), gaps=[reach]
+        )
+
+    def least(self) -> Minimum:
+        return Minimum(-self.wedge, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))
+
+    def projection(self) -> ProximalMap:
+        return self.proximal(jnp.float64(jnp.inf))

@@ -1,0 +1,65 @@
+"""Models with several states: look for all of them, and choose one."""
+
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.control import only_if
+from jaxreplica.numerics.newton import Root, Vector, find_root
+from jaxreplica.numerics.status import Status
+from jaxreplica.solver.candidates import Candidate, Point, States, search
+from jaxreplica.theory.base import AbstractKnownState, Standing
+
+BRANCHES = ("dominant", "uninformed", "informed")
+
+
+def find_states(candidate: Candidate, point: Point) -> States:
+    """Solve a candidate from each of its starts. A state is valid only if it converged and the candidate applies."""
+    if candidate.states is not None:
+        roots, standing = candidate.states
+        return States(roots, standing._replace(valid=standing.valid & candidate.applies))
+    theory, solver = candidate.build(point.model, point.alpha), point.solver
+    wanted = point.valid & candidate.applies
+
+    def rank(root: Root) -> States:
+        found = wanted & (root.status == Status.CONVERGED)
+        if candidate.alone:
+            return States(root, Standing(jnp.float64(0.0), jnp.float64(0.0), found))
+        standing = theory.standing(root.point, Quadrature(jnp.where(found, root.fineness, 0.0), solver.nodes))
+        return States(root, standing._replace(valid=found & standing.valid & jnp.isfinite(standing.score)))
+
+    def settle(start: Vector) -> States:
+        return rank(find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound))
+
+    if candidate.alone or isinstance(theory, AbstractKnownState):
+        return jax.tree.map(lambda leaf: leaf[None], rank(search(theory, solver, wanted)))
+    return jax.vmap(settle)(only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
+
+
+def _merit(states: States, branch: str) -> Array:
+    score, error, valid = states.standing
+    if branch == "dominant":
+        return jnp.where(valid, score, -jnp.inf)
+    return jnp.where(valid, error if branch == "uninformed" else -error, -jnp.inf)
+
+
+def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> list[tuple[Array, Root]]:
+    """For each candidate, whether it holds the state asked for, and its best root.
+
+    If no state is valid, the first candidate that applies is chosen, with a failed root.
+    """
+    found = [find_states(candidate, point) for candidate in candidates]
+    merits = [_merit(states, branch) for states in found]
+    best = jnp.stack([jnp.max(merit) for merit in merits])
+    applies, any_valid = jnp.stack([candidate.applies for candidate in candidates]), jnp.max(best) > -jnp.inf
+    winner = jnp.where(any_valid, jnp.argmax(best), jnp.argmax(applies))
+
+    chosen = []
+    for index, (states, merit) in enumerate(zip(found, merits, strict=True)):
+        root = jax.tree.map(lambda leaf, merit=merit: leaf[jnp.argmax(merit)], states.roots)
+        status = jnp.where(~any_valid & (root.status == Status.CONVERGED), Status.SINGULAR, root.status)
+        chosen.append((applies[index] & (winner == index), root._replace(status=status.astype(jnp.int32))))
+    return chosen

@@ -1,0 +1,115 @@
+"""The states of Ising students that no ordinary saddle finds: the teacher itself, and the frozen state."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.outputs import misses, output_edges, wedge_of
+from jaxreplica.models.rules import AbstractLoss, split_temperature
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeightSpace
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.control import choose, loop
+from jaxreplica.numerics.newton import Solver, Vector, find_root
+from jaxreplica.numerics.status import Status
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing
+from jaxreplica.theory.errors import fresh_teachers, own_averages
+from jaxreplica.theory.symmetric import ReplicaSymmetric
+
+_COLDEST = 1e-4  # the lowest temperature at which freezing is looked for
+_BRACKET = 0.02  # the width in ln β at which Newton's method takes over
+
+
+def _at_zero_entropy(fields: Observables, temperature: Array | None, marginal_energy: Array) -> Observables:
+    """The fields of a state without entropy: φ = −βe, which at T = 0 is defined only if the energy is 0."""
+    cold, beta = split_temperature(temperature)
+    defined = ~cold | (jnp.abs(marginal_energy) < 1e-14)
+    return fields._replace(
+        entropy=0.0,
+        free_entropy=jnp.where(defined, 0.0 - beta * fields.energy, jnp.nan),
+        information_gain=jnp.where(defined, beta * marginal_energy, jnp.nan),
+        susceptibility=jnp.where(cold, jnp.nan, beta * (1 - fields.self_overlap)),
+    )
+
+
+class Perfect(AbstractKnownState):
+    """J = T: R = q = 1, no entropy, and the teacher's own energy."""
+
+    teacher: AbstractTeacher
+    loss: AbstractLoss
+    temperature: Array | None
+    alpha: Array
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        wedge = wedge_of(self.loss)
+        wrong = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(self.teacher), self.teacher)]
+        breaks = [*self.loss.breaks(), *output_edges(wedge)]
+        *errors, cost = own_averages([*wrong, (self.teacher, self.loss)], breaks, quadrature)
+        fields = Observables(*errors, teacher_overlap=1.0, self_overlap=1.0, energy=self.alpha * cost, replicon=1.0)
+        return _at_zero_entropy(fields, self.temperature, cost)
+
+
+class Frozen(AbstractTheory):
+    """Below the temperature T_g at which the entropy is zero, the students stay as they were at T_g.
+
+    The coordinates are the replica-symmetric ones, and ln(1/T_g).
+    """
+
+    teacher: AbstractTeacher
+    weights: AbstractWeightSpace
+    loss: Any
+    alpha: Array
+
+    def _liquid(self, log_beta: Array) -> ReplicaSymmetric:
+        return ReplicaSymmetric(self.teacher, self.weights, self.loss.at_temperature(jnp.exp(-log_beta)), self.alpha)
+
+    def _cool(self, index: Array, quadrature: Quadrature) -> Vector:
+        """Halve a bracket on ln β, solving each time from one of the liquid's starts. NaN if it never freezes."""
+        solver = Solver(tolerance=1e-4, nodes=quadrature.nodes, max_iterations=40)
+        temperature = _COLDEST if self.loss.temperature is None else jnp.maximum(self.loss.temperature, _COLDEST)
+
+        def unfinished(state: tuple) -> Array:
+            return (state[1] - state[0] > _BRACKET) & (jnp.asarray(quadrature.fineness) > 0)
+
+        def halve(state: tuple) -> tuple:
+            hot, cold, found, crossed = state
+            middle, running = (hot + cold) / 2, unfinished(state)
+            liquid = self._liquid(middle)
+            root = find_root(
+                liquid.residual, liquid.starts(quadrature)[index], solver, wanted=running, bound=liquid.bound
+            )
+            exists = root.status == Status.CONVERGED
+            entropy = liquid.entropy(root.point, eqx.tree_at(lambda rule: rule.fineness, quadrature, exists * 1.0))
+            return choose(exists & (entropy > 0), (middle, cold, root.point, crossed), (hot, middle, found, exists))
+
+        # The cold end lies past T, so that a T_g just above T is bracketed too.
+        state = (
+            -jnp.log1p(self.alpha) - 6,
+            4 * _BRACKET - jnp.log(temperature),
+            jnp.full(2, jnp.nan),
+            jnp.asarray(False),
+        )
+        hot, _, found, crossed = loop(unfinished, halve, state)
+        return jnp.where(crossed, jnp.append(found, hot), jnp.nan)
+
+    def start(self, quadrature: Quadrature) -> Vector:
+        return self._cool(jnp.int32(0), quadrature)
+
+    def starts(self, quadrature: Quadrature) -> Array:
+        count = jax.eval_shape(lambda: self._liquid(jnp.float64(0.0)).starts(quadrature)).shape[0]
+        return jax.vmap(lambda index: self._cool(index, quadrature))(jnp.arange(count))
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        liquid = self._liquid(point[2])
+        return jnp.append(liquid.residual(point[:2], quadrature), liquid.entropy(point[:2], quadrature))
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        fields = self._liquid(point[2]).observables(point[:2], quadrature)
+        return _at_zero_entropy(fields, self.loss.temperature, fields.information_gain * jnp.exp(-point[2]))
+
+    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+        cold, beta = split_temperature(self.loss.temperature)
+        return Standing.of(self.observables(point, quadrature), cold | (point[2] <= jnp.log(beta) + 1e-7))

@@ -1,0 +1,118 @@
+"""The entropic term G_S, and the two coordinates in which each kind of weight space is solved."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
+from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
+from jaxreplica.numerics.newton import Vector
+from jaxreplica.numerics.price import gradient_at_zero, slope, with_slope
+from jaxreplica.theory.base import Conjugates, angle
+
+
+class Fields(NamedTuple):
+    """The teacher's field is `cosine` · t with variance `doubt`; the student's, `scale` · t with `spread`."""
+
+    cosine: Array
+    doubt: Array
+    scale: Array
+    spread: Array
+
+    @staticmethod
+    def at(point: Vector) -> "Fields":
+        """From the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
+        cosine, sine = angle(point[1])
+        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
+
+    @staticmethod
+    def of(overlaps: Overlaps) -> "Fields":
+        scale = jnp.sqrt(overlaps.mutual)
+        return Fields(overlaps.teacher / scale, overlaps.bias / overlaps.mutual, scale, overlaps.spread)
+
+    def overlaps(self) -> Overlaps:
+        return Overlaps(self.cosine * self.scale, self.scale**2, self.spread, self.scale**2 * self.doubt)
+
+
+class Entropic(NamedTuple):
+    """The order parameters at a point, G_S there, the `Conjugates.coordinates` of its derivatives, and γ_S."""
+
+    fields: Fields
+    entropy: Array
+    conjugates: Vector
+    replicon_factor: Array
+
+
+def has_ising_teacher(teacher: AbstractTeacher, weights: AbstractWeightSpace) -> bool:
+    """Whether the student J = T exists among Ising students."""
+    return isinstance(weights, Ising) and teacher.weight_kind != "spherical"
+
+
+def ising_bound(point: Vector, binary_teacher: bool) -> Vector:
+    """The coordinates past which an Ising student has a negative entropy and q ≈ 1, or else 1 − R < 1e-12."""
+    variance = jnp.exp(2 * jnp.minimum(point[0], 14.0))
+    # 1 − R is about exp(2q̂ − 2R̂) while R̂ > 2q̂, and exp(−R̂²/2q̂) after that.
+    ratio = jnp.where(variance < 14, (14 + variance) / jnp.sqrt(variance), jnp.sqrt(56.0))
+    return jnp.stack([14.0, jnp.arcsinh(ratio) if binary_teacher else 40.0])
+
+
+def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quadrature) -> Entropic:
+    """G_S = extr [ −q̂(1 − q)/2 − R R̂ + ψ ], ψ = E_T ∫Dz ln 2cosh(√q̂ z + R̂T), solved in the conjugates' coordinates.
+
+    The extremum gives R = ∂ψ/∂R̂ and 1 − q = 2 ∂ψ/∂q̂, which Price's theorem turns into averages of the slopes.
+    """
+    noise = jnp.exp(point[0])
+    signal = noise * jnp.sinh(point[1])
+    side = jnp.where(signal < 0, -1.0, 1.0)
+    centre, width = (signal, noise) if binary_teacher else (jnp.zeros(()), noise * jnp.cosh(point[1]))
+
+    def moments(field: Array) -> tuple[Array, ...]:
+        mean, variance = with_slope(slope(weights.log_partition))(field)
+        return weights.log_partition(field), mean, variance, mean**2, (side - mean) ** 2, variance**2
+
+    def folded(z: Array) -> list[Array]:
+        return [a + b for a, b in zip(moments(centre + width * z), moments(centre - width * z), strict=True)]
+
+    features = Features([Step(jnp.abs(centre) / width, 0.5 / width)], support=(0.0, jnp.inf))
+    psi, mean, spread, mutual, shortfall, factor = gaussian_average(folded, features=features, quadrature=quadrature)
+    overlap = mean if binary_teacher else signal * spread
+    bias = jnp.where(overlap**2 < 0.7, mutual - overlap**2, shortfall - (side - overlap) ** 2)
+    entropy = psi - noise**2 * spread / 2 - overlap * signal
+    return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor)
+
+
+def entropic(teacher: AbstractTeacher, weights: AbstractWeightSpace, point: Vector, quadrature: Quadrature) -> Entropic:
+    """The entropic side of the saddle-point equations."""
+    if isinstance(weights, Ising):
+        return _ising(weights, has_ising_teacher(teacher, weights), point, quadrature)
+    assert isinstance(weights, AbstractWeights)
+    fields = Fields.at(point)
+    overlaps = fields.overlaps()
+    gradient = gradient_at_zero(lambda dq, dr: weights.entropy(overlaps.shifted(dq, dr)))
+    conjugates = Conjugates.of(gradient, -1.0).coordinates()
+    return Entropic(fields, weights.entropy(overlaps), conjugates, weights.replicon_factor(overlaps))
+
+
+def shell(
+    teacher: AbstractTeacher, weights: AbstractWeightSpace, coordinate: Array, quadrature: Quadrature
+) -> tuple[Array, Array, Array]:
+    """R, √(1 − R²), and s₀(R): the entropy of all students at that angle. It is G_S at q = R², where q̂ = 0."""
+    if isinstance(weights, Ising) and not has_ising_teacher(teacher, weights):
+        signal = jnp.sinh(coordinate)
+
+        def moments(t: Array) -> tuple[Array, Array]:
+            psi, mean = with_slope(weights.log_partition)(signal * t)
+            return 2 * (psi - signal * t * mean), 2 * t * mean
+
+        features = Features([Step(0.0, 0.5 / jnp.cosh(coordinate))], support=(0.0, jnp.inf))
+        entropy, cosine = gaussian_average(moments, features=features, quadrature=quadrature)
+        return cosine, jnp.sqrt(1 - cosine**2), entropy
+    cosine, sine = angle(coordinate)
+    if isinstance(weights, Ising):
+        size = 2 * jnp.where(coordinate < 0, -coordinate, coordinate)
+        return cosine, sine, jnp.log1p(jnp.exp(-size)) + size * jax.nn.sigmoid(-size)
+    assert isinstance(weights, AbstractWeights)
+    return cosine, sine, weights.entropy(Overlaps(cosine, cosine**2, sine**2, jnp.zeros(())))
