@@ -5,7 +5,7 @@ Importing the package turns on JAX's 64-bit floats.
 
 import jax
 
-from jaxreplica.models import AbstractTeacher, AbstractWeights, Model, Potential, SignTeacher, Spherical, preset
+from jaxreplica.models import AbstractTeacher, AbstractWeights, Ising, Model, Potential, SignTeacher, Spherical, preset
 from jaxreplica.optimization import PotentialResult, load_potential, optimize_potential
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
@@ -16,6 +16,7 @@ jax.config.update("jax_enable_x64", True)
 __all__ = [
     "AbstractTeacher",
     "AbstractWeights",
+    "Ising",
     "Model",
     "Potential",
     "PotentialResult",

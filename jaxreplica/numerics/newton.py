@@ -41,7 +41,7 @@ class Solver:
 
     tolerance: float = 1e-8
     nodes: int = 16
-    max_iterations: int = 100
+    max_iterations: int = 200
 
     def __post_init__(self) -> None:
         if not (isinstance(self.tolerance, int | float) and 0 < self.tolerance < 1):
@@ -100,7 +100,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) 
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
-    close = finite & step.falling & (norm < 100 * size + 1e-12)  # a short step alone may only mean a huge Jacobian
+    close = finite & step.falling & (norm < 100 * size + 1e-4)  # a short step alone may only mean a huge Jacobian
     converged = close & ~pressing & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
     settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
