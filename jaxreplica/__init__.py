@@ -6,7 +6,15 @@ Importing the package turns on JAX's 64-bit floats.
 import jax
 
 from jaxreplica.models import AbstractTeacher, AbstractWeights, Ising, Model, Potential, SignTeacher, Spherical, preset
-from jaxreplica.optimization import PotentialResult, load_potential, optimize_potential
+from jaxreplica.optimization import (
+    PotentialResult,
+    ScheduleResult,
+    Staircase,
+    evaluate_schedule,
+    load_potential,
+    optimize_potential,
+    optimize_schedule,
+)
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
 from jaxreplica.sweeps import SweepOptions, sweep
@@ -20,16 +28,20 @@ __all__ = [
     "Model",
     "Potential",
     "PotentialResult",
+    "ScheduleResult",
     "SignTeacher",
     "Solution",
     "Solver",
     "Spherical",
+    "Staircase",
     "Status",
     "SweepOptions",
+    "evaluate_schedule",
     "load",
     "load_potential",
     "optimal_potential",
     "optimize_potential",
+    "optimize_schedule",
     "preset",
     "save",
     "solve",

@@ -2,10 +2,10 @@
 
 import argparse
 
-from jaxreplica.cli import potential_command
+from jaxreplica.cli import potential_command, schedule_command
 
 # Each is a command of its own, with `configure` and `execute`.
-_TARGETS = {"potential": potential_command}
+_TARGETS = {"potential": potential_command, "schedule": schedule_command}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -3,5 +3,16 @@
 from jaxreplica.optimization.potential_files import load_potential
 from jaxreplica.optimization.potential_result import PotentialResult
 from jaxreplica.optimization.potential_search import optimize_potential
+from jaxreplica.optimization.schedule_curve import evaluate_schedule
+from jaxreplica.optimization.schedule_search import ScheduleResult, optimize_schedule
+from jaxreplica.optimization.schedule_shapes import Staircase
 
-__all__ = ["PotentialResult", "load_potential", "optimize_potential"]
+__all__ = [
+    "PotentialResult",
+    "ScheduleResult",
+    "Staircase",
+    "evaluate_schedule",
+    "load_potential",
+    "optimize_potential",
+    "optimize_schedule",
+]

@@ -3,6 +3,7 @@
 from jaxreplica.plot.layout import draw, fill_figure
 from jaxreplica.plot.lines import curves
 from jaxreplica.plot.maps import heat_map
+from jaxreplica.plot.schedules import thresholds
 from jaxreplica.plot.shapes import potentials
 
-__all__ = ["curves", "draw", "fill_figure", "heat_map", "potentials"]
+__all__ = ["curves", "draw", "fill_figure", "heat_map", "potentials", "thresholds"]
