@@ -22,7 +22,8 @@ class AbstractRule(eqx.Module):
         """Raise ValueError unless there is a theory for this rule with these parts."""
         if not isinstance(weights, Spherical):
             raise ValueError(
-                f"the rule {type(self).__name__} has a theory only for spherical weights, not for {type(weights).__name__}"
+                f"the rule {type(self).__name__} has a theory only for spherical weights, "
+                f"not for {type(weights).__name__}"
             )
 
 

@@ -45,15 +45,15 @@ class WedgeCounting(AbstractCounting):
             energy = -slope(lambda beta: log_partition(mean, variance, gamma, beta))(beta)
             return energy, energy
 
-        rise = knee(Step(0.0, width), -beta)
         steps = [Step(edge, width) for edge in output_edges(gamma)] + [Step(gamma / 2, variance / (gamma + width))]
         if self.temperature is not None:
+            centre, sharp = map(jnp.asarray, knee(Step(0.0, width), -beta))
             # The knees inside the wedge exist only if they do not meet.
-            inside = jnp.where(-2 * rise.centre < gamma + 4 * width, rise.width, 1.0)
+            inside = jnp.where(-2 * centre < gamma + 4 * width, sharp, 1.0)
             steps += [
-                Step(rise.centre - gamma, rise.width),
-                Step(-rise.centre, inside),
-                Step(gamma + rise.centre, inside),
+                Step(centre - gamma, sharp),
+                Step(-centre, inside),
+                Step(gamma + centre, inside),
             ]
         # At γ = √(2 ln 2) a blind student feels no force at all, and the force's rounding error must not count as one.
         near = by_heat_equation(log_partition, gamma, beta)

@@ -102,7 +102,8 @@ def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.
         candidates.append(Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha), ~cold))
     if not candidates:
         raise ValueError(
-            f"a ground state has a theory only for spherical or Ising weights: give {type(point.model.weights).__name__} a temperature"
+            f"a ground state has a theory only for spherical or Ising weights: "
+            f"give {type(point.model.weights).__name__} a temperature"
         )
     return Plan(candidates)
 
@@ -176,7 +177,8 @@ def solve_optimal_potential(point: Point) -> tuple[Root, Callable[[Model, Array]
 
 def _optimal(point: Point) -> Plan:
     root, potential = solve_optimal_potential(point)
-    guess = jnp.stack([root.point[1], 0.0])
+    best = potential(point.model, point.alpha)
+    guess = jnp.stack([jnp.arcsinh(best.overlap / jnp.sqrt(best.doubt)), 0.0])
     ground = Candidate(
         lambda model, alpha: GroundState(model.teacher, potential(model, alpha), alpha, guess),
         (root.status == Status.CONVERGED) & (point.alpha > 0),

@@ -55,7 +55,9 @@ def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Sol
     )
     observables = Observables(*fields)
     # A count of states cannot be below 1. A theory without replicas has no replicon, and makes no such claim.
-    overcounted = isinstance(model.weights, Ising) & (observables.entropy < -1e-9) & ~jnp.isnan(observables.replicon)
+    overcounted = (
+        isinstance(model.weights, Ising) & (jnp.asarray(observables.entropy) < -1e-9) & ~jnp.isnan(observables.replicon)
+    )
     return Solution(
         **observables._asdict(),
         stable=converged & ~(jnp.asarray(observables.replicon) <= 0) & ~overcounted,

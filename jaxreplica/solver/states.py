@@ -14,6 +14,7 @@ from jaxreplica.solver.candidates import Candidate, Point, States, search
 from jaxreplica.theory.base import AbstractKnownState, Standing
 
 BRANCHES = ("dominant", "uninformed", "informed")
+_CUT_SHORT = (Status.ITERATION_LIMIT, Status.INACCURATE_QUADRATURE)
 
 
 def find_states(candidate: Candidate, point: Point) -> States:
@@ -57,9 +58,18 @@ def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> 
     applies, any_valid = jnp.stack([candidate.applies for candidate in candidates]), jnp.max(best) > -jnp.inf
     winner = jnp.where(any_valid, jnp.argmax(best), jnp.argmax(applies))
 
+    # A search that was cut short might have ended on a better state than any that was found.
+    unsettled = jnp.concatenate(
+        [
+            jnp.where(candidate.applies & jnp.isin(states.roots.status, jnp.array(_CUT_SHORT)), states.roots.status, 0)
+            for candidate, states in zip(candidates, found, strict=True)
+        ]
+    ).max()
+
     chosen = []
     for index, (states, merit) in enumerate(zip(found, merits, strict=True)):
         root = jax.tree.map(lambda leaf, merit=merit: leaf[jnp.argmax(merit)], states.roots)
         status = jnp.where(~any_valid & (root.status == Status.CONVERGED), Status.SINGULAR, root.status)
+        status = jnp.where(unsettled > 0, unsettled, status)
         chosen.append((applies[index] & (winner == index), root._replace(status=status.astype(jnp.int32))))
     return chosen

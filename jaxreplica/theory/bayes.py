@@ -9,8 +9,7 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.theory.base import Observables, angle
-from jaxreplica.theory.entropic import Fields
+from jaxreplica.theory.base import Observables
 from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.symmetric import AbstractSymmetric
 
@@ -27,13 +26,14 @@ class BayesPoint(AbstractSymmetric):
         return Posterior(self.teacher)
 
     def report(self, fields: Observables, point: Vector, quadrature: Quadrature) -> Observables:
-        cosine, sine = angle(point[1])
-        cosine = cosine * jnp.sqrt(self.alpha / self.load)
+        order = self._entropic(point, quadrature).fields
+        sine = jnp.sqrt(order.doubt)
+        cosine = order.cosine * jnp.sqrt(self.alpha / self.load)
         return at_angle(self.teacher, cosine, sine, quadrature)._replace(
             self_overlap=cosine**2, replicon=fields.replicon
         )
 
     def optimal_potential(self, point: Vector) -> OptimalPotential:
         """The potential whose minimum is as good as this student."""
-        fields = Fields.at(point)
+        fields = self._entropic(point, Quadrature()).fields
         return OptimalPotential(self.teacher, fields.scale, fields.spread)

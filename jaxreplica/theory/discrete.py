@@ -1,14 +1,12 @@
 """The states of Ising students that no ordinary saddle finds: the teacher itself, and the frozen state."""
 
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.outputs import misses, output_edges, wedge_of
-from jaxreplica.models.rules import AbstractLoss, split_temperature
+from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
@@ -23,7 +21,7 @@ _COLDEST = 1e-4  # the lowest temperature at which freezing is looked for
 _BRACKET = 0.02  # the width in ln β at which Newton's method takes over
 
 
-def _at_zero_entropy(fields: Observables, temperature: Array | None, marginal_energy: Array) -> Observables:
+def _at_zero_entropy(fields: Observables, temperature: Array | None, marginal_energy: ArrayLike) -> Observables:
     """The fields of a state without entropy: φ = −βe, which at T = 0 is defined only if the energy is 0."""
     cold, beta = split_temperature(temperature)
     defined = ~cold | (jnp.abs(marginal_energy) < 1e-14)
@@ -60,7 +58,7 @@ class Frozen(AbstractTheory):
 
     teacher: AbstractTeacher
     weights: AbstractWeightSpace
-    loss: Any
+    loss: AbstractHeatedLoss
     alpha: Array
 
     def _liquid(self, log_beta: Array) -> ReplicaSymmetric:

@@ -29,6 +29,13 @@ class Fields(NamedTuple):
         return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
 
     @staticmethod
+    def by_overlap(point: Vector) -> "Fields":
+        """From the coordinates atanh R and ½ ln((q − R²)/(1 − q)), so that q can vary at a fixed R."""
+        overlap, sine = angle(point[0])
+        bias, spread = sine**2 * jax.nn.sigmoid(2 * point[1]), sine**2 * jax.nn.sigmoid(-2 * point[1])
+        return Fields.of(Overlaps(overlap, overlap**2 + bias, spread, bias))
+
+    @staticmethod
     def of(overlaps: Overlaps) -> "Fields":
         scale = jnp.sqrt(overlaps.mutual)
         return Fields(overlaps.teacher / scale, overlaps.bias / overlaps.mutual, scale, overlaps.spread)
@@ -84,12 +91,19 @@ def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quad
     return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor)
 
 
-def entropic(teacher: AbstractTeacher, weights: AbstractWeightSpace, point: Vector, quadrature: Quadrature) -> Entropic:
-    """The entropic side of the saddle-point equations."""
+def entropic(
+    teacher: AbstractTeacher,
+    weights: AbstractWeightSpace,
+    point: Vector,
+    quadrature: Quadrature,
+    *,
+    by_overlap: bool = False,
+) -> Entropic:
+    """The entropic side of the saddle-point equations. An explicit G_S may be taken in `Fields.by_overlap`."""
     if isinstance(weights, Ising):
         return _ising(weights, has_ising_teacher(teacher, weights), point, quadrature)
     assert isinstance(weights, AbstractWeights)
-    fields = Fields.at(point)
+    fields = Fields.by_overlap(point) if by_overlap else Fields.at(point)
     overlaps = fields.overlaps()
     gradient = gradient_at_zero(lambda dq, dr: weights.entropy(overlaps.shifted(dq, dr)))
     conjugates = Conjugates.of(gradient, -1.0).coordinates()

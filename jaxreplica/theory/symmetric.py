@@ -60,10 +60,27 @@ class AbstractSymmetric(AbstractTheory):
         )
         return found.variance - found.parameter - thermal.least_force / 2, found.covariance
 
+    @property
+    def _several(self) -> bool:
+        return not self.teacher.monotone or wedge_of(self.ensemble) is not None
+
+    @property
+    def by_overlap(self) -> bool:
+        """Whether the coordinates are those of `Fields.by_overlap`.
+
+        In them Newton's method minimises in q and climbs in R, which finds every state and keeps to its basin.
+        Where there is only one state, the other coordinates need fewer steps.
+        """
+        return self._several and not isinstance(self.weights, Ising)
+
+    def _entropic(self, point: Vector, quadrature: Quadrature) -> Entropic:
+        return entropic(self.teacher, self.weights, point, quadrature, by_overlap=self.by_overlap)
+
     def bound(self, point: Vector) -> Vector | None:
         if isinstance(self.weights, Ising):
             return ising_bound(point, has_ising_teacher(self.teacher, self.weights))
-        return None
+        # Where no student with this R fits the examples, q runs to 1.
+        return jnp.array([40.0, 12.0]) if self.by_overlap else None
 
     def start(self, quadrature: Quadrature) -> Vector:
         # The force of the examples on a blind student, which needs no average, and the weights' answer to it.
@@ -74,6 +91,8 @@ class AbstractSymmetric(AbstractTheory):
         mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
         if isinstance(self.weights, Ising):
             return Conjugates(jnp.minimum(mutual, 4.0), jnp.clip(teacher, -1.0, 1.0)).coordinates()
+        if self.by_overlap:
+            return jnp.stack([jnp.arcsinh(teacher / jnp.sqrt(1 + mutual)), jnp.minimum(jnp.log(mutual) / 2, 0.0)])
         tangent = teacher * jnp.sqrt((1 + jnp.abs(teacher)) / mutual)
         return jnp.stack([jnp.log(mutual + teacher**2) / 2, jnp.arcsinh(tangent)])
 
@@ -81,23 +100,33 @@ class AbstractSymmetric(AbstractTheory):
         start = self.start(quadrature)
         if isinstance(self.weights, Ising):
             others = [[1.4, 2.1]]
-            if not self.teacher.monotone or wedge_of(self.ensemble) is not None:
+            if self._several:
                 others += [[-1.0, 0.0], [0.3, 1.1], [0.3, -1.1], [1.4, -2.1]]
             return jnp.concatenate([start[None], jnp.array(others)])
+        if not self.by_overlap:
+            return start[None]
         tilts = spread_tilts(self.alpha)
         # The last two are a nearly blind state, and a glassy one.
-        others = jnp.concatenate([jnp.stack([jnp.abs(tilts), tilts], axis=1), jnp.array([[-2.0, 0.0], [2.5, 0.0]])])
+        others = jnp.concatenate(
+            [jnp.stack([tilts, jnp.zeros_like(tilts)], axis=1), jnp.array([[0.0, -3.0], [0.0, 2.5]])]
+        )
         return jnp.concatenate([start[None], others])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        fields, _, conjugates, _ = entropic(self.teacher, self.weights, point, quadrature)
+        fields, _, conjugates, _ = self._entropic(point, quadrature)
         thermal = self.ensemble.thermal(fields.spread, quadrature)
         energetic = gaussian_average(
             lambda t: self._energetic_gradient(fields, thermal, t),
             features=self._features(fields, thermal.features),
             quadrature=quadrature,
         )
-        return Conjugates.of(energetic, self.load).coordinates() - conjugates
+        forces = Conjugates.of(energetic, self.load)
+        if not self.by_overlap:
+            return forces.coordinates() - conjugates
+        # R̂/q̂ does not depend on α. So where q cannot settle, R still moves towards the greatest capacity.
+        scale = jnp.exp(conjugates[0])
+        climb = jnp.arcsinh(forces.teacher / forces.mutual * scale**2) - jnp.arcsinh(jnp.sinh(conjugates[1]) * scale)
+        return jnp.stack([climb, forces.coordinates()[0] - conjugates[0]])
 
     def _averages(self, fields: Fields, quadrature: Quadrature, count: int) -> list[Array]:
         """The first few of: G_E, the energy of an example, its chance of being wrong, and γ_E."""
@@ -116,7 +145,7 @@ class AbstractSymmetric(AbstractTheory):
 
     def entropy(self, point: Vector, quadrature: Quadrature) -> Array:
         """φ + βe."""
-        state = entropic(self.teacher, self.weights, point, quadrature)
+        state = self._entropic(point, quadrature)
         energetic, energy = self._averages(state.fields, quadrature, 2)
         return state.entropy + self.alpha * (energetic + jnp.nan_to_num(self.ensemble.inverse_temperature) * energy)
 
@@ -148,16 +177,14 @@ class AbstractSymmetric(AbstractTheory):
         )
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        return self.report(
-            self._drawn(entropic(self.teacher, self.weights, point, quadrature), quadrature), point, quadrature
-        )
+        return self.report(self._drawn(self._entropic(point, quadrature), quadrature), point, quadrature)
 
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
         """An Ising state needs an entropy that is not negative. Any other must be the least in q at its own R."""
-        state = entropic(self.teacher, self.weights, point, quadrature)
+        state = self._entropic(point, quadrature)
         fields = self._drawn(state, quadrature)
         if isinstance(self.weights, Ising):
-            valid = fields.entropy > -1e-9
+            valid = jnp.asarray(fields.entropy) > -1e-9
         else:
             own, shares = state.fields.overlaps(), jax.nn.sigmoid(jnp.linspace(-7, 13, 21))
             room, rough = own.spread + own.bias, Quadrature(jnp.minimum(quadrature.fineness, 0.8), quadrature.nodes)
