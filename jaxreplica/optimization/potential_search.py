@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica.models import Model
+from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.descent import descend
 from jaxreplica.optimization.families import choose_family
 from jaxreplica.optimization.potential_result import PotentialResult
@@ -25,28 +26,24 @@ _DEFAULT_SOLVER = Solver()
 _AGREEMENT = 100  # in units of the solver's tolerance
 _MOST_UNITS = 64
 _MOST_CONFIRMATIONS = 8
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_FEW_SOLVES = 500  # up to here, optimising the program would take longer than it saves
 
 
-@eqx.filter_jit
-@eqx.filter_value_and_grad(has_aux=True)
 def _evaluate(
     point: PyTree, function: Callable[[PyTree], Any], tasks: Tasks, solver: Solver, objective: Objective
-) -> tuple[Array, tuple[Array, Array]]:
-    rule = eqx.tree_at(lambda rule: rule.function, tasks.models[0].rule, function(point))
-    solution = tasks.with_rule(rule).solve(solver)
-    return score(solution, objective), (solution.status, solution.generalization_error)
+) -> tuple[tuple[Array, tuple[Array, Array]], PyTree]:
+    """The objective, each point's status and ε, and the objective's gradient."""
 
+    def value(point: PyTree) -> tuple[Array, tuple[Array, Array]]:
+        rule = eqx.tree_at(lambda rule: rule.function, tasks.models[0].rule, function(point))
+        solution = tasks.with_rule(rule).solve(solver)
+        return score(solution, objective), (solution.status, solution.generalization_error)
 
-_solve_unoptimised = eqx.filter_jit(Tasks.solve, compiler_options=_UNOPTIMISED)  # pyright: ignore
+    return jax.value_and_grad(value, has_aux=True)(point)
 
 
 def _solve_once(tasks: Tasks, solver: Solver) -> Solution:
-    """A program that runs once is not worth optimising: that would triple the wait for it."""
-    try:
-        return _solve_unoptimised(tasks, solver)
-    except jax.errors.JaxRuntimeError:  # XLA's options come and go
-        return eqx.filter_jit(Tasks.solve)(tasks, solver)
+    return compile_ahead(Tasks.solve, tasks, solver, quickly=True)(tasks, solver)
 
 
 def optimize_potential(
@@ -95,9 +92,9 @@ def optimize_potential(
     family = choose_family(tasks.models[0].rule, units=units, convex=convex)
     tasks = tasks.with_rule(family.searched)
 
-    # Compiled ahead, because a call from inside a line search's own derivative would miss JAX's cache.
     fixed = (family.function, tasks, solver, objective)
-    program = _evaluate.lower(family.start, *fixed).compile()  # pyright: ignore
+    brief = family.searched.temperature is None and steps * len(tasks.models) * tasks.alpha.size <= _FEW_SOLVES
+    program = compile_ahead(_evaluate, family.start, *fixed, quickly=brief)
 
     def evaluate(point: PyTree) -> tuple[tuple[Array, tuple[Array, Array]], PyTree]:
         with jax.disable_jit(False):

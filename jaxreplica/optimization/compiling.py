@@ -1,0 +1,32 @@
+"""Compile a program ahead of its calls, as thoroughly as their number deserves."""
+
+import functools
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import equinox as eqx
+import jax
+
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
+
+@functools.cache
+def _jitted(function: Callable[..., Any], quickly: bool) -> Any:
+    return eqx.filter_jit(function, **({"compiler_options": _UNOPTIMISED} if quickly else {}))
+
+
+def compile_ahead(function: Callable[..., Any], *arguments: Any, quickly: bool) -> Callable[..., Any]:
+    """The function, compiled for arguments like these. Equal requests share one program.
+
+    A plain `jit` would compile again when it is called from inside a line search's own derivative.
+
+    Args:
+        function: A function of pytrees.
+        *arguments: Examples of its arguments.
+        quickly: Whether to skip optimisation on a CPU. That compiles three times faster, and runs slower.
+    """
+    if quickly and jax.default_backend() == "cpu":
+        with suppress(jax.errors.JaxRuntimeError):  # XLA's options come and go
+            return _jitted(function, True).lower(*arguments).compile()
+    return _jitted(function, False).lower(*arguments).compile()
