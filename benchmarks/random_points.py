@@ -1,6 +1,6 @@
 """Solve seeded random points over the whole documented range, then again with the quadrature doubled.
 
-Usage: python benchmarks/random_points.py [--points N] [PRESET ...]
+Usage: python benchmarks/random_points.py [--points N] [--doubled N] [PRESET ...]
 """
 
 import argparse
@@ -38,22 +38,35 @@ def random_axes(preset: str, count: int, seed: int = 0) -> dict[str, xr.DataArra
     }
 
 
-def check(preset: str, count: int) -> bool:
-    """Print how the points ended and how far they moved, and say whether all is well."""
+def move(plain: np.ndarray, doubled: np.ndarray, floor: float) -> np.ndarray:
+    """The relative change of each point, 0 if it was not repeated, and infinite if only one value is finite."""
+    first, change = plain[: doubled.size], np.zeros(plain.size)
+    with np.errstate(invalid="ignore"):
+        relative = np.nan_to_num(abs(first - doubled) / np.maximum(abs(doubled), floor), nan=np.inf, posinf=np.inf)
+    change[: doubled.size] = np.where((first == doubled) | np.isnan(first) & np.isnan(doubled), 0.0, relative)
+    return change
+
+
+def check(preset: str, count: int, repeated: int) -> bool:
+    """Print how the points ended and how far the first `repeated` moved, and say whether all is well."""
     axes, begun = random_axes(preset, count), time.perf_counter()
     plain, doubled = (
-        jaxreplica.sweep(preset, options=jaxreplica.SweepOptions(solver=solver, progress=False), **axes)
-        for solver in (jaxreplica.Solver(), jaxreplica.Solver(nodes=2 * jaxreplica.Solver().nodes))
+        jaxreplica.sweep(
+            preset,
+            options=jaxreplica.SweepOptions(solver=jaxreplica.Solver(nodes=nodes), progress=False),
+            **{name: values[:size] for name, values in axes.items()},
+        )
+        for nodes, size in ((jaxreplica.Solver().nodes, count), (2 * jaxreplica.Solver().nodes, repeated))
     )
     moves = {
-        name: (abs(plain[name] - doubled[name]) / np.maximum(abs(doubled[name]), FLOORS[name])).fillna(0).values
+        name: move(plain[name].values, doubled[name].values, FLOORS[name])
         for name in map(str, plain.data_vars)
         if name not in DIAGNOSTICS
     }
     worst = max(moves, key=lambda name: moves[name].max())
     counts = collections.Counter(jaxreplica.Status(status).label for status in plain["status"].values)
     print(
-        f"{preset}: {dict(counts)}; largest move {moves[worst].max():.1e} ({worst}); "
+        f"{preset}: {dict(counts)}; largest move of {repeated}: {moves[worst].max():.1e} ({worst}); "
         f"at most {int(plain['iterations'].max())} iterations; {time.perf_counter() - begun:.0f} s"
     )
     answered = plain["status"].isin([jaxreplica.Status.CONVERGED, jaxreplica.Status.NO_SUCH_STUDENT]).values
@@ -69,5 +82,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("presets", nargs="*", default=list(PRESETS))
     parser.add_argument("--points", type=int, default=10_000)
+    parser.add_argument("--doubled", type=int, help="how many of the points to solve again (default: all)")
     arguments = parser.parse_args()
-    sys.exit(sum(not check(preset, arguments.points) for preset in arguments.presets))
+    repeated = min(arguments.doubled or arguments.points, arguments.points)
+    sys.exit(sum(not check(preset, arguments.points, repeated) for preset in arguments.presets))
