@@ -15,6 +15,7 @@ from jaxreplica.optimization import (
     optimize_potential,
     optimize_schedule,
 )
+from jaxreplica.simulation import is_separable, simulate
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
 from jaxreplica.sweeps import SweepOptions, sweep
@@ -37,6 +38,7 @@ __all__ = [
     "Status",
     "SweepOptions",
     "evaluate_schedule",
+    "is_separable",
     "load",
     "load_potential",
     "optimal_potential",
@@ -44,6 +46,7 @@ __all__ = [
     "optimize_schedule",
     "preset",
     "save",
+    "simulate",
     "solve",
     "sweep",
 ]

@@ -5,7 +5,14 @@ import os
 import sys
 from collections.abc import Sequence
 
-from jaxreplica.cli import devices_command, models_command, optimize_command, plot_command, sweep_command
+from jaxreplica.cli import (
+    devices_command,
+    models_command,
+    optimize_command,
+    plot_command,
+    simulate_command,
+    sweep_command,
+)
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
 from jaxreplica.storage import package_version
@@ -14,6 +21,7 @@ from jaxreplica.storage import package_version
 _COMMANDS = {
     "sweep": sweep_command,
     "optimize": optimize_command,
+    "simulate": simulate_command,
     "models": models_command,
     "plot": plot_command,
     "devices": devices_command,

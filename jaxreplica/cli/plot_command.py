@@ -6,7 +6,8 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import check_picture, write_picture
+from jaxreplica.cli.pictures import check_picture, picture, write_picture
+from jaxreplica.plot import error_bars
 from jaxreplica.storage import load
 
 
@@ -35,7 +36,11 @@ def execute(arguments: argparse.Namespace) -> int:
     for choice in arguments.at:
         data = _fix_axis(data, choice)
     field = arguments.field or ("potential" if "potential" in data.attrs else "generalization_error")
-    write_picture(data, _name(data, field), path, x=arguments.x and _name(data, arguments.x))
+    if "realization" in data.dims and not arguments.x:
+        with picture(path) as figure:
+            error_bars(data, _name(data, field), ax=figure.add_subplot())
+    else:
+        write_picture(data, _name(data, field), path, x=arguments.x and _name(data, arguments.x))
     print(path)
     return 0
 

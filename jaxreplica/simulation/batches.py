@@ -1,0 +1,37 @@
+"""How many realizations run at once."""
+
+import jax
+
+from jaxreplica.simulation.billiard import MOST_IN_GRAM
+from jaxreplica.simulation.enumeration import IN_A_BLOCK, MOST_WEIGHTS
+from jaxreplica.sweeps.resources import _memory
+
+# The bytes and the number of realizations in a batch. A CPU is fastest while a batch stays in its cache.
+_ON_CPU = 2**21, 8
+_ON_ACCELERATOR = 2**30, 256
+_SAMPLING = ("sampler", "bayes-point", "committee", "descent")
+
+
+def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> int:
+    """The size of a batch. It does not depend on the number of realizations, so neither does their rounding.
+
+    Raises:
+        ValueError: If even one realization is too large.
+    """
+    numbers = 4 * examples * dimension
+    if algorithm == "enumeration":
+        if dimension > MOST_WEIGHTS:
+            raise ValueError(
+                f"Ising students are enumerated, all 2^N of them, so dimension must be at most {MOST_WEIGHTS}, "
+                f"got {dimension}"
+            )
+        numbers += 3 * 2**IN_A_BLOCK * examples + 2 * dimension * 2 ** max(dimension - IN_A_BLOCK, 0)
+    if algorithm in _SAMPLING:
+        numbers += examples**2 * (examples <= MOST_IN_GRAM) + samples * (8 * dimension + 4 * examples)
+    if 8 * numbers > _memory() / 2:
+        raise ValueError(
+            f"one realization with {examples:,} examples of dimension {dimension:,} needs {8 * numbers / 1e9:,.0f} GB, "
+            f"and this machine has {_memory() / 1e9:.0f} GB: lower dimension, alpha or samples"
+        )
+    room, most = _ON_CPU if jax.default_backend() == "cpu" else _ON_ACCELERATOR
+    return max(1, min(most, room // (8 * numbers)))

@@ -1,0 +1,165 @@
+"""`simulate`: from a model to a dataset of realizations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from jaxreplica.models import PARAMETERS, AbstractTeacher, Model
+from jaxreplica.models.parameters import require_double_precision
+from jaxreplica.models.schedules import THRESHOLD, check_schedulable
+from jaxreplica.numerics.elementwise import is_traced
+from jaxreplica.numerics.status import Status
+from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
+from jaxreplica.simulation.batches import batch_size
+from jaxreplica.simulation.examples import draw_lessons
+from jaxreplica.simulation.learners import Course
+from jaxreplica.simulation.measuring import OBSERVABLES, Examiner
+from jaxreplica.storage import package_version
+from jaxreplica.sweeps import check_fits
+from jaxreplica.sweeps.progress import progress_bar
+
+_ASKING = ("hebb-queries", "committee")
+
+
+def simulate(
+    model: Model,
+    alpha: ArrayLike,
+    *,
+    dimension: int,
+    realizations: int,
+    seed: int,
+    algorithm: str | None = None,
+    inputs: str = "gaussian",
+    schedule: Callable[[float], Any] | None = None,
+    samples: int = 100,
+    max_iterations: int = 20_000,
+    progress: bool = False,
+) -> xr.Dataset:
+    """Train real students of N weights on round(αN) random examples, and measure them.
+
+    Every α and realization has its own teacher and examples. They depend on the seed, N, the number of examples and
+    the realization's number, and not on the rule or on what else is asked for. Each new size is compiled once.
+
+    Args:
+        model: The same object that `solve` takes.
+        alpha: Examples per weight. A list is a dimension of the result, and a number is a scalar coordinate.
+        dimension: N.
+        realizations: How many students to train at each α.
+        seed: The same seed gives the same results.
+        algorithm: By default the one that the model's theory describes. Others are "perceptron-rule" for `gibbs` at
+            T = 0, "active-set" for `max-stability` and "descent" for `hebb`.
+        inputs: "gaussian", or "binary" for training inputs ±1. Errors are always those on Gaussian inputs.
+        schedule: A function from the time τ of an example to its selection threshold u_min.
+        samples: The students that each of a sampler's two chains keeps, after half as many moves of warm-up.
+        max_iterations: The most steps of descent, or sweeps of AdaTron and the perceptron rule.
+        progress: Whether to show a bar on stderr once the work has proved long.
+
+    Returns:
+        A dataset over `alpha` and `realization`, whose fields are named as those of a `Solution`. A sampler's are
+        thermal averages, and `mixing` is its R̂. A run that did not converge has NaN observables and a `status`.
+
+    Raises:
+        ValueError: A value is out of range, no algorithm suits the model, or one realization cannot fit in memory.
+    """
+    require_double_precision()
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    if is_traced((model, alpha)):
+        raise TypeError("simulate cannot run under jit, vmap or grad: give it concrete numbers")
+    dimension, realizations = _whole("dimension", dimension, 2), _whole("realizations", realizations, 1)
+    seed, samples = _whole("seed", seed, 0), _whole("samples", samples, 20)
+    limit = _whole("max_iterations", max_iterations, 1)
+    name = choose_algorithm(model, algorithm)
+    _check_inputs(model, name, inputs, schedule)
+    alphas, counts = _examples(alpha, dimension)
+    check_fits([counts.size, realizations])
+    batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
+    teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
+    learn = ALGORITHMS[name](Course(model, Examiner(model), samples, jnp.asarray(limit)))
+
+    shape = counts.size, realizations
+    results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
+    results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
+    with progress_bar(counts.size * realizations, shown=progress) as bar:
+        for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
+            key = jax.random.fold_in(jax.random.key(seed), count)
+            for first in range(0, realizations, batch):
+                numbers, kept = jnp.asarray(first + np.arange(batch)), min(batch, realizations - first)
+                size, binary = (count, dimension), inputs == "binary"
+                for field, values in learn(
+                    draw_lessons(teacher, model.teacher_space, key, numbers, size, binary)
+                ).items():
+                    results[field][row, first : first + kept] = np.broadcast_to(values, batch)[:kept]
+                bar.update(kept)
+
+    attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
+    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes, jaxreplica_version=package_version())
+
+
+def _whole(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value < 2**63:
+        raise ValueError(f"{name} must be a whole number from {least} to 2^63 - 1, got {value!r:.60}")
+    return int(value)
+
+
+def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -> None:
+    if inputs not in ("gaussian", "binary"):
+        raise ValueError(f"inputs must be gaussian or binary, got {inputs!r:.60}")
+    if inputs == "binary" and (algorithm in _ASKING or model.teacher.selective or schedule is not None):
+        raise ValueError("binary inputs cannot be simulated with queries or selected examples: use gaussian inputs")
+    if schedule is not None:
+        if not callable(schedule):
+            raise TypeError(f"schedule must be a function of the time, got {schedule!r:.60}")
+        if algorithm in (*_ASKING, "bayes-point"):
+            raise ValueError(f"the algorithm {algorithm} takes no schedule: it has no use for selected examples")
+        check_schedulable(model.teacher)
+
+
+def _examples(alpha: ArrayLike, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    PARAMETERS["alpha"].check(alpha)
+    alphas = np.asarray(alpha, np.float64)
+    if alphas.ndim > 1 or not alphas.size:
+        raise ValueError(f"alpha must be a number or a flat list of numbers, got shape {alphas.shape}")
+    counts = np.rint(np.minimum(alphas, 2.0**62 / dimension) * dimension).astype(np.int64)
+    if counts.min() < 1:
+        raise ValueError(f"alpha = {alphas.min():g} gives no example at dimension {dimension}: raise either")
+    return alphas, counts
+
+
+def _scheduled(
+    teacher: AbstractTeacher, schedule: Callable[[float], Any] | None, count: int, dimension: int
+) -> AbstractTeacher:
+    """The teacher, with a selection threshold for each example if there is a schedule."""
+    if schedule is None:
+        return teacher
+    thresholds = THRESHOLD.convert([float(schedule((index + 0.5) / dimension)) for index in range(count)])
+    return eqx.tree_at(lambda own: own.selection_threshold, teacher, thresholds, is_leaf=lambda leaf: leaf is None)
+
+
+def _dataset(results: dict[str, np.ndarray], alphas: np.ndarray, counts: np.ndarray, dimension: int) -> xr.Dataset:
+    status = results["status"]
+    status[(status == Status.CONVERGED) & ~np.isfinite(results["generalization_error"])] = Status.NOT_FINITE
+    results["converged"] = status == Status.CONVERGED
+    results["mixing"][status == Status.NO_SUCH_STUDENT] = np.nan
+    for field in OBSERVABLES:
+        results[field][~results["converged"]] = np.nan
+    data = xr.Dataset(
+        {field: (("alpha", "realization"), values) for field, values in results.items()},
+        coords={
+            "alpha": alphas.ravel(),
+            "realization": np.arange(status.shape[1]),
+            "examples": ("alpha", counts.ravel()),
+            "dimension": dimension,
+        },
+    )
+    data["status"].attrs = {
+        "flag_values": np.array(list(Status), dtype=status.dtype),
+        "flag_meanings": " ".join(member.name.lower() for member in Status),
+    }
+    return data if alphas.ndim else data.isel(alpha=0)
