@@ -13,7 +13,8 @@ _UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitter
 
 @functools.cache
 def _jitted(function: Callable[..., Any], quickly: bool) -> Any:
-    return eqx.filter_jit(function, **({"compiler_options": _UNOPTIMISED} if quickly else {}))
+    options: dict[str, Any] = {"compiler_options": _UNOPTIMISED} if quickly else {}
+    return eqx.filter_jit(function, **options)
 
 
 def compile_ahead(function: Callable[..., Any], *arguments: Any, quickly: bool) -> Callable[..., Any]:
