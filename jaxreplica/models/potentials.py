@@ -188,6 +188,7 @@ class SurveyedPotential(AbstractPotential):
             pieces.low,
             pieces.high,
             lambda mean: local_minimisers(self._function, pieces, step, mean[..., None]) + spoil,
+            wild=True,
         )
 
     def least(self) -> Minimum | None:

@@ -47,7 +47,9 @@ def bracketed_root(
         following = jnp.where(value == 0, x, jnp.where(quick & (newton >= left) & (newton <= right), newton, untried))
         following = jnp.where(running, jnp.where(jnp.isnan(value), jnp.nan, following), x)
         moved = jnp.abs(following - x)
-        return following, below, above, moved, moved > tolerance * (1 + jnp.abs(x)), count + 1
+        # An end may be a pole, beside which Newton's step is short however far away the root is.
+        least = jnp.where((x == first) | (x == last), 0.0, tolerance * (1 + jnp.abs(x)))
+        return following, below, above, moved, moved > least, count + 1
 
     unknown = jnp.full(start.shape, jnp.inf, jnp.float64)
     state = (

@@ -16,11 +16,15 @@ from jaxreplica.numerics.survey import FAR, nudge
 
 
 class Wells(NamedTuple):
-    """The intervals on which V is smooth, and given the means, where the integrand peaks in each of them."""
+    """The intervals on which V is smooth, and given the means, where the integrand peaks in each of them.
+
+    `wild` says that V is not known to be regular up to their ends: it may have a logarithm or a root there.
+    """
 
     low: Array
     high: Array
     peaks: Callable[[Array], Array]
+    wild: bool = False
 
 
 class Smoothing(NamedTuple):
@@ -70,6 +74,17 @@ def _window(function: Elementwise, wells: Wells, beta: Array, mean: Array, varia
     return jnp.stack([peak - reach[0], peak, peak + reach[1]], axis=-1)
 
 
+def _crowded_rule(nodes: int, low: Array, high: Array, fineness: Array) -> tuple[Array, Array]:
+    """Gauss–Legendre, with nodes that crowd towards both ends as the fineness grows.
+
+    That tames a singular end. It also moves the nodes of a panel whose edges are fixed, so that its error shows.
+    """
+    u, weights = gauss_legendre(nodes, 0.0, 1.0)
+    crowding, length = 1 - jnp.maximum(fineness, 1.0) ** -3, (high - low)[..., None]
+    points = low[..., None] + length * (u + crowding * u * (1 - u) * (2 * u - 1))
+    return points, length * (weights * (1 + crowding * (6 * u * (1 - u) - 1)))
+
+
 def smoothing(
     function: Elementwise,
     wells: Wells,
@@ -82,7 +97,8 @@ def smoothing(
 ) -> Smoothing:
     """A Gauss–Legendre panel on each side of each peak. Only edges that rest on a well's end carry derivatives."""
     # The depth follows the fineness so that the nodes move, and an error of this rule shows between two levels.
-    depth = 30 + 3 * jnp.log1p(lax.stop_gradient(jnp.asarray(quadrature.fineness))) ** 2
+    fineness = lax.stop_gradient(jnp.asarray(quadrature.fineness))
+    depth = 30 + 3 * jnp.log1p(fineness) ** 2
     edges = _window(function, wells, beta, mean, variance, depth)
     if cut_at_zero:
         left, peak, right = jnp.moveaxis(edges, -1, 0)
@@ -90,7 +106,8 @@ def smoothing(
         edges = jnp.stack([left, jnp.minimum(peak, zero), jnp.maximum(peak, zero), right], axis=-1)
     low, high = wells.low[:, None], wells.high[:, None]
     edges = jnp.where(edges <= low + 4 * nudge(low), low, jnp.where(edges >= high - 4 * nudge(high), high, edges))
-    points, weights = gauss_legendre(2 * quadrature.nodes, edges[..., :-1], edges[..., 1:])
+    panels = (2 * quadrature.nodes, edges[..., :-1], edges[..., 1:])
+    points, weights = _crowded_rule(*panels, fineness) if wells.wild else gauss_legendre(*panels)
     weights = jnp.where(low[..., None] < FAR, weights, 0.0)
     points, weights = (part.reshape(*mean.shape, -1) for part in (points, weights))
     points = jnp.where(weights > 0, points, 0.0)
