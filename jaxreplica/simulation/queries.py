@@ -9,7 +9,7 @@ from jaxreplica.models import AbstractTeacher
 from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.billiard import Billiard, gram_of
 from jaxreplica.simulation.chains import LONGEST
-from jaxreplica.simulation.examples import Lesson, perpendicular, unit
+from jaxreplica.simulation.examples import Lesson, unit
 from jaxreplica.simulation.measuring import Examiner, Report
 
 _FLIGHTS = 3  # of each member of the committee, between two questions
