@@ -81,7 +81,7 @@ class ThresholdMixture(AbstractTeacher):
         return self.teacher.symmetric
 
     @property
-    def monotone(self) -> bool:
+    def monotone(self) -> bool | None:
         return self.teacher.monotone
 
     @property

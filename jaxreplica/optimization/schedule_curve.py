@@ -27,7 +27,7 @@ def final_error(course: Course, schedule: Staircase | Formula) -> float:
 
 
 def mean_error(course: Course, schedule: Staircase | Formula) -> float:
-    """The mean of ε up to the horizon, or NaN if a point fails. Its variable is √α, in which every ε starts smoothly."""
+    """The mean of ε up to the horizon, or NaN if a point fails. It is integrated in √α, where ε starts smoothly."""
 
     @functools.cache
     def integrand(root: float) -> float:

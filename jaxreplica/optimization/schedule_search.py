@@ -90,12 +90,27 @@ class _Search:
     def _grid(self, count: int) -> np.ndarray:
         return self.top * np.linspace(0, 1, count) ** 2
 
-    def _run(self, compute: Callable[[Any], Any], start: Any, build: Callable[[Any], Staircase]) -> _Found:
-        path = self.descend(compute, start)
-        if path.values[0] == math.inf:
-            return _Found(build(start), path.values, path.ending)
-        best = int(np.argmin(path.values))
-        return _Found(build(path.points[best]), path.values[: best + 1], path.ending)
+    def _run(
+        self, compute: Callable[[Any], Any], start: np.ndarray, pieces: int, build: Callable[[Any], Staircase]
+    ) -> _Found:
+        """Descend from a vector that begins with the pieces' angles.
+
+        Late examples that are too easy teach nothing, so the error is flat in their threshold and descent can strand
+        there. Each descent is therefore followed by trying u_min = 0 for the last pieces.
+        """
+        history = np.zeros(0)
+        while True:
+            path = self.descend(compute, start)
+            best = int(np.argmin(path.values))
+            point, value = np.array(path.points[best]), path.values[best]
+            history, start = np.append(history, path.values[: best + 1]), point
+            for piece in np.flatnonzero(point[:pieces])[::-1]:
+                trial = np.where(np.arange(point.size) == piece, 0.0, start)
+                if not (lower := compute(trial)[0]) < value * (1 + self.course.solver.tolerance):
+                    break
+                start, value = trial, min(value, lower)
+            if history[-1] == math.inf or not value < history[-1] * (1 - self.course.solver.tolerance):
+                return _Found(build(point), history, path.ending)
 
     def constant(self) -> _Found:
         """One threshold, from the best of a coarse scan."""
@@ -107,20 +122,22 @@ class _Search:
         """Move some thresholds and their shares, for the least error at the horizon."""
 
         def unpack(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            weights = np.exp(point[1] - np.max(point[1]))
-            return self._thresholds(point[0]), weights / weights.sum()
+            angles, logits = np.reshape(point, (2, -1))
+            weights = np.exp(logits - logits.max())
+            return self._thresholds(angles), weights / weights.sum()
 
         def compute(point: np.ndarray) -> tuple[float, np.ndarray]:
             thresholds, shares = unpack(point)
             lesson = self.course.teach(thresholds, shares, self.course.horizon)
-            return lesson.error, np.stack([lesson.by_threshold * self._slopes(point[0]), lesson.by_share * shares])
+            by_angle = lesson.by_threshold * self._slopes(point[: shares.size])
+            return lesson.error, np.append(by_angle, lesson.by_share * shares)
 
         def easiest_first(point: np.ndarray) -> Staircase:
             thresholds, shares = unpack(point)
             order = [piece for piece in np.argsort(-thresholds) if shares[piece] > 1e-12]
             return Staircase(self.course.horizon * np.append(0, np.cumsum(shares[order])[:-1]), thresholds[order])
 
-        return self._run(compute, np.stack([self._angles(thresholds), np.log(shares)]), easiest_first)
+        return self._run(compute, np.append(self._angles(thresholds), np.log(shares)), shares.size, easiest_first)
 
     def final(self, resolution: int) -> _Found:
         """From the best constant, add a threshold for as long as a few examples of it would lower the error.
@@ -165,7 +182,7 @@ class _Search:
 
         starts = [self._angles(threshold) / units for threshold in self._grid(5)]
         values = np.nan_to_num([compute(start)[0] for start in starts], nan=np.inf)
-        return self._run(compute, starts[np.argmin(values)], build)
+        return self._run(compute, starts[np.argmin(values)], resolution, build)
 
     def tidied(self, schedule: Staircase) -> Staircase:
         """Put thresholds that have all but reached a bound on it, and join equal neighbours."""
