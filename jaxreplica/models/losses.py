@@ -6,8 +6,8 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.parameters import number
 from jaxreplica.models.potentials import AbstractPotential
-from jaxreplica.models.rules import Minimum
-from jaxreplica.numerics import Features, Step
+from jaxreplica.models.rules import Minimum, Thermal
+from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
@@ -112,6 +112,21 @@ class Square(_AbstractConvex):
 
     def proximal(self, log_step: Array) -> ProximalMap:
         return ProximalMap(lambda h: _pulled(self.margin, h, log_step), Features(), -_step(log_step) * self.margin)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        """The inner integral is Gaussian: ln Z = −β(κ − m)²/2(1 + βv) − ½ ln(1 + βv)."""
+        beta, margin = self.inverse_temperature, self.margin
+        shrink = 1 / (1 + beta * variance)
+
+        def log_partition(mean: Array, variance: Array) -> Array:
+            return -(beta * (margin - mean) ** 2 / (1 + beta * variance) + jnp.log1p(beta * variance)) / 2
+
+        edge = Step(-beta * variance * margin, jnp.sqrt(variance / shrink))
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            return (((margin - mean) * shrink) ** 2 + variance * shrink) / 2, ndtr((edge.centre - mean) / edge.width)
+
+        return Thermal(Features(), [edge], lambda _: log_partition, averages, may_be_even=True)
 
     def least(self) -> Minimum:
         return Minimum(self.margin, self.margin, jnp.float64(0.0), jnp.asarray(True))

@@ -36,6 +36,7 @@ class Thermal(NamedTuple):
         near: Given means, the function (m, v) ↦ ln Z, valid infinitesimally near them and v.
         averages: Given means, the thermal averages of V and of a training error.
         least_force: A floor under each example's share of q̂, above the rounding error of a force that can vanish.
+        may_be_even: Whether ln Z, exact to rounding, may be even in m, so that a blind student feels no force at all.
     """
 
     features: Features
@@ -43,6 +44,7 @@ class Thermal(NamedTuple):
     near: Callable[[Array], Callable[[Array, Array], Array]]
     averages: Callable[[Array], tuple[Array, Array]]
     least_force: float = 0.0
+    may_be_even: bool = False
 
 
 class AbstractEnsemble(eqx.Module):

@@ -58,6 +58,10 @@ class AbstractSymmetric(AbstractTheory):
         found = average_gradient(
             lambda u: self.teacher.aligned(u, fields.doubt), thermal.near(mean), fields.cosine * t, mean, fields.spread
         )
+        if thermal.may_be_even:
+            # Z obeys the heat equation, so the difference below is −½ (∂ ln Z/∂m)², which does not cancel.
+            force = slope(lambda m: thermal.near(mean)(m, fields.spread))(mean)
+            return -self.teacher.aligned(fields.cosine * t, fields.doubt) * force**2 / 2, found.covariance
         return found.variance - found.parameter - thermal.least_force / 2, found.covariance
 
     @property
@@ -85,10 +89,13 @@ class AbstractSymmetric(AbstractTheory):
     def start(self, quadrature: Quadrature) -> Vector:
         # The force of the examples on a blind student, which needs no average, and the weights' answer to it.
         zero, one = jnp.float64(0.0), jnp.float64(1.0)
-        gradient = self._energetic_gradient(
-            Fields(zero, one, zero, one), self.ensemble.thermal(one, quadrature), zero[None]
-        )
+        thermal = self.ensemble.thermal(one, quadrature)
+        gradient = self._energetic_gradient(Fields(zero, one, zero, one), thermal, zero[None])
         mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
+        if thermal.may_be_even:
+            # Without a force, q leaves 0 once the blind state's replicon turns negative.
+            curvature = slope(slope(lambda m: thermal.near(zero)(m, one)))(zero)
+            mutual = jnp.maximum(mutual, self.load * curvature**2 - 1)
         if isinstance(self.weights, Ising):
             return Conjugates(jnp.minimum(mutual, 4.0), jnp.clip(teacher, -1.0, 1.0)).coordinates()
         if self.by_overlap:
