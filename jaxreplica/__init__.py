@@ -15,6 +15,7 @@ from jaxreplica.optimization import (
     optimize_potential,
     optimize_schedule,
 )
+from jaxreplica.phases import Transition, branches, entropy_profile, phase_diagram, transitions
 from jaxreplica.simulation import is_separable, simulate
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
@@ -37,6 +38,9 @@ __all__ = [
     "Staircase",
     "Status",
     "SweepOptions",
+    "Transition",
+    "branches",
+    "entropy_profile",
     "evaluate_schedule",
     "is_separable",
     "load",
@@ -44,9 +48,11 @@ __all__ = [
     "optimal_potential",
     "optimize_potential",
     "optimize_schedule",
+    "phase_diagram",
     "preset",
     "save",
     "simulate",
     "solve",
     "sweep",
+    "transitions",
 ]

@@ -12,6 +12,7 @@ from jaxreplica.cli import (
     plot_command,
     simulate_command,
     sweep_command,
+    transitions_command,
 )
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
@@ -20,6 +21,7 @@ from jaxreplica.storage import package_version
 # A command is a module with `configure(parser)` and `execute(arguments) -> exit code`. Its docstring is its help.
 _COMMANDS = {
     "sweep": sweep_command,
+    "transitions": transitions_command,
     "optimize": optimize_command,
     "simulate": simulate_command,
     "models": models_command,

@@ -7,7 +7,7 @@ import xarray as xr
 
 from jaxreplica.cli.parsing import check_name, file_path
 from jaxreplica.cli.pictures import check_picture, picture, write_picture
-from jaxreplica.plot import error_bars
+from jaxreplica.plot import branches, error_bars, phase_diagram
 from jaxreplica.storage import load
 
 
@@ -36,7 +36,17 @@ def execute(arguments: argparse.Namespace) -> int:
     for choice in arguments.at:
         data = _fix_axis(data, choice)
     field = arguments.field or ("potential" if "potential" in data.attrs else "generalization_error")
-    if "realization" in data.dims and not arguments.x:
+    if data.attrs.get("content") == "transitions":
+        if arguments.field or arguments.x:
+            raise ValueError("a phase diagram has its own axes: leave out --field and --x")
+        with picture(path) as figure:
+            phase_diagram(data, ax=figure.add_subplot())
+    elif data.attrs.get("content") == "branches":
+        if arguments.x:
+            raise ValueError("branches are drawn against alpha: leave out --x")
+        with picture(path) as figure:
+            branches(data, _name(data, field), ax=figure.add_subplot())
+    elif "realization" in data.dims and not arguments.x:
         with picture(path) as figure:
             error_bars(data, _name(data, field), ax=figure.add_subplot())
     else:

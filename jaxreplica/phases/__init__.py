@@ -1,0 +1,9 @@
+"""Continuation and transitions."""
+
+from jaxreplica.phases.diagram import phase_diagram
+from jaxreplica.phases.events import Transition
+from jaxreplica.phases.landscape import transitions
+from jaxreplica.phases.profiles import entropy_profile
+from jaxreplica.phases.tabulation import branches
+
+__all__ = ["Transition", "branches", "entropy_profile", "phase_diagram", "transitions"]

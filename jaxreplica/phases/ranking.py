@@ -1,0 +1,79 @@
+"""Which piece is dominant at each α, by the pieces' own scores."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from jaxreplica.phases.pieces import NEAR, Piece, root_between
+
+
+class Span(NamedTuple):
+    """A range of α in which a piece is "dominant", "metastable" or "unstable"."""
+
+    piece: Piece
+    kind: str
+    low: float
+    high: float
+
+
+def _ties(first: Piece, second: Piece) -> Iterator[float]:
+    """Where two pieces have the same score."""
+    low, high = max(first.low, second.low), min(first.high, second.high)
+    if low >= high:
+        return
+
+    def lead(alpha: float) -> float:
+        return first.state(alpha).score - second.state(alpha).score
+
+    coarse, fine = sorted((first, second), key=lambda piece: (piece.phase != "perfect", len(piece.nodes(low, high))))
+    nodes = (
+        fine.nodes(low, high)
+        if coarse.phase == "perfect"
+        else sorted({*fine.nodes(low, high), *coarse.nodes(low, high)})
+    )
+    for before, after in itertools.pairwise(nodes):
+        if lead(before) * lead(after) < 0 or lead(after) == 0:
+            yield root_between(lead, before, after)
+
+
+def _kinds(pieces: list[Piece], alpha: float) -> dict[Piece, str]:
+    present = [piece for piece in pieces if piece.low <= alpha <= piece.high]
+    kinds = {piece: "metastable" if piece.stable else "unstable" for piece in present}
+    stable = [piece for piece in present if piece.stable]
+    interior = [piece for piece in present if piece.phase != "perfect"]
+    if interior and len(interior) < len(present):
+        # Maxima and minima of φ(R) alternate. So J = T is a state only if the solution next to it is not one.
+        nearest = max(interior, key=lambda piece: piece.state(alpha)["teacher_overlap"])
+        kinds = {piece: kind for piece, kind in kinds.items() if piece.phase != "perfect" or not nearest.stable}
+    if stable:
+        kinds[max(stable, key=lambda piece: piece.state(alpha).score)] = "dominant"
+    return kinds
+
+
+def rank(pieces: list[Piece]) -> list[Span]:
+    """Split the pieces where their kinds change. Spans come in the order of their lower ends."""
+    stable = [piece for piece in pieces if piece.stable]
+    ties = {alpha for pair in itertools.combinations(stable, 2) for alpha in _ties(*pair)}
+    edges = sorted(ties | {end for piece in pieces for end in (piece.low, piece.high)})
+    spans: list[Span] = []
+    latest: dict[Piece, int] = {}
+    for low, high in itertools.pairwise(edges):
+        # In a sliver, such as the gap between a liquid and its frozen form, every piece stays as it was.
+        if high < low * (1 + NEAR) and high - low < (edges[-1] - edges[0]) / len(edges):
+            continue
+        for piece, kind in _kinds(pieces, math.sqrt(low * high)).items():
+            last = spans[latest[piece]] if piece in latest else None
+            if last is not None and last.kind == kind and low < last.high * (1 + 10 * NEAR):
+                spans[latest[piece]] = last._replace(high=high)
+            else:
+                latest[piece] = len(spans)
+                spans.append(Span(piece, kind, low, high))
+    return [_closed(span, ties) for span in spans]
+
+
+def _closed(span: Span, ties: set[float]) -> Span:
+    """The span with the slivers that were left out before its piece's own ends."""
+    low, high, piece = span.low, span.high, span.piece
+    low = piece.low if low not in ties and low < piece.low * (1 + 2 * NEAR) else low
+    return span._replace(low=low, high=piece.high if high not in ties and piece.high < high * (1 + 2 * NEAR) else high)

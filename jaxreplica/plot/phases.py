@@ -1,0 +1,130 @@
+"""Solution branches and phase diagrams."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+from scipy.optimize import linear_sum_assignment
+
+from jaxreplica.plot import labels, selection
+from jaxreplica.plot.lines import COLOURS
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Each kind has a line or a marker of its own too, so that no meaning rests on colour alone.
+_PIECES: dict[str, dict[str, Any]] = {
+    "dominant": {"color": COLOURS[0], "linewidth": 2.4, "zorder": 3},
+    "metastable": {"color": COLOURS[1], "linewidth": 1.4, "linestyle": "-."},
+    "unstable": {"color": "0.45", "linewidth": 1.2, "linestyle": ":"},
+}
+_BROKEN = "replica symmetry fails"
+_EVENTS: dict[str, dict[str, Any]] = {
+    "first-order": {"color": COLOURS[0], "marker": "o", "linewidth": 2.0, "zorder": 3},
+    "spinodal": {"color": COLOURS[1], "marker": "v", "linestyle": "--"},
+    "capacity": {"color": COLOURS[6], "marker": "s"},
+    "zero-entropy": {"color": COLOURS[2], "marker": "D", "linestyle": "-."},
+    "instability": {"color": COLOURS[3], "marker": "x", "linestyle": ":", "zorder": 4},
+}
+_FARTHEST = 1.0  # between two events that are joined, in ln α and R
+
+
+def _require(data: xr.Dataset, names: tuple[str, ...], origin: str) -> None:
+    if not isinstance(data, xr.Dataset) or not all(name in data.variables for name in names):
+        raise ValueError(f"this plot needs a result of {origin}, which has {', '.join(names)}")
+
+
+def _legend(ax: "Axes") -> None:
+    """One entry for each label, however many lines carry it."""
+    handles, names = ax.get_legend_handles_labels()
+    if entries := dict(zip(names, handles, strict=True)):
+        ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small")
+    ax.grid(alpha=0.25)
+
+
+def branches(data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw a field against α along every solution: dominant ones bold, and dashed where replica symmetry fails.
+
+    Args:
+        data: A result of `jaxreplica.branches`.
+        field: The variable on the vertical axis.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    _require(data, ("alpha", "branch", "kind", "stable"), "branches")
+    selection.check_numeric(data, field)
+    ax = selection.axes_or_new(ax)
+    for kind, style in _PIECES.items():
+        for number in np.unique(data["branch"].values[data["kind"].values == kind]):
+            piece = data.isel(point=data["branch"].values == number)
+            alpha, height = piece["alpha"].values, piece[field].values.astype(float)
+            broken = selection.unstable(piece, field).values & (kind == "dominant")
+            # A lone point at an end is a capacity or an instability, where the replicon is 0.
+            ax.plot(alpha, np.where(broken, np.nan, height), label=kind, **style)
+            if (broken[1:] & broken[:-1]).any():
+                beside = np.convolve(broken, np.ones(3))[1:-1] > 0
+                ax.plot(alpha, np.where(beside, height, np.nan), label=_BROKEN, linestyle="--", **style)
+    if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
+        ax.set_xscale("log")
+    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field))
+    _legend(ax)
+    return ax
+
+
+def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
+    """Chains of (row, event) that join the events of one kind to their nearest ones in the next row."""
+    sides = [np.nan_to_num(data[name].values, nan=5.0) for name in ("overlap_below", "overlap_above")]
+    traits = np.stack([np.log(data["alpha"].values), *(side / 2 for side in sides)], axis=-1)
+    growing: list[list[tuple[int, int]]] = []
+    for row, kinds in enumerate(data["kind"].values):
+        events = np.flatnonzero(kinds == kind)
+        last = np.reshape([traits[chain[-1]] for chain in growing], (-1, 1, 3))
+        distances = np.linalg.norm(last - traits[row, events], axis=-1)
+        pairs = zip(*linear_sum_assignment(distances), strict=True)
+        joined = {new: old for old, new in pairs if distances[old, new] < _FARTHEST}
+        yield from (chain for old, chain in enumerate(growing) if old not in joined.values())
+        growing = [[*(growing[joined[new]] if new in joined else []), (row, event)] for new, event in enumerate(events)]
+    yield from growing
+
+
+def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
+    """Draw the transitions in the plane of α and the parameter that varies. A grey line marks an unsettled value.
+
+    Args:
+        data: A result of `jaxreplica.phase_diagram` in which one parameter varies.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    _require(data, ("alpha", "kind", "complete", "overlap_below", "overlap_above"), "phase_diagram")
+    data = data.squeeze([dim for dim in data["complete"].dims if data.sizes[dim] == 1])
+    dims = data["complete"].dims
+    names = [name for name in (*dims, *data.coords) if name in data.coords and data[name].dims == dims]
+    if len(dims) != 1 or not names:
+        raise ValueError(f"a phase diagram needs exactly one parameter that varies beside alpha, but {len(dims)} do")
+    data = data.sortby(names[0]).transpose(*dims, "event")
+    height, alpha = data[names[0]].values, data["alpha"].values
+    ax = selection.axes_or_new(ax)
+    for kind, style in _EVENTS.items():
+        for chain in _lines(data, kind):
+            rows, events = np.transpose(chain)
+            ax.plot(alpha[rows, events], height[rows], label=kind, markersize=3.5, **style)
+    for value in height[~data["complete"].values]:
+        ax.axhline(value, color="0.7", linewidth=3, alpha=0.5, label="not settled", zorder=1)
+    found = alpha[np.isfinite(alpha)]
+    if not found.size:
+        ax.text(0.5, 0.5, "no transitions", transform=ax.transAxes, ha="center")
+        ax.set_xlim(data.attrs.get("alpha_range", (None, None)))
+    elif found.max() > 10 * found.min():
+        ax.set_xscale("log")
+    if selection.spaced_by_ratio(height):
+        ax.set_yscale("log")
+    ax.update_datalim([(1.0, height[0]), (1.0, height[-1])], updatex=False)
+    ax.autoscale_view()
+    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(names[0]), title=labels.title(data))
+    _legend(ax)
+    return ax
