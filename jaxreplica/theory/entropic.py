@@ -26,7 +26,9 @@ class Fields(NamedTuple):
     def at(point: Vector) -> "Fields":
         """From the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
         cosine, sine = angle(point[1])
-        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), jax.nn.sigmoid(-2 * point[0]))
+        # The slope of sigmoid, s(1 − s), would cancel as q → 0.
+        spread = jnp.exp(-jax.nn.softplus(2 * point[0]))
+        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), spread)
 
     @staticmethod
     def by_overlap(point: Vector) -> "Fields":
