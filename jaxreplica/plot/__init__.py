@@ -8,4 +8,14 @@ from jaxreplica.plot.points import error_bars
 from jaxreplica.plot.schedules import thresholds
 from jaxreplica.plot.shapes import potentials
 
-__all__ = ["branches", "curves", "draw", "error_bars", "fill_figure", "heat_map", "phase_diagram", "potentials", "thresholds"]
+__all__ = [
+    "branches",
+    "curves",
+    "draw",
+    "error_bars",
+    "fill_figure",
+    "heat_map",
+    "phase_diagram",
+    "potentials",
+    "thresholds",
+]
