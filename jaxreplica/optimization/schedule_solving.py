@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
@@ -34,7 +34,7 @@ class Lesson(NamedTuple):
 
 @eqx.filter_jit
 @eqx.filter_grad(has_aux=True)
-def _solve(mixture: tuple[Array, Array], model: Model, alpha: Array, solver: Solver) -> tuple[Array, Solution]:
+def _solve(mixture: tuple[ArrayLike, ...], model: Model, alpha: ArrayLike, solver: Solver) -> tuple[Array, Solution]:
     taught = eqx.tree_at(lambda model: model.teacher, model, ThresholdMixture(model.teacher, *mixture))  # pyright: ignore
     solution = solve(taught, alpha, solver=solver)
     return solution.generalization_error, solution

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from jaxreplica.models.schedules import ThresholdMixture
 from jaxreplica.numerics.adaptive import compress, refine_panels
 from jaxreplica.optimization.schedule_curve import final_error
 from jaxreplica.optimization.schedule_shapes import Formula, Mixture
-from jaxreplica.optimization.schedule_solving import Course
+from jaxreplica.optimization.schedule_solving import Course, Lesson
 
 GIBBS = preset("gibbs")
 NOISY_HEBB = preset("hebb", label_noise=0.1)
@@ -78,6 +79,23 @@ def test_the_mean_schedule_beats_every_constant_and_starts_easy(resolution):
 def test_the_final_schedule_is_no_worse_than_the_best_constant(horizon, resolution):
     constant = optimize_schedule(GIBBS, horizon, objective="constant")
     assert optimize_schedule(GIBBS, horizon, objective="final", resolution=resolution).value <= constant.value
+
+
+def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch):
+    def teach(self, thresholds, shares, alpha):
+        """An error whose least value, 1, needs thresholds of mean 1 and mean square 2."""
+        powers = np.stack([thresholds, thresholds**2])
+        moments = powers @ shares
+        miss = moments - [1, 2]
+        by_threshold = 2 * shares * (miss[0] + 2 * miss[1] * thresholds)
+        solution = SimpleNamespace(generalization_error=1 + miss @ miss, converged=True)
+        return Lesson(solution, by_threshold, 2 * miss @ (powers - moments[:, None]))
+
+    monkeypatch.setattr(Course, "teach", teach)
+    best = optimize_schedule(GIBBS, 3, objective="final")
+    assert optimize_schedule(GIBBS, 3, objective="constant").value > 1.1
+    assert best.value == pytest.approx(1, abs=1e-8)
+    assert best.schedule(0) > best.schedule(3)
 
 
 def test_a_long_course_is_not_stranded_among_useless_examples():
