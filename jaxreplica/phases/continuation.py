@@ -36,29 +36,29 @@ class Node(NamedTuple):
 
 def correct(equations: Equations, guess: np.ndarray, normal: np.ndarray, *, most: int = 8) -> Node | None:
     """Newton's method in the plane through `guess` with this normal. It finds unstable roots as well as stable ones."""
-    place, previous, exact = guess, math.inf, None
+    place, previous = guess, math.inf
     for iterations in range(1, most + 1):
         residual, jacobian = equations(place)
-        if np.abs(residual).max() < _ROUNDING:
-            exact = Node(place, jacobian, iterations)  # where two curves cross, the steps never become short
         try:
             step = np.linalg.solve(np.vstack([jacobian, normal]), np.append(-residual, 0.0))
         except np.linalg.LinAlgError:
             break
         if not math.isfinite(size := float(np.abs(step).max())):
             break
+        if size > max(0.3 * previous, _NOISE) and np.abs(residual).max() < _ROUNDING:
+            return Node(place, jacobian, iterations)  # where two curves cross, the steps never become short
         place = place + step / max(size, 1.0)
         if size < _SETTLED or (size < _NOISE and not 0.01 * previous < size < 0.5 * previous and iterations > 1):
             return Node(place, jacobian, iterations)
         previous = size
-    return exact
+    return None
 
 
 class Curve:
     """A solution curve. Its position counts the nodes: at 2.5 it is halfway between the third and the fourth."""
 
-    def __init__(self, equations: Equations, nodes: list[Node]) -> None:
-        self.equations, self.nodes = equations, nodes
+    def __init__(self, equations: Equations, nodes: list[Node], lost: tuple[bool, bool]) -> None:
+        self.equations, self.nodes, self.lost = equations, nodes, lost
         self.places = np.array([node.place for node in nodes])
         self._known = {float(index): node for index, node in enumerate(nodes)}
 
@@ -131,14 +131,9 @@ def _march(
     return nodes[1:], "left"
 
 
-def trace(equations: Equations, seed: Node, room: Callable[[np.ndarray], float]) -> tuple[Curve, list[Node]]:
-    """Follow a curve both ways, through its folds, to the first node at which `room` is not positive.
-
-    Returns:
-        The curve, and the ends at which it was lost instead.
-    """
+def trace(equations: Equations, seed: Node, room: Callable[[np.ndarray], float]) -> Curve:
+    """Follow a curve both ways, through its folds, to the first node at which `room` is not positive."""
     tangent = seed.tangent(np.eye(seed.place.size)[-1])
     ahead, last = _march(equations, seed, tangent, room)
     behind, first = ([], last) if last == "closed" else _march(equations, seed, -tangent, room)
-    nodes = [*reversed(behind), seed, *ahead]
-    return Curve(equations, nodes), [node for node, end in ((nodes[0], first), (nodes[-1], last)) if end == "lost"]
+    return Curve(equations, [*reversed(behind), seed, *ahead], (first == "lost", last == "lost"))

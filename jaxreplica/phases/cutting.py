@@ -19,27 +19,40 @@ def _positions(first: float, last: float) -> list[float]:
     return [first, *map(float, range(math.floor(first) + 1, math.ceil(last))), last]
 
 
-def _root_after(index: int, curve: Curve, function: Callable[[Node], float]) -> float:
+def _root_after(index: int, curve: Curve, function: Callable[[Node], float], precision: float) -> float:
+    """The root before the next node. A value counts as 0 below `precision` times the change between the nodes."""
+    change = abs(function(curve.nodes[index]) - function(curve.nodes[index + 1]))
     tried: dict[float, float] = {}
 
     def value(position: float) -> float:
-        return tried.setdefault(position, function(curve.at(position)))
+        tried[position] = function(curve.at(position))
+        return 0.0 if abs(tried[position]) < precision * change else tried[position]
 
     try:
         return root_between(value, index, index + 1)
     except LostCurveError:
         # Where two curves cross, the root is the one point of the curve at which Newton's method is singular.
         nearest = min(tried, key=lambda position: abs(tried[position]))
-        if not abs(tried[nearest]) < 1e-3 * abs(value(index) - value(index + 1)):
+        if not abs(tried[nearest]) < 1e-3 * change:
             raise
         return nearest
 
 
-def roots_along(curve: Curve, function: Callable[[Node], float]) -> list[float]:
-    """The positions at which a function of the solution changes sign."""
-    positive = [function(node) > 0 for node in curve.nodes]
-    changes = [index for index, (before, after) in enumerate(itertools.pairwise(positive)) if before != after]
-    return [_root_after(index, curve, function) for index in changes]
+def _sign_changes(curve: Curve, function: Callable[[Node], float]) -> list[int]:
+    return np.flatnonzero(np.diff([function(node) > 0 for node in curve.nodes])).tolist()
+
+
+def freezing_points(sheet: Sheet, curve: Curve) -> list[float]:
+    """The positions at which a liquid freezes, or a frozen state melts."""
+    return [_root_after(index, curve, sheet.existence, 1e-12) for index in _sign_changes(curve, sheet.existence)]
+
+
+def _folds(sheet: Sheet, curve: Curve) -> Iterator[float]:
+    """The positions at which stability changes: the curve turns in α or, if it does not, crosses another."""
+    for index in _sign_changes(curve, sheet.firmness):
+        chord = curve.places[index + 1] - curve.places[index]
+        before, after = (node.tangent(chord)[-1] for node in curve.nodes[index : index + 2])
+        yield _root_after(index, curve, sheet.firmness, 1e-10 if before * after < 0 else 1e-5)
 
 
 def _rival_cuts(sheet: Sheet, curve: Curve, first: float, last: float) -> Iterator[float]:
@@ -55,7 +68,7 @@ def _rival_cuts(sheet: Sheet, curve: Curve, first: float, last: float) -> Iterat
             yield low
 
 
-def _piece(sheet: Sheet, curve: Curve, ends: list[tuple[float, Ending]], stable: bool) -> Piece | None:
+def _piece(sheet: Sheet, curve: Curve, ends: list[tuple[float, Ending]], firm: bool) -> Piece | None:
     positions, endings = _positions(ends[0][0], ends[1][0]), [ending for _, ending in ends]
     alphas = np.exp([curve.at(position).place[-1] for position in positions])
     if alphas[0] > alphas[-1]:
@@ -74,14 +87,20 @@ def _piece(sheet: Sheet, curve: Curve, ends: list[tuple[float, Ending]], stable:
     if high <= low * (1 + 1e-11):
         return None
     kept = (endings[0] if low == alphas[0] else "open", endings[1] if high == alphas[-1] else "open")
-    return Piece(sheet.phase, stable, np.unique(np.clip(alphas, low, high)), state, kept)  # pyright: ignore[reportArgumentType]
+    middle = curve.at((positions[0] + positions[-1]) / 2)
+    eligible = firm and sheet.unrivalled(middle)
+    stable = eligible or (firm and sheet.persists(middle))
+    return Piece(sheet.phase, stable, np.unique(np.clip(alphas, low, high)), state, kept, eligible)  # pyright: ignore[reportArgumentType]
 
 
 def cut(sheet: Sheet, curve: Curve) -> list[Piece]:
     """The pieces of a curve that exist within the sheet's window."""
-    cuts: list[tuple[float, Ending]] = [(0.0, "open"), (len(curve.nodes) - 1.0, "open")]
-    cuts += [(position, "fold") for position in roots_along(curve, sheet.firmness)]
-    cuts += [(position, "freezing") for position in roots_along(curve, sheet.existence)]
+    cuts: list[tuple[float, Ending]] = [
+        (float(index), "lost" if lost and sheet.depth(curve.places[index]) > 0.1 else "open")
+        for index, lost in zip((0, len(curve.nodes) - 1), curve.lost, strict=True)
+    ]
+    cuts.extend((position, "fold") for position in _folds(sheet, curve))
+    cuts.extend((position, "freezing") for position in freezing_points(sheet, curve))
     pieces = []
     for start, end in itertools.pairwise(sorted(cuts)):
         middle = curve.at((start[0] + end[0]) / 2)
@@ -91,7 +110,5 @@ def cut(sheet: Sheet, curve: Curve) -> list[Piece]:
         rivals: list[tuple[float, Ending]] = []
         if firm:
             rivals = [(position, "rival") for position in _rival_cuts(sheet, curve, start[0], end[0])]
-        for first, last in itertools.pairwise([start, *rivals, end]):
-            stable = firm and sheet.unrivalled(curve.at((first[0] + last[0]) / 2))
-            pieces.append(_piece(sheet, curve, [first, last], stable))
+        pieces += [_piece(sheet, curve, list(ends), firm) for ends in itertools.pairwise([start, *rivals, end])]
     return [piece for piece in pieces if piece is not None]

@@ -9,7 +9,11 @@ from jaxreplica.phases.limits import Limit
 from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, Piece, State, root_between
 from jaxreplica.phases.ranking import Span
 
-KINDS = ("capacity", "first-order", "spinodal", "instability", "zero-entropy")
+UNFOUND = "the dominant state was not found"
+_LOOSE_ENDS = {
+    "freezing": "a state freezes or melts, but its other form was not found",
+    "lost": "a curve of solutions could not be followed further",
+}
 _ALIKE = 1e-3  # in R and q, between two states that continue one another
 
 
@@ -57,19 +61,19 @@ def spinodals(pieces: list[Piece], dominant: list[Span], doubts: list[Doubt]) ->
     """
     ends = [(piece, side, (piece.low, piece.high)[side]) for piece in pieces for side in (0, 1)]
     for piece, side, alpha in ends:
-        if not piece.stable or piece.endings[side] not in ("fold", "freezing"):
+        if (ending := piece.endings[side]) in ("open", "rival"):
             continue
         state = piece.state(alpha)
-        if state["replicon"] < -1e-6 and not any(span.piece is piece for span in dominant):
-            continue
         joined = [
             (other, its_side)
             for other, its_side, at in ends
             if other is not piece and _meet(at, alpha) and _alike(other.state(at), state)
         ]
-        if not joined and piece.endings[side] == "freezing":
-            doubts.append(Doubt(alpha, alpha, "a state freezes or melts, but its other form was not found"))
-        elif not any(other.stable and its_side != side for other, its_side in joined):
+        carried_on = any(other.stable and its_side != side for other, its_side in joined)
+        artefact = state["replicon"] < -1e-6 and not any(span.piece is piece for span in dominant)
+        if not joined and ending != "fold":
+            doubts.append(Doubt(alpha, alpha, _LOOSE_ENDS[ending]))
+        elif piece.stable and not carried_on and not artefact:
             yield _event("spinodal", alpha, *((state, None) if side else (None, state)))
 
 
@@ -114,6 +118,3 @@ def handovers(dominant: list[Span], limits: list[Limit], doubts: list[Doubt]) ->
             # The score of the true dominant state is continuous, so the side with the lower one lacks a state.
             lacking = first if below.score < above.score else second
             doubts.append(Doubt(lacking.low, lacking.high, UNFOUND))
-
-
-UNFOUND = "the dominant state was not found"

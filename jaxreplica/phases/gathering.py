@@ -12,16 +12,16 @@ from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.models.rules import AbstractCounting, Annealed
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve
-from jaxreplica.phases.cutting import cut, roots_along
+from jaxreplica.phases.corners import corner_pieces
+from jaxreplica.phases.cutting import cut, freezing_points
 from jaxreplica.phases.limits import Limit, has_basins, temperature_of
-from jaxreplica.phases.pieces import Doubt, Piece, State, geometric
+from jaxreplica.phases.pieces import Piece, State, geometric
 from jaxreplica.phases.seeds import find_curves, follow
-from jaxreplica.phases.sheets import Sheet, known_states
+from jaxreplica.phases.sheets import Sheet
 from jaxreplica.solver import solve
 from jaxreplica.theory.annealed import AnnealedPerfect, AnnealedTheory
 from jaxreplica.theory.base import Observables
 from jaxreplica.theory.discrete import Frozen, Perfect
-from jaxreplica.theory.entropic import has_ising_teacher
 from jaxreplica.theory.fitting import VersionSpace
 from jaxreplica.theory.ground import GroundState
 from jaxreplica.theory.symmetric import AbstractSymmetric, ReplicaSymmetric
@@ -84,23 +84,21 @@ def check_survey(model: Model, loss: Any) -> None:
         raise ValueError("the potential is least in separate places: give it a temperature, or Potential(minimum=)")
 
 
-def _traced(sheet: Sheet, doubts: list[Doubt]) -> list[Piece]:
-    return [piece for curve in find_curves(sheet, doubts) for piece in cut(sheet, curve)]
+def _traced(sheet: Sheet) -> list[Piece]:
+    return [piece for curve in find_curves(sheet) for piece in cut(sheet, curve)]
 
 
-def _continuous(model: Model, loss: Any, window: Window, limits: list[Limit], doubts: list[Doubt]) -> list[Piece]:
+def _continuous(model: Model, loss: Any, window: Window, limits: list[Limit]) -> list[Piece]:
     temperature, ensemble = temperature_of(model), ensemble_of(model, loss)
     theories: list[Any] = [] if ensemble is None else [ensemble]
     if temperature == 0 and isinstance(model.weights, Spherical):
         theories.append(GroundState(model.teacher, loss, _ANY_ALPHA))
     parts = zip(theories, _regimes(window, limits), strict=False)
     sheets = [Sheet(theory, part, temperature) for theory, part in parts if part[0] < part[1]]
-    return [piece for sheet in sheets for piece in _traced(sheet, doubts)]
+    return [piece for sheet in sheets for piece in _traced(sheet)]
 
 
-def _frozen(
-    model: Model, loss: Any, window: Window, liquid: tuple[Sheet, list[Curve]] | None, doubts: list[Doubt]
-) -> list[Piece]:
+def _frozen(model: Model, loss: Any, window: Window, liquid: tuple[Sheet, list[Curve]] | None) -> list[Piece]:
     """Follow the frozen states from the points where the liquid, at T or warmer, has no entropy left."""
     temperature = temperature_of(model)
     ladder = _COUNTING_LADDER if isinstance(loss, AbstractCounting) else _POTENTIAL_LADDER
@@ -111,48 +109,46 @@ def _frozen(
         else:
             theory = ReplicaSymmetric(model.teacher, model.weights, loss.at_temperature(np.float64(rung)), _ANY_ALPHA)
             warm = Sheet(theory, window, rung, freezes=True)
-            warm_curves = find_curves(warm, doubts)
+            warm_curves = find_curves(warm)
         for curve in warm_curves:
-            for position in roots_along(curve, warm.existence):
-                follow(sheet, np.insert(curve.at(position).place, 2, -math.log(rung)), curves, doubts)
+            for position in freezing_points(warm, curve):
+                follow(sheet, np.insert(curve.at(position).place, 2, -math.log(rung)), curves)
         if curves and not has_basins(model):
             break
     return [piece for curve in curves for piece in cut(sheet, curve)]
 
 
-def _ising(model: Model, loss: Any, window: Window, doubts: list[Doubt]) -> list[Piece]:
-    temperature, pieces, realisable = temperature_of(model), [], False
+def _ising(model: Model, loss: Any, window: Window) -> list[Piece]:
+    temperature = temperature_of(model)
     if isinstance(loss, AbstractCounting):
         loss = loss.at_temperature(np.float64(temperature))  # one program then serves every temperature
-    ensemble = ensemble_of(model, loss)
-    if has_ising_teacher(model.teacher, model.weights):
-        state = known_states(Perfect(model.teacher, loss, loss.temperature, _ANY_ALPHA), cold=temperature == 0)
-        pieces.append(Piece("perfect", True, geometric(*window), state))
-        # A teacher who fits every example keeps the version space from emptying, so nothing freezes at T = 0.
-        realisable = temperature == 0 and ensemble is not None and state(1.0)["energy"] <= loss.least().value + 1e-14
+    ensemble, cold = ensemble_of(model, loss), temperature == 0
+    pieces = corner_pieces(
+        model, lambda teacher: Perfect(teacher, loss, loss.temperature, _ANY_ALPHA), window, cold=cold
+    )
+    # A teacher who fits every example keeps the version space from emptying, so nothing freezes at T = 0.
+    energies = [piece.state(1.0)["energy"] for piece in pieces]
+    realisable = cold and ensemble is not None and any(energy <= loss.least().value + 1e-14 for energy in energies)
     liquid = None
     if ensemble is not None:
         sheet = Sheet(ensemble, window, temperature, freezes=not realisable)
-        liquid = sheet, find_curves(sheet, doubts)
+        liquid = sheet, find_curves(sheet)
         pieces += [piece for curve in liquid[1] for piece in cut(sheet, curve)]
-    return pieces if realisable else pieces + _frozen(model, loss, window, liquid, doubts)
+    return pieces if realisable else pieces + _frozen(model, loss, window, liquid)
 
 
-def _annealed(model: Model, rule: Annealed, window: Window, doubts: list[Doubt]) -> list[Piece]:
+def _annealed(model: Model, rule: Annealed, window: Window) -> list[Piece]:
     # The annealed φ is finite at T = 0 too, so it is always the score.
     theory = AnnealedTheory(model.teacher, model.weights, rule, _ANY_ALPHA)
-    pieces = _traced(Sheet(theory, window, math.inf), doubts)
-    if has_ising_teacher(model.teacher, model.weights):
-        state = known_states(AnnealedPerfect(model.teacher, rule, _ANY_ALPHA), cold=False)
-        pieces.append(Piece("perfect", True, geometric(*window), state))
-    return pieces
+    corners = corner_pieces(model, lambda teacher: AnnealedPerfect(teacher, rule, _ANY_ALPHA), window, cold=False)
+    return _traced(Sheet(theory, window, math.inf)) + corners
 
 
-def rival_pieces(model: Model, loss: Any, window: Window, limits: list[Limit], doubts: list[Doubt]) -> list[Piece]:
+def rival_pieces(model: Model, loss: Any, window: Window, limits: list[Limit]) -> list[Piece]:
     """The pieces of every solution curve of a model with several states."""
     if isinstance(model.rule, Annealed):
-        return _annealed(model, model.rule, window, doubts)
+        return _annealed(model, model.rule, window)
     check_survey(model, loss)
     if isinstance(model.weights, Ising):
-        return _ising(model, loss, window, doubts)
-    return _continuous(model, loss, window, limits, doubts)
+        return _ising(model, loss, window)
+    return _continuous(model, loss, window, limits)

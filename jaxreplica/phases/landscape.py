@@ -11,6 +11,7 @@ from jaxreplica.models.parameters import in_range, require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events
+from jaxreplica.phases.corners import CORNERS
 from jaxreplica.phases.events import UNFOUND, Transition
 from jaxreplica.phases.gathering import has_rivals, rival_pieces, single_pieces, solved_state
 from jaxreplica.phases.limits import Limit, find_limits, loss_of
@@ -80,7 +81,7 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
         # A curve may leave the range and come back, and a frozen one may begin outside it.
         window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
         limits = find_limits(model, loss, window[1])
-        pieces = rival_pieces(model, loss, (window[0], window[1] * (1 + len(limits))), limits, doubts)
+        pieces = rival_pieces(model, loss, (window[0], window[1] * (1 + len(limits))), limits)
     else:
         limits = find_limits(model, loss, high)
         pieces = single_pieces(model, (low, high), limits)
@@ -91,7 +92,7 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
     found = [*events.capacities(critical, dominant), *events.handovers(dominant, limits, doubts)]
     found += events.spinodals(pieces, dominant, doubts)
     doubts += _gaps(dominant, low, min([high, *(limit.alpha for limit in limits if limit.final)]))
-    if rivals and dominant and dominant[0].piece.phase == "perfect":
+    if rivals and dominant and dominant[0].piece.phase in CORNERS:
         doubts.append(Doubt(dominant[0].low, dominant[0].high, UNFOUND))
 
     unfound = {doubt[:2] for doubt in doubts if doubt.reason == UNFOUND}

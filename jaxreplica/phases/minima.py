@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-SCAN = np.linspace(-7.0, 13.0, 21)
+SCAN = np.concatenate([[-7.0, -5.5, -4.0], np.linspace(-3.0, 4.0, 21), [5.0, 6.0, 7.5, 9.0, 11.0, 13.0]])
 """Values of ln((q − R²)/(1 − q)). Every scan has this many, so that one program serves them all."""
 
-_ZOOMS = 4  # each narrows the spacing tenfold
+_ZOOMS = 4  # each narrows the spacing about 14 times
 
 
 def lowest(

@@ -14,8 +14,9 @@ from jaxreplica.theory.base import Observables
 NEAR = 1e-5
 """The relative distance in α within which the ends of two pieces meet."""
 
-Ending = Literal["open", "fold", "freezing", "rival"]
-"""Why a piece ends: it leaves the range of its theory, turns, has no entropy left, or meets a lower minimum in q."""
+Ending = Literal["open", "fold", "freezing", "rival", "lost"]
+"""Why a piece ends: it leaves its theory's range, turns, has no entropy left, meets a lower minimum in q, or could
+not be followed, as at a corner."""
 
 
 class State(NamedTuple):
@@ -37,11 +38,12 @@ class Piece:
     """A stretch of one solution on which α grows and local stability does not change.
 
     Attributes:
-        phase: "ordinary", or for Ising weights also "frozen" or "perfect".
-        stable: Whether it is a local maximum of φ in R, and the least in q.
+        phase: "ordinary", or for Ising weights also "frozen", "perfect" (J = T) or "opposite" (J = −T).
+        stable: Whether it is a local maximum of φ in R, and a minimum in q.
         alphas: Rising values of α, ends included, that resolve the piece.
         state: The solution at any α between the ends.
         endings: Why it ends where it does, below and above.
+        eligible: Whether it can be dominant if it is stable, because no minimum in q lies lower.
     """
 
     phase: str
@@ -49,6 +51,7 @@ class Piece:
     alphas: np.ndarray
     state: Callable[[float], State]
     endings: tuple[Ending, Ending] = ("open", "open")
+    eligible: bool = True
 
     @property
     def low(self) -> float:

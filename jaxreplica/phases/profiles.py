@@ -97,10 +97,10 @@ def _ising(theory: AbstractSymmetric) -> Profile:
 def _profile(model: Model, alpha: Any) -> Profile:
     if isinstance(model.rule, Annealed):
         return _annealed(model, AnnealedTheory(model.teacher, model.weights, model.rule, alpha))
-    loss = loss_of(model)
+    loss: Any = loss_of(model)
     check_survey(model, loss)
     theory = None if loss is None else ensemble_of(model, loss, alpha)
-    if theory is None or (temperature_of(model) == 0 and not loss.least().low < loss.least().high):
+    if loss is None or theory is None or (temperature_of(model) == 0 and not loss.least().low < loss.least().high):
         advice = "use a rule with a cost" if loss is None else "give it a temperature"
         raise ValueError(f"the students of the rule {type(model.rule).__name__} fill no volume here: {advice}")
     return _ising(theory) if isinstance(model.weights, Ising) else _explicit(theory)

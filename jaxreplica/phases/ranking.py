@@ -5,6 +5,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
+from jaxreplica.phases.corners import CORNERS
 from jaxreplica.phases.pieces import NEAR, Piece, root_between
 
 
@@ -26,34 +29,42 @@ def _ties(first: Piece, second: Piece) -> Iterator[float]:
     def lead(alpha: float) -> float:
         return first.state(alpha).score - second.state(alpha).score
 
-    coarse, fine = sorted((first, second), key=lambda piece: (piece.phase != "perfect", len(piece.nodes(low, high))))
-    nodes = (
-        fine.nodes(low, high)
-        if coarse.phase == "perfect"
-        else sorted({*fine.nodes(low, high), *coarse.nodes(low, high)})
+    def rough(piece: Piece) -> tuple[np.ndarray, np.ndarray]:
+        """The score interpolated between the piece's own nodes, and a generous bound on the error of that."""
+        own = piece.nodes(low, high)
+        scores = np.array([piece.state(alpha).score for alpha in own])
+        rises = np.abs(np.diff(scores))[np.clip(np.searchsorted(own, nodes) - 1, 0, len(own) - 2)]
+        return np.interp(nodes, own, scores), np.where(np.isin(nodes, own), 0.0, rises + 1e-3)
+
+    nodes = sorted({*first.nodes(low, high), *second.nodes(low, high)})
+    (ahead, error), (behind, other_error) = rough(first), rough(second)
+    clear = np.abs(ahead - behind) > error + other_error
+    signs = np.sign(
+        [guess if sure else lead(alpha) for alpha, guess, sure in zip(nodes, ahead - behind, clear, strict=True)]
     )
-    for before, after in itertools.pairwise(nodes):
-        if lead(before) * lead(after) < 0 or lead(after) == 0:
-            yield root_between(lead, before, after)
+    for index in np.flatnonzero((signs[:-1] * signs[1:] < 0) | (signs[1:] == 0)):
+        yield root_between(lead, nodes[index], nodes[index + 1])
 
 
 def _kinds(pieces: list[Piece], alpha: float) -> dict[Piece, str]:
     present = [piece for piece in pieces if piece.low <= alpha <= piece.high]
     kinds = {piece: "metastable" if piece.stable else "unstable" for piece in present}
-    stable = [piece for piece in present if piece.stable]
-    interior = [piece for piece in present if piece.phase != "perfect"]
-    if interior and len(interior) < len(present):
-        # Maxima and minima of φ(R) alternate. So J = T is a state only if the solution next to it is not one.
-        nearest = max(interior, key=lambda piece: piece.state(alpha)["teacher_overlap"])
-        kinds = {piece: kind for piece, kind in kinds.items() if piece.phase != "perfect" or not nearest.stable}
+    stable = [piece for piece in present if piece.stable and piece.eligible]
+    for corner in (piece for piece in present if piece.phase in CORNERS):
+        # Maxima and minima of φ(R) alternate. So an end of the range is a state only if the next solution is not.
+        side = CORNERS[corner.phase]
+        others = [piece for piece in present if piece.phase not in CORNERS]
+        others = others or [piece for piece in present if piece.state(alpha).score > corner.state(alpha).score]
+        if others and max(others, key=lambda piece, side=side: side * piece.state(alpha)["teacher_overlap"]).stable:
+            del kinds[corner]
     if stable:
-        kinds[max(stable, key=lambda piece: piece.state(alpha).score)] = "dominant"
+        kinds[max(stable, key=lambda piece: piece.state(alpha).score if len(stable) > 1 else 0.0)] = "dominant"
     return kinds
 
 
 def rank(pieces: list[Piece]) -> list[Span]:
     """Split the pieces where their kinds change. Spans come in the order of their lower ends."""
-    stable = [piece for piece in pieces if piece.stable]
+    stable = [piece for piece in pieces if piece.stable and piece.eligible]
     ties = {alpha for pair in itertools.combinations(stable, 2) for alpha in _ties(*pair)}
     edges = sorted(ties | {end for piece in pieces for end in (piece.low, piece.high)})
     spans: list[Span] = []

@@ -13,7 +13,6 @@ import numpy as np
 from scipy.optimize import brentq
 
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
-from jaxreplica.phases.pieces import Doubt
 from jaxreplica.phases.sheets import Sheet
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.ground import GroundState
@@ -32,7 +31,7 @@ def _axes(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
     """The grid of the first two entries of a place. The error falls no faster than 1/α, which limits their range."""
     far = math.log(2 + sheet.window[1]) + 2
     if isinstance(sheet.theory, AnnealedTheory):
-        return _centred(far + 2, 0.25), np.linspace(*np.log(sheet.window), 9)[1:-1]
+        return _centred(far + 2, 0.25), np.log(np.geomspace(*sheet.window, 9))[1:-1]
     if isinstance(sheet.theory, GroundState):
         return _centred(far, 0.4), np.arange(-10, 10 + far, 0.75)
     if sheet.ising:
@@ -94,7 +93,7 @@ def _untrained_seed(sheet: Sheet) -> Node | None:
     return correct(sheet.equations, guess, np.eye(guess.size)[-1], most=60)
 
 
-def follow(sheet: Sheet, guess: np.ndarray, curves: list[Curve], doubts: list[Doubt]) -> None:
+def follow(sheet: Sheet, guess: np.ndarray, curves: list[Curve]) -> None:
     """Add the curve through a rough solution to `curves`, unless it is among them or outside the sheet's room."""
     jacobian = sheet.equations(guess)[1]
     if not np.isfinite(jacobian).all():
@@ -102,19 +101,15 @@ def follow(sheet: Sheet, guess: np.ndarray, curves: list[Curve], doubts: list[Do
     seed = correct(sheet.equations, guess, Node(guess, jacobian, 0).tangent(guess), most=20)
     if seed is None or sheet.room(seed.place) <= 0 or any(curve.passes(seed.place) for curve in curves):
         return
-    curve, lost = trace(sheet.equations, seed, sheet.room)
-    if len(curve.nodes) > 1:
+    if len((curve := trace(sheet.equations, seed, sheet.room)).nodes) > 1:
         curves.append(curve)
-    for node in lost:
-        if sheet.depth(node.place) > 0.1:
-            doubts.append(Doubt(*[math.exp(node.place[-1])] * 2, "a curve of solutions could not be followed further"))
 
 
-def find_curves(sheet: Sheet, doubts: list[Doubt]) -> list[Curve]:
+def find_curves(sheet: Sheet) -> list[Curve]:
     """The curves of a theory with one or two coordinates."""
     curves: list[Curve] = []
     if not isinstance(sheet.theory, GroundState) and (seed := _untrained_seed(sheet)) is not None:
-        follow(sheet, seed.place, curves, doubts)
+        follow(sheet, seed.place, curves)
     for guess in _grid_seeds(sheet, curves):
-        follow(sheet, guess, curves, doubts)
+        follow(sheet, guess, curves)
     return curves

@@ -124,6 +124,10 @@ class Sheet:
         least, _ = lowest(functools.partial(self._values, node.place), odds, values, known=own)
         return least > own - 1e-8 * (1 + abs(own))
 
+    def persists(self, node: Node) -> bool:
+        """Whether a firm solution that has a rival in q is still locally stable, to every small change."""
+        return bool(self._explicit and node.jacobian[1, 1] < 0 and self.fields(node.place).replicon > 0)  # pyright: ignore[reportOperatorIssue]
+
     def state(self, node: Node, alpha: float) -> State:
         """What is reported of a solution, once a finer quadrature has confirmed it."""
         fields = self.fields(node.place)

@@ -77,8 +77,8 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
     Returns:
         The fields of a `Solution` over the dimension `point`, with four coordinates. `branch` numbers the pieces,
         along each of which `alpha` rises. A piece has one `kind` ("dominant", "metastable" or "unstable") and one
-        `phase` ("ordinary", "frozen" or "perfect"). The α of each transition is among the points. The field `stable`
-        is about replica symmetry, as in a `Solution`, and not about the kind.
+        `phase` ("ordinary", "frozen", "perfect" or "opposite"). The α of each transition is among the points. The
+        field `stable` is about replica symmetry, as in a `Solution`, and not about the kind.
 
     Warns:
         RuntimeWarning: If part of the range could not be settled. The attribute `doubts` repeats the message.

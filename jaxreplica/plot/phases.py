@@ -43,6 +43,16 @@ def _legend(ax: "Axes") -> None:
     ax.grid(alpha=0.25)
 
 
+def _logarithmic(ax: "Axes") -> None:
+    """Put α on a logarithmic axis that is labelled with plain numbers."""
+    from matplotlib import ticker
+
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ax.dataLim.x1 < 1e3 * ax.dataLim.x0 else (1,)))
+    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+
+
 def branches(data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, ax: "Axes | None" = None) -> "Axes":
     """Draw a field against α along every solution: dominant ones bold, and dashed where replica symmetry fails.
 
@@ -68,7 +78,7 @@ def branches(data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, ax: "Axe
                 beside = np.convolve(broken, np.ones(3))[1:-1] > 0
                 ax.plot(alpha, np.where(beside, height, np.nan), label=_BROKEN, linestyle="--", **style)
     if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
-        ax.set_xscale("log")
+        _logarithmic(ax)
     ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field))
     _legend(ax)
     return ax
@@ -80,7 +90,7 @@ def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
     traits = np.stack([np.log(data["alpha"].values), *(side / 2 for side in sides)], axis=-1)
     growing: list[list[tuple[int, int]]] = []
     for row, kinds in enumerate(data["kind"].values):
-        events = np.flatnonzero(kinds == kind)
+        events = np.flatnonzero(kinds == kind).tolist()
         last = np.reshape([traits[chain[-1]] for chain in growing], (-1, 1, 3))
         distances = np.linalg.norm(last - traits[row, events], axis=-1)
         pairs = zip(*linear_sum_assignment(distances), strict=True)
@@ -120,7 +130,7 @@ def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
         ax.text(0.5, 0.5, "no transitions", transform=ax.transAxes, ha="center")
         ax.set_xlim(data.attrs.get("alpha_range", (None, None)))
     elif found.max() > 10 * found.min():
-        ax.set_xscale("log")
+        _logarithmic(ax)
     if selection.spaced_by_ratio(height):
         ax.set_yscale("log")
     ax.update_datalim([(1.0, height[0]), (1.0, height[-1])], updatex=False)
