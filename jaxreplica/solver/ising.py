@@ -11,7 +11,7 @@ from jaxreplica.models.rules import AbstractCounting, split_temperature
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import find_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Plan, Point, States
+from jaxreplica.solver.candidates import Candidate, Plan, Point
 from jaxreplica.solver.states import find_states
 from jaxreplica.theory.annealed import AnnealedPerfect
 from jaxreplica.theory.base import AbstractTheory
@@ -19,11 +19,6 @@ from jaxreplica.theory.discrete import Frozen, Perfect
 from jaxreplica.theory.entropic import has_ising_teacher
 from jaxreplica.theory.fitting import VersionSpace
 from jaxreplica.theory.symmetric import ReplicaSymmetric
-
-
-def _conclusive(states: States) -> Array:
-    """Whether every start found a state or ran off the edge. Only then may J = T win for want of a rival."""
-    return jnp.all((states.roots.status == Status.CONVERGED) | (states.roots.status == Status.SINGULAR))
 
 
 def _drawn_to_teacher(theory: AbstractTheory, size: int, point: Point) -> Array:
@@ -62,12 +57,11 @@ def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
         own = perfect.build(model, jnp.float64(1.0)).observables(jnp.zeros(0), Quadrature(1.0, point.solver.nodes))
         realisable = cold & least.exists & (least.low < least.high) & (own.energy <= least.value + 1e-14)
 
-    liquids, conclusive, melted, too_cold = [], jnp.asarray(True), jnp.asarray(False), jnp.asarray(False)
+    liquids, melted, too_cold = [], jnp.asarray(False), jnp.asarray(False)
     for liquid in _liquids(point, loss):
         states = find_states(liquid, point)
         converged = (states.roots.status == Status.CONVERGED) & liquid.applies
         valid = states.standing.valid | (converged & realisable)
-        conclusive &= _conclusive(states) | ~jnp.asarray(liquid.applies)
         melted, too_cold = melted | valid[0], too_cold | jnp.any(converged & ~valid)
         liquids.append(liquid._replace(states=states._replace(standing=states.standing._replace(valid=valid))))
 
@@ -77,7 +71,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
     if binary:
         warm = rule.at_temperature(jnp.where(cold, 0.01, 1 / split_temperature(rule.temperature)[1]))
         attracts = realisable | _drawn_to_teacher(ReplicaSymmetric(model.teacher, model.weights, warm, alpha), 2, point)
-        candidates.append(perfect._replace(applies=conclusive & attracts))
+        candidates.append(perfect._replace(applies=attracts))
     return Plan(candidates, several=True)
 
 
@@ -85,9 +79,8 @@ def annealed_ising_plan(point: Point, interior: Candidate) -> Plan:
     """The annealed theory has no freezing: its interior maxima compete with J = T alone."""
     if not has_ising_teacher(point.model.teacher, point.model.weights):
         return Plan([interior], several=True)
-    states = find_states(interior, point)
     perfect = Candidate(
         lambda m, alpha: AnnealedPerfect(m.teacher, m.rule, alpha),  # pyright: ignore[reportArgumentType]
-        _conclusive(states) & _drawn_to_teacher(interior.build(point.model, point.alpha), 1, point),
+        _drawn_to_teacher(interior.build(point.model, point.alpha), 1, point),
     )
-    return Plan([interior._replace(states=states), perfect], several=True)
+    return Plan([interior, perfect], several=True)

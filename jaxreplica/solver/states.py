@@ -14,7 +14,7 @@ from jaxreplica.solver.candidates import Candidate, Point, States, search
 from jaxreplica.theory.base import AbstractKnownState, Standing
 
 BRANCHES = ("dominant", "uninformed", "informed")
-_CUT_SHORT = (Status.ITERATION_LIMIT, Status.INACCURATE_QUADRATURE)
+_CUT_SHORT = (Status.ITERATION_LIMIT, Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)
 
 
 def find_states(candidate: Candidate, point: Point) -> States:
@@ -33,7 +33,9 @@ def find_states(candidate: Candidate, point: Point) -> States:
         return States(root, standing._replace(valid=found & standing.valid & jnp.isfinite(standing.score)))
 
     def settle(start: Vector) -> States:
-        return rank(find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound))
+        exists = ~jnp.any(jnp.isnan(start))  # a theory may know already that a start leads to no state
+        root = find_root(theory.residual, start, solver, wanted=wanted & exists, bound=theory.bound)
+        return rank(root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR))))
 
     if candidate.alone or isinstance(theory, AbstractKnownState):
         return jax.tree.map(lambda leaf: leaf[None], rank(search(theory, solver, wanted)))

@@ -80,15 +80,17 @@ def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quad
 
     def moments(field: Array) -> tuple[Array, ...]:
         mean, variance = with_slope(slope(weights.log_partition))(field)
-        return weights.log_partition(field), mean, variance, mean**2, (side - mean) ** 2, variance**2
+        return weights.log_partition(field), mean, variance, mean**2, side - mean, (side - mean) ** 2, variance**2
 
     def folded(z: Array) -> list[Array]:
         return [a + b for a, b in zip(moments(centre + width * z), moments(centre - width * z), strict=True)]
 
     features = Features([Step(jnp.abs(centre) / width, 0.5 / width)], support=(0.0, jnp.inf))
-    psi, mean, spread, mutual, shortfall, factor = gaussian_average(folded, features=features, quadrature=quadrature)
+    psi, mean, spread, mutual, lag, lag_squared, factor = gaussian_average(
+        folded, features=features, quadrature=quadrature
+    )
     overlap = mean if binary_teacher else signal * spread
-    bias = jnp.where(overlap**2 < 0.7, mutual - overlap**2, shortfall - (side - overlap) ** 2)
+    bias = jnp.where(overlap**2 < 0.7, mutual - overlap**2, jnp.maximum(lag_squared - lag**2, 1e-12 * spread))
     entropy = psi - noise**2 * spread / 2 - overlap * signal
     return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor)
 

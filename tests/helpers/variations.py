@@ -1,0 +1,71 @@
+"""Every teacher as values of one structure, so that a rule compiles once for all of them."""
+
+import json
+import math
+from pathlib import Path
+
+import pytest
+
+from jaxreplica import Status, preset, solve
+from jaxreplica.models import PRESETS
+
+PLAIN = {"label_noise": 0.0, "teacher_threshold": 0.0, "teacher_wedge": 0.0, "selection_threshold": 0.0}
+TEACHERS = {
+    "plain": {},
+    "noisy": {"label_noise": 0.1},
+    "threshold": {"teacher_threshold": 0.5},
+    "wedge": {"teacher_wedge": 0.4},
+    "wide wedge": {"teacher_wedge": 1.8},
+    "easy questions": {"selection_threshold": 0.5},
+    "all": {"label_noise": 0.05, "teacher_threshold": -0.3, "teacher_wedge": 0.2, "selection_threshold": 0.4},
+}
+RULES = {name: (name, {}) for name in PRESETS} | {
+    "gibbs": ("gibbs", {"temperature": 0.0}),
+    "wedge student": ("gibbs", {"temperature": 0.0, "wedge": 0.4}),
+    "annealed": ("annealed", {"temperature": 0.0, "wedge": 0.0}),
+}
+# The rules that refuse some teachers by their keywords, and so cannot share the one structure.
+CHOOSY = {
+    "bayes": {"teacher_threshold": "threshold", "teacher_wedge": "wedge", "selection_threshold": "selected"},
+    "optimal": {"teacher_threshold": "threshold", "teacher_wedge": "wedge", "selection_threshold": "selected"},
+    "hebb-queries": {"selection_threshold": "selection_threshold"},
+    "committee-queries": {name: name for name in PLAIN},
+}
+REFERENCE = json.loads((Path(__file__).parents[1] / "theory/reference/variations.json").read_text())
+
+
+def model(rule, **parameters):
+    name, own = RULES[rule]
+    teacher = {key: value for key, value in PLAIN.items() if key not in CHOOSY.get(rule, ())}
+    if "wedge" in parameters:
+        teacher["teacher_wedge"] = parameters["wedge"]
+    return preset(name, **teacher | own | parameters)
+
+
+def check_reference(case):
+    rule = "wedge student" if "wedge" in case["parameters"] else "gibbs"
+    found = solve(model(rule, **case["parameters"]), case["alpha"])
+    assert found.converged
+    for field, expected in case["expect"].items():
+        absolute = 1e-6 if field == "replicon" else 1e-11
+        assert math.isclose(getattr(found, field), expected, rel_tol=case["rtol"], abs_tol=absolute), field
+
+
+def check_combination(rule, teacher, **weights):
+    """The combination solves, or says that no student exists, or is refused with its reason."""
+    reasons = [reason for key, reason in CHOOSY.get(rule, {}).items() if key in TEACHERS[teacher]]
+    if weights and "weights" not in PRESETS[RULES[rule][0]].parameters:
+        reasons.append("weights")
+    if reasons:
+        with pytest.raises(ValueError, match="|".join(reasons)):
+            model(rule, **TEACHERS[teacher], **weights)
+        return
+    for alpha in (0.4, 3.0):
+        found = solve(model(rule, **TEACHERS[teacher], **weights), alpha)
+        if rule == "max-stability" and alpha > 2 and found.status == Status.NO_SUCH_STUDENT:
+            assert teacher not in ("plain", "easy questions")
+            continue
+        assert found.status == Status.CONVERGED, alpha
+        assert 0 <= found.generalization_error <= 0.6
+        flip = TEACHERS[teacher].get("label_noise", 0.0)
+        assert found.prediction_error == pytest.approx(flip + (1 - 2 * flip) * found.generalization_error, abs=1e-9)
