@@ -57,11 +57,14 @@ def _apply_jvp(primals: tuple[Elementwise, Array], tangents: tuple[Any, Any]) ->
     return _apply(elementwise, x), functools.reduce(jnp.add, terms)
 
 
-class _Static(eqx.Module):
-    function: Callable[[Array], Array] = eqx.field(static=True)
+class _Split(eqx.Module):
+    """A function whose parts that are not arrays, such as a network's activation, are kept out of the leaves."""
+
+    arrays: Any
+    static: Any = eqx.field(static=True)
 
     def __call__(self, x: Array) -> Array:
-        return self.function(x)
+        return eqx.combine(self.arrays, self.static)(x)
 
 
 def _widen(leaf: Any) -> Any:
@@ -72,8 +75,8 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds."""
     if isinstance(function, eqx.Module | jax.tree_util.Partial):
         function = jax.tree.map(_widen, function)
-    else:
-        function = _Static(function)
+    if not all(map(eqx.is_array, jax.tree.leaves(function))):
+        function = _Split(*eqx.partition(function, eqx.is_array))
     own = {id(leaf) for leaf in jax.tree.leaves(function)}
     converted: Any = eqx.filter_closure_convert(lambda x: function(x), jnp.float64(0.0))
     shape = converted.out_struct
