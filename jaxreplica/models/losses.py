@@ -126,7 +126,7 @@ class Square(_AbstractConvex):
         def averages(mean: Array) -> tuple[Array, Array]:
             return (((margin - mean) * shrink) ** 2 + variance * shrink) / 2, ndtr((edge.centre - mean) / edge.width)
 
-        return Thermal(Features(), [edge], lambda _: log_partition, averages, may_be_even=True)
+        return Thermal(Features(), [edge], lambda _: log_partition, averages, least_force=0.0)
 
     def least(self) -> Minimum:
         return Minimum(self.margin, self.margin, jnp.float64(0.0), jnp.asarray(True))

@@ -171,6 +171,10 @@ class SurveyedPotential(AbstractPotential):
     def __call__(self, stability: ArrayLike) -> Array:
         return self.potential(stability)
 
+    @property
+    def may_have_walls(self) -> bool:
+        return self.potential.kinks.size > 0
+
     def breaks(self) -> list[Array]:
         return list(self.potential.kinks)
 

@@ -35,16 +35,15 @@ class Thermal(NamedTuple):
         error_steps: Further steps, of the chance of a training error.
         near: Given means, the function (m, v) ↦ ln Z, valid infinitesimally near them and v.
         averages: Given means, the thermal averages of V and of a training error.
-        least_force: A floor under each example's share of q̂, above the rounding error of a force that can vanish.
-        may_be_even: Whether ln Z, exact to rounding, may be even in m, so that a blind student feels no force at all.
+        least_force: For a ln Z whose slope can vanish for a blind student: a floor under each example's share of
+            q̂, above the rounding error of that slope's square.
     """
 
     features: Features
     error_steps: list[Step]
     near: Callable[[Array], Callable[[Array, Array], Array]]
     averages: Callable[[Array], tuple[Array, Array]]
-    least_force: float = 0.0
-    may_be_even: bool = False
+    least_force: float | None = None
 
 
 class AbstractEnsemble(eqx.Module):
@@ -87,6 +86,11 @@ class AbstractLoss(eqx.Module):
     def breaks(self) -> Sequence[ArrayLike]:
         """Where V or one of its derivatives jumps."""
         return []
+
+    @property
+    def may_have_walls(self) -> bool:
+        """Whether V may be infinite somewhere."""
+        return False
 
     def projection(self) -> ProximalMap:
         """The proximal map's limit x → ∞, for a V that has a least value."""

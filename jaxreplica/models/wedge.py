@@ -8,7 +8,7 @@ from jaxreplica.models.parameters import number
 from jaxreplica.models.rules import AbstractCounting, Minimum, Thermal
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.masses import log_mass_with_tail
-from jaxreplica.numerics.price import by_heat_equation, slope
+from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import knee
 
@@ -35,14 +35,14 @@ class WedgeCounting(AbstractCounting):
         """Z = e^−β + (1 − e^−β) × the Gaussian mass of the two intervals."""
         gamma, width, beta = self.wedge, jnp.sqrt(variance), self.finite_beta
 
-        def log_partition(mean: Array, variance: Array, gamma: Array, beta: Array) -> Array:
+        def log_partition(mean: Array, variance: Array, beta: Array = beta) -> Array:
             mass = log_mass_with_tail(*((edge - mean) * (1 / jnp.sqrt(variance)) for edge in output_edges(gamma)))
             if self.temperature is None:
                 return mass
             return jnp.logaddexp(-beta, jnp.log(-jnp.expm1(-beta)) + mass)
 
         def averages(mean: Array) -> tuple[Array, Array]:
-            energy = -slope(lambda beta: log_partition(mean, variance, gamma, beta))(beta)
+            energy = -slope(lambda beta: log_partition(mean, variance, beta))(beta)
             return energy, energy
 
         steps = [Step(edge, width) for edge in output_edges(gamma)] + [Step(gamma / 2, variance / (gamma + width))]
@@ -56,8 +56,7 @@ class WedgeCounting(AbstractCounting):
                 Step(gamma + centre, inside),
             ]
         # At γ = √(2 ln 2) a blind student feels no force at all, and the force's rounding error must not count as one.
-        near = by_heat_equation(log_partition, gamma, beta)
-        return Thermal(Features(steps), [], lambda _: near, averages, least_force=1e-14)
+        return Thermal(Features(steps), [], lambda _: log_partition, averages, least_force=1e-14)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         """An example is moved to the nearest right stability if that is no further than √(2x)."""

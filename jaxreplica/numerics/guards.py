@@ -43,9 +43,18 @@ def _spoil_slope_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
     return _spoil_slope(x, undefined), lax.custom_linear_solve(lambda y: y, tangents[0], spoil, symmetric=True)
 
 
+@jax.custom_jvp
+def _displacement(x: Array) -> Array:
+    """x − stop_gradient(x), which is 0 even where x is not finite."""
+    return jnp.zeros_like(x)
+
+
+_displacement.defjvps(lambda change, _, x: change)
+
+
 def undefined_slope(undefined: Array, inputs: PyTree, count: int) -> Array:
     """`count` zeros to add to results. Where `undefined`, their derivatives in `inputs` are NaN; elsewhere 0."""
     leaves = [leaf for leaf in jax.tree.leaves(inputs) if eqx.is_inexact_array(leaf)]
-    moved = sum((jnp.sum(jnp.where(jnp.isfinite(leaf), leaf, 0.0)) for leaf in leaves), jnp.float64(0))
+    moved = sum((jnp.sum(_displacement(leaf)) for leaf in leaves), jnp.float64(0))
     # exp makes every higher derivative depend on the inputs as well.
-    return _spoil_slope(jnp.full(count, jnp.exp(moved - lax.stop_gradient(moved))), undefined)
+    return _spoil_slope(jnp.full(count, jnp.exp(moved)), undefined)

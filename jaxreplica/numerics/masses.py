@@ -2,9 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import owens_t
 from jaxtyping import Array
 
+from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import log_ndtr, ndtr, normal_density
 
 
@@ -25,12 +25,24 @@ def log_mass_with_tail(low: Array, high: Array, tail: Array) -> Array:
     return top + jnp.log(jnp.exp(near - top) - jnp.exp(far - top) + jnp.exp(beyond - top))
 
 
+@jax.jit
+def _owens_t(h: Array, a: Array) -> Array:
+    """Owen's T(h, a) by one Gauss rule. JAX's own traces six methods, and takes minutes to compile in a solve."""
+    h, size = jnp.abs(h), jnp.abs(a)
+    steep = size > 1
+    height, slope = jnp.where(steep, size * h, h), jnp.where(steep, 1 / size, size)
+    x, weights = gauss_legendre(24, 0.0, jnp.minimum(slope, 8.5 / height))
+    near = jnp.sum(weights * jnp.exp(-0.5 * height[..., None] ** 2 * (1 + x**2)) / (1 + x**2), -1) / (2 * jnp.pi)
+    both = (ndtr(h) * ndtr(-height) + ndtr(height) * ndtr(-h)) / 2
+    return jnp.sign(a) * jnp.where(steep, both - near, near)
+
+
 @jax.custom_jvp
 def quadrant(first: Array, second: Array, angle: Array) -> Array:
-    """P(X < first, Y < second) for standard Gaussians of correlation cos(angle), to 1e-14 absolute (Owen's formula)."""
+    """P(X < first, Y < second) for standard Gaussians of correlation cos(angle), to 1e-12 absolute (Owen's formula)."""
     h, k = (jnp.where(jnp.abs(x) < 1e-30, 1e-30, x) for x in jnp.broadcast_arrays(first, second))
     cosine, sine = jnp.cos(angle), jnp.sin(angle)
-    wedges = owens_t(h, (k - cosine * h) / (h * sine)) + owens_t(k, (h - cosine * k) / (k * sine))
+    wedges = _owens_t(h, (k - cosine * h) / (h * sine)) + _owens_t(k, (h - cosine * k) / (k * sine))
     rough = (ndtr(h) + ndtr(k)) / 2 - wedges - jnp.where(h * k < 0, 0.5, 0.0)
     return jnp.clip(rough, 0.0, ndtr(jnp.minimum(h, k)))
 

@@ -139,7 +139,7 @@ def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tu
         def evaluate(moved: dict[int, Array]) -> PyTree:
             return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(left, right)
 
-        return _value_and_jacobian(evaluate, {i: leaves[i] for i in changes})
+        return _value_and_jacobian(evaluate, {i: leaves[i] for i in changes}, len(jax.tree.leaves(panel.out_struct)))
 
     value, jacobian = _sum_panels(eqx.filter_closure_convert(with_jacobian, mesh.low, mesh.low), mesh)
 
@@ -150,10 +150,12 @@ def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tu
     return value, jax.tree.map(apply, value, jacobian)
 
 
-def _value_and_jacobian(function: Callable[[dict[int, Array]], PyTree], inputs: dict[int, Array]) -> PyTree:
+def _value_and_jacobian(
+    function: Callable[[dict[int, Array]], PyTree], inputs: dict[int, Array], outputs: int
+) -> PyTree:
     """The nodes' contributions, along the first axis, and those to the Jacobian, in the cheapest mode."""
-    if len(inputs) <= 6 and all(jnp.ndim(leaf) == 0 for leaf in inputs.values()):
-        # One pass for each input skips every term that does not depend on it.
+    if len(inputs) * outputs <= 8 and all(jnp.ndim(leaf) == 0 for leaf in inputs.values()):
+        # One pass for each input skips every term that does not depend on it. For more it compiles too slowly.
         value, columns = function(inputs), {}
         for i, leaf in inputs.items():
             columns[i] = slope(lambda x, i=i: function(inputs | {i: x}))(leaf)

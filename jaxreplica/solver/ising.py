@@ -61,7 +61,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
     for liquid in _liquids(point, loss):
         states = find_states(liquid, point)
         converged = (states.roots.status == Status.CONVERGED) & liquid.applies
-        valid = states.standing.valid | (converged & realisable)
+        valid = states.standing.valid | (converged & realisable & jnp.isfinite(states.standing.score))
         melted, too_cold = melted | valid[0], too_cold | jnp.any(converged & ~valid)
         liquids.append(liquid._replace(states=states._replace(standing=states.standing._replace(valid=valid))))
 

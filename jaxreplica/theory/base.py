@@ -106,6 +106,15 @@ class Conjugates(NamedTuple):
         """ln √q̂ and asinh(R̂/√q̂). Newton on the raw gradient diverges; on the difference of these it does not."""
         return jnp.stack([jnp.log(self.mutual) / 2, jnp.arcsinh(self.teacher / jnp.sqrt(self.mutual))])
 
+    def climb(self, entropic: Vector) -> Array:
+        """The equation for R, given the entropic `coordinates`, in a form free of α.
+
+        Where no student with this R fits the examples, the other equation has no root. This one then still leads
+        towards the R of the greatest capacity.
+        """
+        scale = jnp.exp(entropic[0])
+        return jnp.arcsinh(self.teacher / self.mutual * scale**2) - jnp.arcsinh(jnp.sinh(entropic[1]) * scale)
+
 
 def spread_tilts(alpha: Array) -> Array:
     """Values of atanh R from far against the teacher to far along it. The error falls no faster than 1/α."""

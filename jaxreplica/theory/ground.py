@@ -115,10 +115,20 @@ class GroundState(AbstractTheory):
     def starts(self, quadrature: Quadrature) -> Array:
         return self._at_tilt(jnp.append(rough_tilt(self.teacher, self.alpha), spread_tilts(self.alpha)))
 
+    def bound(self, point: Vector) -> Vector | None:
+        # Where the walls alone push the student further than its R allows, x runs to 0.
+        return jnp.array([40.0, 11.0]) if self.loss.may_have_walls else None
+
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return imbalance(self.teacher, self.loss.proximal(log_step_at(point[1])), self.alpha, point[0], quadrature)[
-            ::-1
-        ]
+        proximal = self.loss.proximal(log_step_at(point[1]))
+        energetic, entropic = forces(self.teacher, proximal, self.alpha, point[0], quadrature)
+        for_step, for_tilt = energetic.coordinates() - entropic.coordinates()
+        if self.loss.may_have_walls:
+            # Conjugates over 1 − R² give this equation the same scale at every tilt.
+            room = entropic.mutual
+            scaled = Conjugates(energetic.mutual / room, energetic.teacher / jnp.sqrt(room))
+            for_tilt = scaled.climb(jnp.stack([0.0, point[0]]))
+        return jnp.stack([for_tilt, for_step])
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         log_step = log_step_at(point[1])

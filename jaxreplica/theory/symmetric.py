@@ -58,11 +58,13 @@ class AbstractSymmetric(AbstractTheory):
         found = average_gradient(
             lambda u: self.teacher.aligned(u, fields.doubt), thermal.near(mean), fields.cosine * t, mean, fields.spread
         )
-        if thermal.may_be_even:
+        if thermal.least_force is not None:
             # Z obeys the heat equation, so the difference below is −½ (∂ ln Z/∂m)², which does not cancel.
             force = slope(lambda m: thermal.near(mean)(m, fields.spread))(mean)
-            return -self.teacher.aligned(fields.cosine * t, fields.doubt) * force**2 / 2, found.covariance
-        return found.variance - found.parameter - thermal.least_force / 2, found.covariance
+            return -self.teacher.aligned(fields.cosine * t, fields.doubt) * (
+                force**2 + thermal.least_force
+            ) / 2, found.covariance
+        return found.variance - found.parameter, found.covariance
 
     @property
     def _several(self) -> bool:
@@ -92,7 +94,7 @@ class AbstractSymmetric(AbstractTheory):
         thermal = self.ensemble.thermal(one, quadrature)
         gradient = self._energetic_gradient(Fields(zero, one, zero, one), thermal, zero[None])
         mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
-        if thermal.may_be_even:
+        if thermal.least_force is not None:
             # Without a force, q leaves 0 once the blind state's replicon turns negative.
             curvature = slope(slope(lambda m: thermal.near(zero)(m, one)))(zero)
             mutual = jnp.maximum(mutual, self.load * curvature**2 - 1)
@@ -130,10 +132,7 @@ class AbstractSymmetric(AbstractTheory):
         forces = Conjugates.of(energetic, self.load)
         if not self.by_overlap:
             return forces.coordinates() - conjugates
-        # R̂/q̂ does not depend on α. So where q cannot settle, R still moves towards the greatest capacity.
-        scale = jnp.exp(conjugates[0])
-        climb = jnp.arcsinh(forces.teacher / forces.mutual * scale**2) - jnp.arcsinh(jnp.sinh(conjugates[1]) * scale)
-        return jnp.stack([climb, forces.coordinates()[0] - conjugates[0]])
+        return jnp.stack([forces.climb(conjugates), forces.coordinates()[0] - conjugates[0]])
 
     def _averages(self, fields: Fields, quadrature: Quadrature, count: int) -> list[Array]:
         """The first few of: G_E, the energy of an example, its chance of being wrong, and γ_E."""
@@ -192,6 +191,9 @@ class AbstractSymmetric(AbstractTheory):
         fields = self._drawn(state, quadrature)
         if isinstance(self.weights, Ising):
             valid = jnp.asarray(fields.entropy) > -1e-9
+            # A root that is unstable as well is not even the continuation of a state, and gets no rank.
+            spoil = jnp.where(valid | (jnp.asarray(fields.replicon) >= 0), 0.0, jnp.nan)
+            fields = fields._replace(free_entropy=fields.free_entropy + spoil, energy=fields.energy + spoil)
         else:
             own, shares = state.fields.overlaps(), jax.nn.sigmoid(jnp.linspace(-7, 13, 21))
             room, rough = own.spread + own.bias, Quadrature(jnp.minimum(quadrature.fineness, 0.8), quadrature.nodes)

@@ -68,4 +68,6 @@ def check_combination(rule, teacher, **weights):
         assert found.status == Status.CONVERGED, alpha
         assert 0 <= found.generalization_error <= 0.6
         flip = TEACHERS[teacher].get("label_noise", 0.0)
-        assert found.prediction_error == pytest.approx(flip + (1 - 2 * flip) * found.generalization_error, abs=1e-9)
+        assert found.prediction_error == pytest.approx(
+            flip + (1 - 2 * flip) * float(found.generalization_error), abs=1e-9
+        )

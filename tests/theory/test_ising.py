@@ -37,7 +37,7 @@ def test_storage_runs_out_of_entropy_where_ding_and_sun_say():
 def test_frozen_storage_tends_to_the_sherrington_kirkpatrick_limit():
     # Each example adds a small Gaussian term of variance 1/4, so the gain in energy grows as √α.
     gains = [(alpha / 2 - ising(alpha, label_noise=0.5).energy) / math.sqrt(alpha) for alpha in (1e3, 1e4)]
-    assert gains[0] == pytest.approx(gains[1], rel=1e-3)
+    assert gains[0] == pytest.approx(float(gains[1]), rel=1e-3)
     assert gains[1] < math.sqrt(math.log(2) / 2)  # the bound of independent energies
 
 
@@ -45,7 +45,7 @@ def test_frozen_storage_tends_to_the_sherrington_kirkpatrick_limit():
 def test_the_frozen_state_jumps_to_the_teacher_at_one_alpha(temperature):
     before, after = (ising(alpha, label_noise=0.05, temperature=temperature) for alpha in (1.834, 1.836))
     assert (before.entropy, after.teacher_overlap, after.generalization_error) == (0, 1, 0)
-    assert before.teacher_overlap == pytest.approx(ising(1.834, label_noise=0.05).teacher_overlap, rel=1e-8)
+    assert before.teacher_overlap == pytest.approx(float(ising(1.834, label_noise=0.05).teacher_overlap), rel=1e-8)
     assert before.teacher_overlap < 0.75
     assert after.training_error == pytest.approx(0.05, rel=1e-10)
 
@@ -94,7 +94,7 @@ def test_the_uninformed_branch_outlives_the_jump_and_has_gradients():
     assert found.entropy < 0
     assert not found.stable
     ends = [slope(alpha)[1].generalization_error for alpha in (1.3 - 1e-5, 1.3 + 1e-5, 1.4926, 1.4927)]
-    assert change == pytest.approx((ends[1] - ends[0]) / 2e-5, rel=1e-6)
+    assert change == pytest.approx(float((ends[1] - ends[0]) / 2e-5), rel=1e-6)
     assert (ends[2] > 0.14, ends[3]) == (True, 0)
 
 

@@ -93,8 +93,8 @@ def test_a_wedge_of_no_width_is_a_perceptron():
     noisy = {"label_noise": 0.1, "temperature": 0.0}
     for alpha in (2.0, 6.0):
         wedge, plain = solve(model("wedge student", wedge=0.0, **noisy), alpha), solve(model("gibbs", **noisy), alpha)
-        assert wedge.generalization_error == pytest.approx(plain.generalization_error, rel=1e-8)
-        assert wedge.training_error == pytest.approx(plain.training_error, rel=1e-8)
+        assert wedge.generalization_error == pytest.approx(float(plain.generalization_error), rel=1e-8)
+        assert wedge.training_error == pytest.approx(float(plain.training_error), rel=1e-8)
 
 
 def test_the_annealed_wedge_takes_the_global_maximum():
@@ -124,8 +124,8 @@ def test_gradients_follow_the_branch_asked_for():
     both = jax.jit(jax.value_and_grad(error, argnums=(0, 1)))
     value, slopes = both(2.1, 1.5)
     assert value < solve(model("wedge student", wedge=1.5), 2.1).generalization_error - 0.05
-    assert slopes[0] == pytest.approx((both(2.1 + 1e-5, 1.5)[0] - both(2.1 - 1e-5, 1.5)[0]) / 2e-5, rel=1e-6)
-    assert slopes[1] == pytest.approx((both(2.1, 1.5 + 1e-5)[0] - both(2.1, 1.5 - 1e-5)[0]) / 2e-5, rel=1e-6)
+    assert slopes[0] == pytest.approx(float((both(2.1 + 1e-5, 1.5)[0] - both(2.1 - 1e-5, 1.5)[0]) / 2e-5), rel=1e-6)
+    assert slopes[1] == pytest.approx(float((both(2.1, 1.5 + 1e-5)[0] - both(2.1, 1.5 - 1e-5)[0]) / 2e-5), rel=1e-6)
 
 
 def test_a_wedge_student_has_no_margin():
