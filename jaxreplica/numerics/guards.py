@@ -26,9 +26,14 @@ def freeze_unless(used: Array, tree: T) -> T:
     return _map_floats(lambda leaf: jnp.where(used, leaf, lax.stop_gradient(leaf)), tree)
 
 
+def _zeros_along(x: Array) -> Array:
+    """Zeros that are batched whenever x is. A custom rule's value and tangent must be batched alike."""
+    return jnp.where(x > 0, 0.0, 0.0)
+
+
 @jax.custom_jvp
 def _spoil_slope(x: Array, undefined: Array) -> Array:
-    return jnp.zeros_like(x)
+    return _zeros_along(x) * undefined
 
 
 @_spoil_slope.defjvp
@@ -36,17 +41,18 @@ def _spoil_slope_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
     x, undefined = primals
 
     def spoil(_: object, change: Array) -> Array:
-        return jnp.where(undefined & (change != 0), jnp.nan, 0.0)
+        return jnp.where(change != 0, jnp.nan, 0.0)
 
     # Multiplying by NaN would also spoil the zero cotangent of an entry that nobody asked for. A linear solve is
     # the one public operation whose transpose may be any function.
-    return _spoil_slope(x, undefined), lax.custom_linear_solve(lambda y: y, tangents[0], spoil, symmetric=True)
+    change = jnp.where(undefined, tangents[0], 0.0)
+    return _spoil_slope(x, undefined), lax.custom_linear_solve(lambda y: y, change, spoil, symmetric=True)
 
 
 @jax.custom_jvp
 def _displacement(x: Array) -> Array:
     """x − stop_gradient(x), which is 0 even where x is not finite."""
-    return jnp.zeros_like(x)
+    return _zeros_along(x)
 
 
 _displacement.defjvps(lambda change, _, x: change)

@@ -45,6 +45,7 @@ class Survey(NamedTuple):
         widths: The widths of those peaks.
         least: The ends of the interval on which the function is least. They are NaN if there is none.
         ambiguous: Whether it is least in several separate places.
+        winding: Whether it both falls and rises, and is not convex.
         allowed: The ends of the interval outside which it is infinite.
         faults: What is wrong with it.
     """
@@ -56,6 +57,7 @@ class Survey(NamedTuple):
     widths: Array
     least: Array
     ambiguous: Array
+    winding: Array
     allowed: Array
     faults: Faults
 
@@ -183,9 +185,16 @@ def survey(function: Elementwise, kinks: Array, bends: int) -> Survey:
         jnp.where(present, cells.middle[peaks], jnp.nan),
         jnp.minimum(widths, 2.0),
         *_least(function, kinks, cells),
+        _winds(cells),
         cells.span((cells.value < jnp.inf) | (jnp.abs(cells.middle) > _CHECKED) & _open_ends(cells)),
         find_faults(function, kinks),
     )
+
+
+def _winds(cells: _Cells) -> Array:
+    secants = jnp.diff(cells.value) / jnp.diff(cells.middle)
+    noise = 1e-8 * (1 + jnp.abs(secants))
+    return jnp.any(secants > noise) & jnp.any(secants < -noise) & jnp.any(jnp.diff(secants) < -noise[1:])
 
 
 def _open_ends(cells: _Cells) -> Array:

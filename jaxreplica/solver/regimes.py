@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
@@ -129,14 +130,24 @@ def _users_potential(point: Point) -> Plan:
         Status.NOT_FINITE,
     )
 
+    # A V that winds can have several ground states, even with a teacher that allows only one basin otherwise.
+    only_winding = not (several or _has_several_states(point.model) or rule.falls_for_ever)
+
     def restrict(candidate: Candidate) -> Candidate:
         theory = jax.eval_shape(lambda: candidate.build(point.model, point.alpha))
         reads_potential = not isinstance(theory, VersionSpace | Critical | Unrelated)
+        if only_winding and isinstance(theory, GroundState):
+            build = candidate.build
+            candidate = candidate._replace(
+                build=lambda *given: eqx.tree_at(lambda ground: ground.explores, build(*given), found.winding)
+            )
+        elif only_winding:
+            candidate = candidate._replace(alone=True)
         return candidate._replace(
             applies=candidate.applies & usable & (reads_potential | single), confirm=reads_potential
         )
 
-    return Plan([restrict(candidate) for candidate in candidates], otherwise, several)
+    return Plan([restrict(candidate) for candidate in candidates], otherwise, several or only_winding)
 
 
 def _max_stability(point: Point) -> Plan:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from jaxreplica.numerics import Quadrature
@@ -39,7 +40,8 @@ def find_states(candidate: Candidate, point: Point) -> States:
 
     if candidate.alone or isinstance(theory, AbstractKnownState):
         return jax.tree.map(lambda leaf: leaf[None], rank(search(theory, solver, wanted)))
-    return jax.vmap(settle)(only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
+    # One start after another, so that a start that no point of a batch needs costs nothing.
+    return lax.map(settle, only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
 
 
 def _merit(states: States, branch: str) -> Array:

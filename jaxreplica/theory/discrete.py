@@ -98,7 +98,7 @@ class Frozen(AbstractTheory):
 
     def starts(self, quadrature: Quadrature) -> Array:
         count = jax.eval_shape(lambda: self._liquid(jnp.float64(0.0)).starts(quadrature)).shape[0]
-        return jax.vmap(lambda index: self._cool(index, quadrature))(jnp.arange(count))
+        return jax.lax.map(lambda index: self._cool(index, quadrature), jnp.arange(count))
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         liquid = self._liquid(point[2])

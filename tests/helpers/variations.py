@@ -34,6 +34,11 @@ CHOOSY = {
 REFERENCE = json.loads((Path(__file__).parents[1] / "theory/reference/variations.json").read_text())
 
 
+def rules_with_slow(*quick):
+    """Every rule. Those that are not quick need a long compilation, and are marked slow."""
+    return [pytest.param(rule, marks=() if rule in quick else pytest.mark.slow) for rule in RULES]
+
+
 def model(rule, **parameters):
     name, own = RULES[rule]
     teacher = {key: value for key, value in PLAIN.items() if key not in CHOOSY.get(rule, ())}

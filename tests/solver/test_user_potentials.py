@@ -3,13 +3,14 @@
 import math
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from costs import COSTS, solved_and_expected, user_model
 from points import assert_reference, reference_cases, values
 
-from jaxreplica import Status, solve
+from jaxreplica import Model, Potential, SignTeacher, Status, optimal_potential, preset, solve, sweep
 
 NOISY = {"label_noise": 0.1, "input_noise": 0.3}
 WALLED = ("wall", "barrier")
@@ -79,3 +80,46 @@ def test_scaling_the_loss_and_the_temperature_together_changes_nothing():
     scaled = eqx.tree_at(lambda model: model.rule.function.factor, scaled, jnp.float64(100.0))
     expected = solve(user_model("sigmoid", temperature=0.4), 3.0)
     assert solve(scaled, 3.0).generalization_error == pytest.approx(float(expected.generalization_error), rel=1e-8)
+
+
+@pytest.mark.slow
+def test_the_lowest_of_several_ground_states_is_taken():
+    def wells(tilt):
+        return solve(Model(rule=Potential(lambda d: (d * d - 1) ** 2 - tilt * d)), 50.0)
+
+    along, against = wells(0.1), wells(-0.1)
+    assert along.teacher_overlap > 0.3
+    assert against.teacher_overlap == pytest.approx(-float(along.teacher_overlap), rel=1e-7)
+
+
+def test_a_network_with_an_activation_is_a_potential():
+    network = eqx.nn.MLP("scalar", "scalar", 1, 1, activation=jax.nn.softplus, key=jax.random.key(0))
+    layers = [value for layer in network.layers for value in (layer.weight, layer.bias)]
+    logistic = [jnp.full_like(value, fill) for value, fill in zip(layers, (-1, 0, 1, 0), strict=True)]
+    network = eqx.tree_at(
+        lambda net: [v for layer in net.layers for v in (layer.weight, layer.bias)], network, logistic
+    )
+    data = sweep(Model(rule=Potential(network, minimum=math.inf, bends=0)), alpha=2.0)
+    assert float(data["generalization_error"]) == pytest.approx(0.194344004448, rel=1e-8)
+
+
+@pytest.mark.slow
+def test_the_optimal_potential_is_optimal_by_the_general_route():
+    teacher = SignTeacher(label_noise=0.1)
+    rule = Potential(optimal_potential(preset("optimal", label_noise=0.1), 5.0), minimum=math.inf, bends=1)
+    assert solve(Model(teacher=teacher, rule=rule), 5.0).generalization_error == pytest.approx(0.147111699276, rel=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("alpha", [0.3, 4.0])
+def test_a_moving_kink_and_jump_have_the_slope_of_finite_differences(alpha):
+    value, slope = ramp_error(0.8, alpha)
+    assert 0 < value < 0.5
+    assert slope == pytest.approx(float(ramp_error(0.80001, alpha)[0] - ramp_error(0.79999, alpha)[0]) / 2e-5, rel=1e-6)
+
+
+@jax.jit
+@jax.value_and_grad
+def ramp_error(margin, alpha):
+    rule = Potential(lambda d: jnp.clip(margin - d, 0, 1), kinks=[margin - 1, margin], bends=0)
+    return solve(Model(teacher=SignTeacher(label_noise=0.1), rule=rule), alpha).generalization_error

@@ -6,9 +6,11 @@ import jax
 import numpy as np
 import pytest
 from scipy import optimize, special
-from variations import REFERENCE, RULES, TEACHERS, check_combination, check_reference, model
+from variations import REFERENCE, RULES, TEACHERS, check_combination, check_reference, model, rules_with_slow
 
 from jaxreplica import Solver, Status, preset, solve
+
+LOSSES = {"hebb", "logistic", "perceptron", "adatron", "square", "wedge student"}
 
 
 def ising(alpha, rule="gibbs", **parameters):
@@ -21,7 +23,7 @@ def test_reference_values(case):
 
 
 @pytest.mark.parametrize("teacher", TEACHERS)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", rules_with_slow(*set(RULES) - LOSSES))
 def test_every_teacher_and_rule(rule, teacher):
     check_combination(rule, teacher, weights="ising")
 
@@ -56,12 +58,14 @@ def test_hot_learning_approaches_the_high_temperature_limit():
     assert ising(175.0, temperature=100.0).teacher_overlap == 1
 
 
+@pytest.mark.slow
 def test_the_wedge_at_its_critical_width_learns_nothing_and_then_everything():
     before, after = (ising(alpha, "wedge student", wedge=math.sqrt(2 * math.log(2))) for alpha in (0.9999, 1.0001))
     assert before.generalization_error == pytest.approx(0.5, abs=1e-9)
     assert after.generalization_error == 0
 
 
+@pytest.mark.slow
 def test_a_warm_wedge_student_still_finds_the_teacher():
     assert ising(7.4, "wedge student", wedge=0.93, temperature=1.2).teacher_overlap == 1
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 from scipy import integrate, optimize, stats
-from variations import REFERENCE, RULES, TEACHERS, check_combination, check_reference, model
+from variations import REFERENCE, RULES, TEACHERS, check_combination, check_reference, model, rules_with_slow
 
 from jaxreplica import SignTeacher, preset, solve
 
@@ -19,7 +19,7 @@ def test_reference_values(case):
 
 
 @pytest.mark.parametrize("teacher", TEACHERS)
-@pytest.mark.parametrize("rule", RULES)
+@pytest.mark.parametrize("rule", rules_with_slow(*set(RULES) - {"logistic", "perceptron", "adatron", "square"}))
 def test_every_teacher_and_rule(rule, teacher):
     check_combination(rule, teacher)
 
@@ -117,6 +117,7 @@ def test_the_annealed_wedge_takes_the_global_maximum():
         assert found.free_entropy == pytest.approx(-min(peak.fun for peak in peaks), rel=1e-7)
 
 
+@pytest.mark.slow
 def test_gradients_follow_the_branch_asked_for():
     def error(alpha, width):
         return solve(preset("gibbs", wedge=width), alpha, branch="informed").generalization_error
