@@ -1,0 +1,124 @@
+"""Branches and entropy profiles, against each other and against the solver."""
+
+import functools
+import math
+
+import numpy as np
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+
+import jaxreplica
+from jaxreplica import branches, entropy_profile, plot, preset
+
+
+@functools.cache
+def wedge(width):
+    return branches(preset("gibbs", wedge=width), (0.1, 3.9 if width > 1 else 8), tolerance=1e-3)
+
+
+def states_at(data, alpha, field):
+    """The kind and the interpolated field of each piece that covers α, in order of the field."""
+    found = [
+        (np.interp(alpha, piece["alpha"], piece[field]), piece["kind"].values[0])
+        for _, piece in data.groupby("branch")
+        if piece["alpha"][0] <= alpha <= piece["alpha"][-1]
+    ]
+    return tuple(zip(*sorted(found), strict=True))
+
+
+def test_loop_has_three_states_that_trade_places_at_the_jump():
+    kinds = {alpha: states_at(wedge(1.5), alpha, "teacher_overlap")[1] for alpha in (2.0, 2.1, 2.2, 2.4)}
+    assert kinds[2.0] == kinds[2.4] == ("dominant",)
+    assert kinds[2.1] == kinds[2.2][::-1] == ("dominant", "unstable", "metastable")
+
+
+def test_pieces_rise_in_alpha_and_hold_the_events():
+    data = wedge(1.5)
+    assert all((np.diff(piece["alpha"]) > 0).all() for _, piece in data.groupby("branch"))
+    for alpha in (2.078661716, 2.148740388, 2.339324947):
+        assert np.abs(data["alpha"] - alpha).min() < 2e-9
+
+
+@pytest.mark.parametrize("width", [0.4, math.sqrt(2 * math.log(2)), 1.5])
+def test_sweep_in_any_order_lies_on_the_dominant_pieces(width):
+    data = wedge(width)
+    pieces = [piece for _, piece in data.groupby("branch") if piece["kind"].values[0] == "dominant"]
+    expected = xr.concat([piece.isel(point=[1, -2]) for piece in pieces], "point")
+    alpha = expected["alpha"].values
+    options = jaxreplica.SweepOptions(tile_size=2)
+    in_order = jaxreplica.sweep("gibbs", alpha=alpha, wedge=width, options=options)
+    shuffled = jaxreplica.sweep("gibbs", alpha=alpha[[2, 0, 3, 1]], wedge=width, options=options)
+    xr.testing.assert_equal(shuffled.sortby("alpha"), in_order)
+    for name in ("generalization_error", "teacher_overlap", "entropy", "replicon"):
+        np.testing.assert_allclose(in_order[name], expected[name], atol=1e-8)
+
+
+def test_interpolation_keeps_to_the_tolerance():
+    fine = branches(preset("gibbs", wedge=1.5), (2.2, 2.3), tolerance=1e-5)
+    for _, piece in fine.groupby("branch"):
+        for alpha, overlap in zip(piece["alpha"].values[::5], piece["teacher_overlap"].values[::5], strict=True):
+            values, kinds = states_at(wedge(1.5), alpha, "teacher_overlap")
+            assert values[kinds.index(piece["kind"].values[0])] == pytest.approx(overlap, abs=1e-3)
+
+
+def test_ising_student_is_liquid_then_frozen_then_perfect():
+    data = branches(preset("gibbs", weights="ising", temperature=0.2, label_noise=0.05), (1, 2), tolerance=1e-2)
+    dominant = data.isel(point=data["kind"].values == "dominant")
+    assert list(dict.fromkeys(dominant["phase"].values)) == ["ordinary", "frozen", "perfect"]
+    assert data["entropy"].min() > -1e-10
+    perfect = data.isel(point=data["phase"].values == "perfect")
+    assert set(perfect["kind"].values) == {"metastable", "dominant"}
+    np.testing.assert_allclose(perfect["energy"], 0.05 * perfect["alpha"])
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".csv"])
+def test_branches_survive_a_file(tmp_path, suffix):
+    jaxreplica.save(wedge(1.5), tmp_path / f"branches{suffix}")
+    xr.testing.assert_identical(jaxreplica.load(tmp_path / f"branches{suffix}"), wedge(1.5))
+
+
+def test_plot_names_each_kind_once():
+    ax = Figure().add_subplot()
+    assert plot.branches(wedge(1.5), "teacher_overlap", ax=ax) is ax
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["dominant", "metastable", "unstable"]
+
+
+@pytest.mark.parametrize(
+    ("model", "alpha"),
+    [
+        (lambda: preset("gibbs", wedge=1.5), 2.2),
+        (lambda: preset("gibbs", weights="ising", temperature=0.0, label_noise=0.0), 1.4),
+        (lambda: preset("annealed", weights="ising"), 1.6),
+    ],
+    ids=["sphere", "ising", "annealed"],
+)
+def test_profile_peaks_at_the_stable_states(model, alpha):
+    data = branches(model(), (alpha, alpha + 0.01), tolerance=1)
+    states = data.isel(point=(data["alpha"] == alpha) & (data["phase"] != "perfect") & (data["kind"] != "unstable"))
+    assert states.sizes["point"]
+    for overlap, peak in zip(states["teacher_overlap"].values, states["free_entropy"].values, strict=True):
+        left, middle, right = entropy_profile(model(), alpha, overlap + np.array([-0.01, 0, 0.01]))[
+            "free_entropy"
+        ].values
+        assert middle == pytest.approx(peak, abs=1e-8)
+        assert max(left, right) < middle
+
+
+def test_profile_without_examples_is_the_spheres_own():
+    overlaps = np.array([-0.9, 0.0, 0.5])
+    profile = entropy_profile(preset("gibbs", wedge=1.5), 0.0, overlaps)
+    np.testing.assert_allclose(profile["free_entropy"], np.log1p(-(overlaps**2)) / 2, atol=1e-9)
+
+
+def test_profile_is_minus_infinity_where_no_student_fits():
+    assert entropy_profile(preset("gibbs", wedge=1.5), 20.0, [0.0])["free_entropy"].item() == -math.inf
+
+
+def test_bad_input_is_refused():
+    with pytest.raises(ValueError, match="strictly within"):
+        entropy_profile(preset("gibbs"), 1.0, [0.5, 1.0])
+    with pytest.raises(ValueError, match="give it a temperature"):
+        entropy_profile(preset("hebb"), 1.0, [0.5])
+    with pytest.raises(ValueError, match="tolerance"):
+        branches(preset("gibbs"), (1, 2), tolerance=0)
