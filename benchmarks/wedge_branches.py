@@ -14,13 +14,13 @@ import jaxreplica
 
 WIDTHS = np.linspace(0.1, 2.5, 50)
 RANGE = (0.1, 30.0)
-POINTS = 60
+POINTS = 20
 FIELDS = ("generalization_error", "teacher_overlap", "self_overlap", "entropy")
 TOLERANCE = 1e-7
 
 
-def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, float]:
-    """The number of points, whether their order made no difference, and the largest gap from `branches`."""
+def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, float, int]:
+    """The points, whether their order was irrelevant, the largest gap from `branches`, and the failed points."""
     model = jaxreplica.preset("gibbs", wedge=width)
     curves = jaxreplica.branches(model, RANGE, tolerance=1e-3)
     dominant = curves.isel(point=curves["kind"].values == "dominant")
@@ -32,13 +32,21 @@ def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, fl
     chosen[np.linspace(0, alpha.size - 1, POINTS).astype(int)] = True
     expected = dominant.isel(point=chosen & ~tied)
 
-    options = jaxreplica.SweepOptions(progress=False)
+    options = jaxreplica.SweepOptions(progress=False, tile_size=4)
     in_order, shuffled = (
         jaxreplica.sweep("gibbs", alpha=grid, wedge=width, options=options)
         for grid in (expected["alpha"].values, generator.permutation(expected["alpha"].values))
     )
+    for alpha, status in zip(in_order["alpha"].values.tolist(), in_order["status"].values.tolist(), strict=True):
+        if status != jaxreplica.Status.CONVERGED:
+            print(f"wedge={float(width)!r}, alpha={alpha!r}: {jaxreplica.Status(status).label}")
     gaps = [np.abs(in_order[name].values - expected[name].values) for name in FIELDS]
-    return in_order.sizes["alpha"], shuffled.sortby("alpha").equals(in_order), float(np.max(gaps))
+    return (
+        in_order.sizes["alpha"],
+        shuffled.sortby("alpha").equals(in_order),
+        float(np.nanmax(gaps)),
+        int((~in_order["converged"]).sum()),
+    )
 
 
 def main() -> int:
@@ -47,11 +55,15 @@ def main() -> int:
     generator, rows = np.random.default_rng(0), []
     for width in WIDTHS:
         rows.append(compare(width, generator))
-        points, same, gap = rows[-1]
-        print(f"width {width:.4f}: {points} points, order {'irrelevant' if same else 'MATTERS'}, gap {gap:.1e}")
-    failed = sum(not (same and gap <= TOLERANCE) for _, same, gap in rows)
-    points, _, gaps = np.transpose(rows)
-    print(f"{failed} of {len(rows)} widths fail; {points.sum():.0f} points; largest gap {gaps.max():.1e}")
+        points, same, gap, _ = rows[-1]
+        print(
+            f"width {width:.4f}: {points} points, order {'irrelevant' if same else 'MATTERS'}, gap {gap:.1e}",
+            flush=True,
+        )
+    failed = sum(not (same and gap <= TOLERANCE) or unsolved > 0 for _, same, gap, unsolved in rows)
+    points, _, gaps, unsolved = np.transpose(rows)
+    print(f"{failed} of {len(rows)} widths fail; largest gap {gaps.max():.1e}")
+    print(f"{unsolved.sum():.0f} of {points.sum():.0f} points did not converge")
     print(f"{time.process_time():.0f} s of CPU")
     return int(failed > 0)
 

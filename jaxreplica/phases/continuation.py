@@ -17,6 +17,7 @@ _MOST_NODES = 3000
 _SHARPEST_TURN = 0.2  # radians in one step
 _SETTLED = 1e-11
 _ROUNDING = 1e-12
+_NEARLY = 1e-10  # the quadrature's error can part two curves that cross, and leave this residual between them
 _NOISE = 1e-7  # a Newton step this short that has stopped shrinking is rounding error
 _ASYMPTOTE = 1e-8  # the slope of ln α below which the curve has reached its limit in α
 
@@ -36,22 +37,24 @@ class Node(NamedTuple):
 
 def correct(equations: Equations, guess: np.ndarray, normal: np.ndarray, *, most: int = 8) -> Node | None:
     """Newton's method in the plane through `guess` with this normal. It finds unstable roots as well as stable ones."""
-    place, previous = guess, math.inf
+    place, previous, best, least = guess, math.inf, None, _NEARLY
     for iterations in range(1, most + 1):
         residual, jacobian = equations(place)
+        if (norm := np.abs(residual).max()) < least:
+            best, least = Node(place, jacobian, iterations), norm
         try:
             step = np.linalg.solve(np.vstack([jacobian, normal]), np.append(-residual, 0.0))
         except np.linalg.LinAlgError:
             break
         if not math.isfinite(size := float(np.abs(step).max())):
             break
-        if size > max(0.3 * previous, _NOISE) and np.abs(residual).max() < _ROUNDING:
-            return Node(place, jacobian, iterations)  # where two curves cross, the steps never become short
+        if size > max(0.3 * previous, _NOISE) and norm < _ROUNDING:
+            break  # where two curves cross, the steps never become short
         place = place + step / max(size, 1.0)
         if size < _SETTLED or (size < _NOISE and not 0.01 * previous < size < 0.5 * previous and iterations > 1):
             return Node(place, jacobian, iterations)
         previous = size
-    return None
+    return best
 
 
 class Curve:

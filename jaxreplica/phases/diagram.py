@@ -28,7 +28,7 @@ def _models(what: Any, values: list[dict[str, Any]]) -> list[Model]:
         raise TypeError("a model has no second parameter: give a preset's name or a function that builds models")
     if not (isinstance(what, str) or callable(what)):
         raise TypeError(f"phase_diagram takes a preset's name or a function that builds models, not {what!r:.60}")
-    models = [(functools.partial(preset, what) if isinstance(what, str) else what)(**one) for one in values]
+    models: list[Any] = [(functools.partial(preset, what) if isinstance(what, str) else what)(**one) for one in values]
     for model in models:
         check_model(model)
     return models

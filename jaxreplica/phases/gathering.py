@@ -67,7 +67,7 @@ def single_pieces(model: Model, window: Window, limits: list[Limit]) -> list[Pie
 def ensemble_of(model: Model, loss: Any, alpha: Any = _ANY_ALPHA) -> AbstractSymmetric | None:
     """The theory of students that are not all alike, or None for a loss that has none at T = 0."""
     if isinstance(loss, AbstractCounting) or temperature_of(model) > 0:
-        return ReplicaSymmetric(model.teacher, model.weights, loss, alpha)
+        return ReplicaSymmetric(model.teacher, model.weights, loss, alpha)  # pyright: ignore[reportArgumentType]
     least = loss.least()
     if least is None or not least.exists or (isinstance(model.weights, Ising) and not least.low < least.high):
         return None
@@ -107,7 +107,7 @@ def _frozen(model: Model, loss: Any, window: Window, liquid: tuple[Sheet, list[C
         if liquid is not None and rung == temperature:
             warm, warm_curves = liquid
         else:
-            theory = ReplicaSymmetric(model.teacher, model.weights, loss.at_temperature(np.float64(rung)), _ANY_ALPHA)
+            theory = ReplicaSymmetric(model.teacher, model.weights, loss.at_temperature(np.float64(rung)), _ANY_ALPHA)  # pyright: ignore[reportArgumentType]
             warm = Sheet(theory, window, rung, freezes=True)
             warm_curves = find_curves(warm)
         for curve in warm_curves:
@@ -121,7 +121,8 @@ def _frozen(model: Model, loss: Any, window: Window, liquid: tuple[Sheet, list[C
 def _ising(model: Model, loss: Any, window: Window) -> list[Piece]:
     temperature = temperature_of(model)
     if isinstance(loss, AbstractCounting):
-        loss = loss.at_temperature(np.float64(temperature))  # one program then serves every temperature
+        # With a temperature among its numbers, one program serves every value of it.
+        loss = loss.at_temperature(np.float64(temperature))  # pyright: ignore[reportArgumentType]
     ensemble, cold = ensemble_of(model, loss), temperature == 0
     pieces = corner_pieces(
         model, lambda teacher: Perfect(teacher, loss, loss.temperature, _ANY_ALPHA), window, cold=cold

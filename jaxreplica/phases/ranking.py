@@ -23,7 +23,7 @@ class Span(NamedTuple):
 def _ties(first: Piece, second: Piece) -> Iterator[float]:
     """Where two pieces have the same score."""
     low, high = max(first.low, second.low), min(first.high, second.high)
-    if low >= high:
+    if high < low * (1 + NEAR):  # they only meet
         return
 
     def lead(alpha: float) -> float:

@@ -136,7 +136,7 @@ class Sheet:
             score = self._own_scan(node.place)[0]  # a point holds no volume, but it has a density
         residual = self.equations(node.place, 1.5 * programs.FINENESS)[0]
         status = Status.CONVERGED
-        if not np.isfinite([score, fields.generalization_error, *residual]).all():
+        if not np.isfinite(np.array([score, fields.generalization_error, *residual])).all():
             status = Status.NOT_FINITE
         elif min(np.abs(np.linalg.pinv(node.jacobian) @ residual).max(), 1e3 * np.abs(residual).max()) > _TOLERANCE:
             status = Status.INACCURATE_QUADRATURE
