@@ -1,15 +1,26 @@
 """How many realizations run at once."""
 
+import os
+
 import jax
 
 from jaxreplica.simulation.billiard import MOST_IN_GRAM
 from jaxreplica.simulation.enumeration import IN_A_BLOCK, MOST_WEIGHTS
-from jaxreplica.sweeps.resources import _memory
 
 # The bytes and the number of realizations in a batch. A CPU is fastest while a batch stays in its cache.
 _ON_CPU = 2**21, 8
 _ON_ACCELERATOR = 2**30, 256
 _SAMPLING = ("sampler", "bayes-point", "committee", "descent")
+
+
+def check_memory(numbers: int, what: str, remedy: str) -> None:
+    """Raise `ValueError` if this many floats would take more than half of the machine's memory."""
+    # Windows does not report it, but does refuse an allocation that it cannot back.
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**40
+    if 8 * numbers > memory / 2:
+        raise ValueError(
+            f"{what} needs {8 * numbers / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB: lower {remedy}"
+        )
 
 
 def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> int:
@@ -28,10 +39,6 @@ def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> i
         numbers += 3 * 2**IN_A_BLOCK * examples + 2 * dimension * 2 ** max(dimension - IN_A_BLOCK, 0)
     if algorithm in _SAMPLING:
         numbers += examples**2 * (examples <= MOST_IN_GRAM) + samples * (8 * dimension + 4 * examples)
-    if 8 * numbers > _memory() / 2:
-        raise ValueError(
-            f"one realization with {examples:,} examples of dimension {dimension:,} needs {8 * numbers / 1e9:,.0f} GB, "
-            f"and this machine has {_memory() / 1e9:.0f} GB: lower dimension, alpha or samples"
-        )
+    check_memory(numbers, "one realization", "dimension, alpha or samples")
     room, most = _ON_CPU if jax.default_backend() == "cpu" else _ON_ACCELERATOR
     return max(1, min(most, room // (8 * numbers)))

@@ -50,7 +50,9 @@ def split_r_hat(values: Float[Array, "2 samples *components"]) -> Array:
 
 
 def _mixing(lesson: Lesson, students: Array, energies: Array) -> Array:
-    return jnp.max(jnp.stack([split_r_hat(values) for values in (students, students @ lesson.teacher, energies)]))
+    worst = jnp.max(jnp.stack([split_r_hat(values) for values in (students, students @ lesson.teacher, energies)]))
+    # Two chains that never left a common start agree perfectly.
+    return jnp.where(jnp.all(students[:, 0] == students[:, -1], axis=1).any(), jnp.inf, worst)
 
 
 def sample(

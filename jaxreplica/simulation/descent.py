@@ -23,7 +23,7 @@ class _State(NamedTuple):
     previous: Array
     step: Array
     streak: Array  # the number of steps since the momentum was dropped
-    count: Array
+    taken: Array
     settled: Array
     flat: Array
 
@@ -62,7 +62,7 @@ def descend(
             jnp.where(accepted, state.student, state.previous),
             jnp.where(jnp.isfinite(step), step * jnp.where(accepted, 1.05, 0.5), state.step),
             jnp.where(uphill | ~jnp.isfinite(size), 0, state.streak + accepted),
-            state.count + 1,
+            state.taken + 1,
             accepted & (jnp.linalg.norm(after) <= _TOLERANCE * size),
             accepted & flat,
         )
@@ -70,7 +70,7 @@ def descend(
     zero, no = jnp.asarray(0), jnp.asarray(False)
     possible = jnp.all(jnp.isfinite(potential(patterns @ start)))
     end = lax.while_loop(
-        lambda state: possible & ~state.settled & ~state.flat & (state.count < limit),
+        lambda state: possible & ~state.settled & ~state.flat & (state.taken < limit),
         advance,
         _State(start, start, jnp.float64(1.0), zero, zero, no, no),
     )
@@ -79,5 +79,5 @@ def descend(
         "self_overlap": 1.0,
         "energy": jnp.sum(potential(patterns @ end.student)) / start.size,
         "status": jnp.where(possible, status, Status.NOT_FINITE),
-        "iterations": end.count,
+        "iterations": end.taken,
     }

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from tqdm import tqdm
 
 from jaxreplica.models import PARAMETERS, AbstractTeacher, Model
 from jaxreplica.models.parameters import require_double_precision
@@ -16,13 +17,10 @@ from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
-from jaxreplica.simulation.batches import batch_size
+from jaxreplica.simulation.batches import batch_size, check_memory
 from jaxreplica.simulation.examples import draw_lessons
 from jaxreplica.simulation.learners import Course
 from jaxreplica.simulation.measuring import OBSERVABLES, Examiner
-from jaxreplica.storage import package_version
-from jaxreplica.sweeps import check_fits
-from jaxreplica.sweeps.progress import progress_bar
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -78,7 +76,7 @@ def simulate(
     name = choose_algorithm(model, algorithm)
     _check_inputs(model, name, inputs, schedule)
     alphas, counts = _examples(alpha, dimension)
-    check_fits([counts.size, realizations])
+    check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
     learn = ALGORITHMS[name](Course(model, Examiner(model), samples, jnp.asarray(limit)))
@@ -86,7 +84,9 @@ def simulate(
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
     results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
-    with progress_bar(counts.size * realizations, shown=progress) as bar:
+    with tqdm(
+        total=counts.size * realizations, unit=" runs", delay=2, mininterval=1, leave=False, disable=not progress
+    ) as bar:
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
             key = jax.random.fold_in(jax.random.key(seed), count)
             for first in range(0, realizations, batch):
@@ -99,7 +99,7 @@ def simulate(
                 bar.update(kept)
 
     attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
-    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes, jaxreplica_version=package_version())
+    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
 
 
 def _whole(name: str, value: Any, least: int) -> int:

@@ -8,7 +8,7 @@ from jaxtyping import Array
 from jaxreplica.models import AbstractTeacher
 from jaxreplica.models.outputs import output_edges
 
-_ANGLES = np.linspace(0, np.pi, 129)
+_ANGLES = np.pi * np.sin(np.linspace(0, np.pi / 2, 193)) ** 2  # dense at the ends, where slight noise bends the curve
 _FIELDS = 2**15
 SHARP = 1e-16
 """A variance at which a teacher's Z* is its P(y | u)."""

@@ -21,7 +21,14 @@ class Leapfrog(eqx.Module):
     beta: Array
 
     def __call__(
-        self, patterns: Array, _: Array | None, student: Array, noise: Array, length: Array, cooled: Array, luck: Array
+        self,
+        patterns: Array,
+        _gram: Array | None,
+        student: Array,
+        noise: Array,
+        length: Array,
+        cooled: Array,
+        luck: Array,
     ) -> tuple[Array, Array]:
         """Fly for about the angle `length`, at the share `cooled` of β. `luck` is uniform on (0, 1).
 

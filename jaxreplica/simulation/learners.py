@@ -65,7 +65,7 @@ def _most_stable(lessons: Lesson) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _where_possible(possible: np.ndarray, learn: Callable[[], Report]) -> Report:
-    report = learn() if possible.any() else {"status": Status.NO_SUCH_STUDENT}
+    report: Report = learn() if possible.any() else {"status": Status.NO_SUCH_STUDENT}
     return report | {"status": np.where(possible, report["status"], Status.NO_SUCH_STUDENT)}
 
 
@@ -130,7 +130,7 @@ def _hard_walls(margin: float) -> Billiard:
 
 def _version_space(course: Course, margin: float, summary: Callable[..., Report]) -> Learner:
     """Both chains start from the most stable student, which is in the version space if any student is."""
-    shared = _hard_walls(margin), ErrorCounting(margin=margin), course.examiner, course.samples
+    shared = _hard_walls(margin), ErrorCounting(margin=jnp.asarray(margin)), course.examiner, course.samples
 
     def learn(lessons: Lesson) -> Report:
         students, margins = _most_stable(lessons)
@@ -262,7 +262,12 @@ def committee(course: Course) -> Learner:
         asked, students = _batched(queries.committee_lesson, (lessons,), move)
         starts = np.asarray(students)[:, None].repeat(2, axis=1)
         return _batched(
-            chains.sample, (asked, starts), move, ErrorCounting(margin=0.0), course.examiner, course.samples
+            chains.sample,
+            (asked, starts),
+            move,
+            ErrorCounting(margin=jnp.asarray(0.0)),
+            course.examiner,
+            course.samples,
         )
 
     return learn

@@ -11,6 +11,7 @@ from jaxreplica.models.potentials import Potential, SurveyedPotential
 from jaxreplica.numerics.price import with_slope
 
 _NEAR = 1e-9
+_BESIDE_WALL = 0.01
 _FAR_LEFT = -40.0
 
 
@@ -38,9 +39,15 @@ def _probe(rule: Any, places: Array) -> tuple[Array, Array]:
 
 
 @eqx.filter_jit
-def _least(rule: Any) -> Array:
-    least = (SurveyedPotential(rule, rule.survey()) if isinstance(rule, Potential) else rule).least()
-    return jnp.full(2, jnp.nan) if least is None else jnp.where(least.exists, jnp.stack(least[:2]), jnp.nan)
+def _scan(rule: Any) -> tuple[Array, Array]:
+    """The one interval on which V is least, and a kink that was not declared. Either is NaN if there is none."""
+    single, kink = jnp.asarray(True), jnp.float64(jnp.nan)
+    if isinstance(rule, Potential):
+        rule = SurveyedPotential(rule, rule.survey())
+        single, kink = ~rule.found.ambiguous, rule.found.faults.kink
+    if (least := rule.least()) is None:
+        return jnp.full(2, jnp.nan), kink
+    return jnp.where(least.exists & single, jnp.stack(least[:2]), jnp.nan), kink
 
 
 def is_walled(rule: Any) -> bool:
@@ -49,8 +56,12 @@ def is_walled(rule: Any) -> bool:
 
 
 def shape_of(rule: Any) -> Shape:
-    """Look at both sides of each kink that a potential declares."""
+    """Look at both sides of each kink that a potential declares. Raise `ValueError` if it has another."""
     kinks = np.asarray(rule.kinks if isinstance(rule, Potential) else rule.breaks(), float)
+    (least, hidden), walled = _scan(rule), is_walled(rule)
+    # The scan takes the steep rise of a barrier, just beside its wall, for a kink.
+    if not np.isnan(hidden) and not (walled and np.any(np.abs(kinks - float(hidden)) < _BESIDE_WALL)):
+        raise ValueError(f"the potential has a kink, jump or wall near stability {hidden:.2g}: declare it in kinks=")
     jumps = corners = np.zeros(0, bool)
     if kinks.size:
         values, slopes = np.asarray(_probe(rule, jnp.asarray(np.stack([kinks - _NEAR, kinks + _NEAR]))))
@@ -60,4 +71,4 @@ def shape_of(rule: Any) -> Shape:
         jumps = np.abs(values[1] - values[0]) > 100 * _NEAR * (1 + steepest)
         corners = np.abs(slopes[1] - slopes[0]) > 1e-6
     at_zero = bool(np.any(corners & (kinks == 0)))
-    return Shape(_least(rule), bool(jumps.any()), bool(corners.any()), at_zero, is_walled(rule))
+    return Shape(least, bool(jumps.any()), bool(corners.any()), at_zero, walled)

@@ -82,6 +82,12 @@ def test_the_error_table_matches_sampled_labels():
     assert error == pytest.approx(np.mean(output != np.asarray(labels)), abs=0.0025)
 
 
+def test_the_error_table_matches_the_closed_form():
+    teacher, angles = SignTeacher(input_noise=0.01), np.geomspace(1e-4, np.pi, 500)
+    errors = ErrorCurve(teacher, jnp.asarray(0.0))(np.cos(angles), np.sin(angles))
+    np.testing.assert_allclose(errors, np.arccos(np.cos(angles) / np.hypot(1, 0.01)) / np.pi, atol=1e-4)
+
+
 def test_separability_follows_covers_count():
     random = np.random.default_rng(0)
     share = np.mean([is_separable(random.normal(size=(20, 10)), random.choice([-1, 1], 20)) for _ in range(1000)])

@@ -49,9 +49,14 @@ def test_refusals_name_the_cause(name, parameters, options, cause):
         simulate(preset(name, **parameters), **({"alpha": 2.0} | SMALL | options))
 
 
-def test_descent_refuses_a_jump():
-    rule = Potential(lambda stability: jnp.where(stability < 0, 1.0, 0.0), kinks=0, minimum=(0, np.inf))
-    with pytest.raises(ValueError, match="jump"):
+def stepped(stability):
+    return jnp.where(stability < 0.3, 1.0, 0.0) - stability
+
+
+@pytest.mark.parametrize(("kink", "cause"), [(0.3, "cannot be minimised"), (1.0, "declare it in kinks")])
+def test_descent_refuses_a_jump(kink, cause):
+    rule = Potential(stepped, kinks=kink, minimum=np.inf)
+    with pytest.raises(ValueError, match=cause):
         simulate(Model(rule=rule), 2.0, **SMALL)
 
 
