@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -37,6 +38,9 @@ def descend(
     The status is `SINGULAR` if every example comes to rest where V is least, since many students then tie.
     """
     patterns = lesson.patterns
+    # No gradient leads out of the patterns' span, so with p < N a start inside it could end on a saddle.
+    shake = 0.01 * jnp.min(patterns @ start) if shape.walled else 0.1
+    start = unit(start + shake * unit(jax.random.normal(lesson.key, start.shape)))
 
     def gradient(student: Array) -> tuple[Array, Array, Array]:
         stabilities = patterns @ student

@@ -81,6 +81,11 @@ def test_descent_passes_the_corner_of_the_hinge():
     assert agrees(data, 1.09726, "energy")
 
 
+def test_descent_leaves_the_span_of_few_examples():
+    # Inside the span the square loss has a saddle of positive energy. Outside it, many students have none.
+    assert (run(preset("square"), 0.3, realizations=4)["status"] == Status.SINGULAR).all()
+
+
 def test_the_version_space_is_sampled_uniformly():
     data = run(preset("gibbs", label_noise=0.1), realizations=16)
     assert agrees(data, 0.30736)
