@@ -5,7 +5,7 @@ import abc
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxreplica.numerics import Features, Step
 
@@ -78,3 +78,29 @@ class AbstractTeacher(eqx.Module):
         """The features of `aligned`."""
         steps = self.steps(variance)
         return Features(steps if self.symmetric else [*steps, *(Step(-jnp.asarray(at), width) for at, width in steps)])
+
+
+class Mirrored(AbstractTeacher):
+    """A teacher's labels, as a function of the field of side · T, where `side` is ±1."""
+
+    teacher: AbstractTeacher
+    side: ArrayLike = -1.0
+
+    def likelihood(self, label: int, mean: Array, variance: Array) -> Array:
+        return self.teacher.likelihood(label, mean * self.side, variance)
+
+    def steps(self, variance: Array) -> list[Step]:
+        return [Step(jnp.multiply(self.side, centre), width) for centre, width in self.teacher.steps(variance)]
+
+    def noiseless(self) -> AbstractTeacher:
+        return Mirrored(self.teacher.noiseless(), self.side)
+
+    def unselected(self) -> AbstractTeacher:
+        return Mirrored(self.teacher.unselected(), self.side)
+
+    def sample(self, key: PRNGKeyArray, field: Array) -> Array:
+        return self.teacher.sample(key, field * self.side)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.teacher.symmetric

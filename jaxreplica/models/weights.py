@@ -56,10 +56,11 @@ class Spherical(AbstractWeights):
     """Real weights on the sphere J² = N, which has volume 1."""
 
     def entropy(self, overlaps: Overlaps) -> Array:
-        """½ ln(1 − q) + (q − R²)/2(1 − q), in the arrangement whose slopes do not cancel."""
-        teacher, mutual, spread, bias = overlaps
-        near_zero = log1p_deficit(mutual / spread) - teacher**2 / spread
-        return jnp.where(mutual < 0.5, near_zero, jnp.log(spread) + bias / spread) / 2
+        """½ ln(1 − q) + (q − R²)/2(1 − q), with ½ ln(1 − R²) split off so that its slope in q does not cancel."""
+        teacher, _, spread, bias = overlaps
+        near = teacher**2 < 0.5
+        shell = jnp.where(near, jnp.log1p(-jnp.where(near, teacher**2, 0.0)), jnp.log(spread + bias))
+        return (shell + log1p_deficit(bias / spread)) / 2
 
     def replicon_factor(self, overlaps: Overlaps) -> Array:
         """(1 − q)²."""

@@ -1,6 +1,7 @@
 """A safeguarded Newton method that refines its own quadrature, and implicit differentiation of its root."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_ste
 
 Equations = Callable[[Vector, Quadrature], Vector]
 Bound = Callable[[Vector], Vector | None]
+Limits = Callable[[Vector], tuple[Vector, Vector] | None]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
 _REFINEMENT = 1.5
@@ -26,6 +28,7 @@ _SETTLED = 2e-5
 _CLOSED = 1e-6
 _ESCAPED = 30.0
 _RUNNING = -1
+_PATIENCE = 35  # a root may repel in one order of nesting: after this many steps, the other gets its turn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -78,25 +81,32 @@ def _unbounded(point: Vector) -> None:
     return None
 
 
-def _within(point: Vector, bound: Bound) -> Vector:
-    return point if (edge := bound(point)) is None else jnp.minimum(point, edge)
+def _limits(point: Vector, bound: Bound, mirrored: bool) -> tuple[Vector, Vector] | None:
+    if (edge := bound(point)) is None:
+        return None
+    return jnp.full(point.size, -1e100).at[-1].set(-edge[-1] if mirrored else -1e100), edge
+
+
+def _within(point: Vector, limits: Limits) -> Vector:
+    return point if (ends := limits(point)) is None else jnp.clip(point, *ends)
 
 
 def _fineness(level: Array) -> Array:
     return jnp.exp((level - 1) * math.log(_REFINEMENT))
 
 
-def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) -> _State:
+def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits) -> _State:
     quadrature = Quadrature(jnp.where(state.status == _RUNNING, _fineness(state.level), 0.0), solver.nodes)
 
     def bounded(point: Vector) -> tuple[Vector, tuple[Vector, Array]]:
         # An unknown that presses against its bound rests there while the others settle.
-        free, edge = equations(point, quadrature), bound(point)
-        residual = free if edge is None else jnp.minimum(free, 10 * (edge - point))
-        return residual, (residual, jnp.any(residual < free))
+        free, ends = equations(point, quadrature), limits(point)
+        residual = free if ends is None else jnp.clip(free, 10 * (ends[0] - point), 10 * (ends[1] - point))
+        return residual, (residual, jnp.any((residual < free) | (residual > free)))
 
     jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
-    step = take_step(state.point, residual, jacobian, state.outer, state.inner)
+    turn = state.iterations // _PATIENCE
+    step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=turn % 2 == 1)
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
@@ -111,7 +121,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) 
     )
     escaped = jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED
     escaped |= pressing & settled
-    point = _within(point, bound)
+    point = _within(point, limits)
     last = state.iterations + 1 >= solver.max_iterations
 
     status = jnp.int32(_RUNNING)
@@ -127,7 +137,9 @@ def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) 
     return _State(
         point,
         jnp.where(finite, state.point, state.refuge),
-        *choose(refine, (Bracket.unknown(), Bracket.unknown()), brackets),
+        *choose(
+            refine | ((state.iterations + 1) // _PATIENCE > turn), (Bracket.unknown(), Bracket.unknown()), brackets
+        ),
         norm=norm,
         level=state.level + refine,
         fresh=settled,
@@ -137,7 +149,13 @@ def _advance(state: _State, equations: Equations, solver: Solver, bound: Bound) 
 
 
 def find_root(
-    equations: Equations, start: Vector, solver: Solver, *, wanted: ArrayLike = True, bound: Bound = _unbounded
+    equations: Equations,
+    start: Vector,
+    solver: Solver,
+    *,
+    wanted: ArrayLike = True,
+    bound: Bound = _unbounded,
+    mirrored: bool = False,
 ) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
@@ -149,9 +167,11 @@ def find_root(
         solver: Tolerance and limits.
         wanted: If false, no work is done for this point, and it does not converge.
         bound: Gives the unknowns' greatest values, or None. An iteration that settles on one ends as singular.
+        mirrored: Whether the last unknown's bound holds for its negative too.
     """
+    limits = functools.partial(_limits, bound=bound, mirrored=mirrored)
     state = _State(
-        point=_within(start, bound),
+        point=_within(start, limits),
         refuge=jnp.zeros_like(start),
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
@@ -161,7 +181,9 @@ def find_root(
         iterations=jnp.int32(0),
         status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
-    state = loop(lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver, bound), state)
+    state = loop(
+        lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver, limits), state
+    )
     return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))
 
 

@@ -5,7 +5,6 @@ quadrature's error and are lost altogether as q → 0. Price's theorem moves the
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,21 +21,24 @@ def slope(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return lambda x: with_slope(function)(x)[1]
 
 
-class Gradient(NamedTuple):
-    """Integrands whose averages are the derivatives of E[first(u) second(m, p)], for jointly Gaussian u and m."""
-
-    covariance: Array
-    variance: Array  # of m
-    parameter: Array
-
-
 def average_gradient(
     first: Callable[[Array], Array], second: Callable[[Array, Array], Array], u: Array, m: Array, parameter: Array
-) -> Gradient:
-    """Price's theorem, ∂/∂C_ij E[f] = ½ E[∂_i ∂_j f], for a product of two elementwise functions."""
+) -> tuple[Array, Array]:
+    """Integrands for the derivatives of E[first(u) second(m, p)], for Gaussian u and m: in p, and in Cov(u, m)."""
     weight, weight_slope = with_slope(first)(u)
-    along, curvature = with_slope(slope(lambda m: second(m, parameter)))(m)
-    return Gradient(weight_slope * along, weight * curvature / 2, weight * slope(lambda p: second(m, p))(parameter))
+    return weight * slope(lambda p: second(m, p))(parameter), weight_slope * slope(lambda m: second(m, parameter))(m)
+
+
+def smoothing_gradient(
+    first: Callable[[Array], Array], log_smoothing: Callable[[Array], Array], u: Array, m: Array, floor: float = 0.0
+) -> tuple[Array, Array]:
+    """The same for the logarithm L of any Gaussian smoothing: in a variance that m takes from it, and in Cov(u, m).
+
+    Price's theorem gives L″/2 for the variance that m gains, and the heat equation (L″ + L′²)/2 for the one that
+    the smoothing loses. Only −L′²/2 is left, which is taken directly, plus a `floor` above its rounding error.
+    """
+    (weight, weight_slope), along = with_slope(first)(u), slope(log_smoothing)(m)
+    return -weight * (along**2 + floor) / 2, weight_slope * along
 
 
 def gradient_at_zero(function: Callable[[Array | float, Array | float], Array]) -> tuple[Array, Array]:

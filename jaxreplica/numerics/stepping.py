@@ -54,8 +54,22 @@ def solve_linear(matrix: Array, vector: Vector) -> Vector:
     return jnp.stack([d * vector[0] - b * vector[1], a * vector[1] - c * vector[0]]) / (a * d - b * c)
 
 
-def take_step(point: Vector, residual: Vector, jacobian: Array, outer: Bracket, inner: Bracket) -> Step:
-    """The next step. More than two unknowns get Newton's step, cut to length 1."""
+def take_step(
+    point: Vector, residual: Vector, jacobian: Array, outer: Bracket, inner: Bracket, *, swapped: Array
+) -> Step:
+    """The next step. If `swapped`, two unknowns are nested the other way round."""
+    if point.size != 2:
+        return _step(point, residual, jacobian, outer, inner)
+
+    def turned(array: Array) -> Array:
+        return jnp.where(swapped, jnp.flip(array), array)
+
+    step = _step(turned(point), turned(residual), turned(jacobian), outer, inner)
+    return step._replace(newton=turned(step.newton), safe=turned(step.safe))
+
+
+def _step(point: Vector, residual: Vector, jacobian: Array, outer: Bracket, inner: Bracket) -> Step:
+    """More than two unknowns get Newton's step, cut to length 1."""
     newton = -solve_linear(jacobian, residual)
     size = jnp.max(jnp.abs(newton))
     if point.size > 2:

@@ -78,7 +78,7 @@ def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike) -> Root:
     theory = freeze(theory)
     start = only_if(wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
     if start.size:
-        return find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound)
+        return find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound, mirrored=theory.mirrored)
     return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import only_if
@@ -18,37 +18,51 @@ BRANCHES = ("dominant", "uninformed", "informed")
 _CUT_SHORT = (Status.ITERATION_LIMIT, Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)
 
 
+def _stationary(root: Root) -> Array:
+    """Whether a root can be ranked. One on a spinodal cannot converge, but its score is as good as any."""
+    return (root.status == Status.CONVERGED) | (jnp.isin(root.status, jnp.array(_CUT_SHORT)) & (root.residual < 1e-6))
+
+
 def find_states(candidate: Candidate, point: Point) -> States:
-    """Solve a candidate from each of its starts. A state is valid only if it converged and the candidate applies."""
+    """Solve a candidate from each of its starts. A state is valid only if it is stationary and the candidate applies."""
     if candidate.states is not None:
         roots, standing = candidate.states
         return States(roots, standing._replace(valid=standing.valid & candidate.applies))
     theory, solver = candidate.build(point.model, point.alpha), point.solver
     wanted = point.valid & candidate.applies
 
-    def rank(root: Root) -> States:
-        found = wanted & (root.status == Status.CONVERGED)
+    def rank(root: Root, new: ArrayLike = True) -> States:
+        found = wanted & _stationary(root) & new
         if candidate.alone:
             return States(root, Standing(jnp.float64(0.0), jnp.float64(0.0), found))
         standing = theory.standing(root.point, Quadrature(jnp.where(found, root.fineness, 0.0), solver.nodes))
         return States(root, standing._replace(valid=found & standing.valid & jnp.isfinite(standing.score)))
 
-    def settle(start: Vector) -> States:
+    def settle(start: Vector) -> Root:
         exists = ~jnp.any(jnp.isnan(start))  # a theory may know already that a start leads to no state
-        root = find_root(theory.residual, start, solver, wanted=wanted & exists, bound=theory.bound)
-        return rank(root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR))))
+        root = find_root(
+            theory.residual, start, solver, wanted=wanted & exists, bound=theory.bound, mirrored=theory.mirrored
+        )
+        return root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR)))
 
     if candidate.alone or isinstance(theory, AbstractKnownState):
         return jax.tree.map(lambda leaf: leaf[None], rank(search(theory, solver, wanted)))
     # One start after another, so that a start that no point of a batch needs costs nothing.
-    return lax.map(settle, only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
+    roots = lax.map(settle, only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
+    # Most starts reach the same few states, and each of those is ranked once.
+    converged, own = roots.status == Status.CONVERGED, jnp.arange(len(roots.status))
+    same = jnp.all(jnp.abs(roots.point[:, None] - roots.point) < 1e-6, axis=-1) & converged
+    first = jnp.where(jnp.any(same, axis=1), jnp.argmax(same, axis=1), own)
+    standing = lax.map(lambda pair: rank(*pair).standing, (roots, first == own))
+    return States(roots, jax.tree.map(lambda leaf: leaf[first], standing))
 
 
 def _merit(states: States, branch: str) -> Array:
     score, error, valid = states.standing
+    doubt = 1e-9 * (states.roots.status != Status.CONVERGED)  # so that a converged copy of a state goes first
     if branch == "dominant":
-        return jnp.where(valid, score, -jnp.inf)
-    return jnp.where(valid, error if branch == "uninformed" else -error, -jnp.inf)
+        return jnp.where(valid, score - doubt, -jnp.inf)
+    return jnp.where(valid, (error if branch == "uninformed" else -error) - doubt, -jnp.inf)
 
 
 def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> list[tuple[Array, Root]]:
@@ -65,7 +79,11 @@ def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> 
     # A search that was cut short might have ended on a better state than any that was found.
     unsettled = jnp.concatenate(
         [
-            jnp.where(candidate.applies & jnp.isin(states.roots.status, jnp.array(_CUT_SHORT)), states.roots.status, 0)
+            jnp.where(
+                candidate.applies & jnp.isin(states.roots.status, jnp.array(_CUT_SHORT)) & ~_stationary(states.roots),
+                states.roots.status,
+                0,
+            )
             for candidate, states in zip(candidates, found, strict=True)
         ]
     ).max()

@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.rules import Annealed, split_temperature
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
@@ -49,6 +49,10 @@ class AnnealedTheory(AbstractTheory):
     def bound(self, point: Vector) -> Vector | None:
         return jnp.array([_ISING_BOUND]) if has_ising_teacher(self.teacher, self.weights) else None
 
+    @property
+    def mirrored(self) -> bool:
+        return True
+
     def _terms(self, coordinate: Array, quadrature: Quadrature) -> Array:
         cosine, sine, entropic = shell(self.teacher, self.weights, coordinate, quadrature)
         (miss_rate,) = miss_rates([self.teacher], cosine, sine, self.rule.wedge, quadrature)
@@ -74,15 +78,18 @@ class AnnealedTheory(AbstractTheory):
 
 
 class AnnealedPerfect(AbstractKnownState):
-    """The end R = 1 of an Ising student's range, where s₀ = 0."""
+    """An end R = ±1 of an Ising student's range, where s₀ = 0."""
 
     teacher: AbstractTeacher
     rule: Annealed
     alpha: Array
+    side: float = 1.0
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        wedge = self.rule.wedge
-        terms = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(self.teacher), self.teacher)]
+        wedge, seen = self.rule.wedge, Mirrored(self.teacher, self.side)
+        terms = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(seen), seen)]
         generalization, prediction, miss_rate = own_averages(terms, output_edges(wedge), quadrature)
-        fields = Observables(generalization_error=generalization, prediction_error=prediction, teacher_overlap=1.0)
+        fields = Observables(
+            generalization_error=generalization, prediction_error=prediction, teacher_overlap=self.side
+        )
         return _thermodynamics(fields, self.rule, self.alpha, jnp.float64(0.0), miss_rate)

@@ -12,7 +12,7 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.special import tanh
 
-_FLOOR = 1e-200  # keeps the equations solvable where nothing at all is learnt
+_FLOOR = 1e-100  # keeps the equations solvable where nothing at all is learnt
 
 
 class Observables(NamedTuple):
@@ -71,6 +71,11 @@ class AbstractTheory(eqx.Module):
     def bound(self, point: Vector) -> Vector | None:
         """The greatest value of each coordinate at which the theory can be trusted, given the ones before it."""
         return None
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether the last coordinate's bound holds for its negative too."""
+        return False
 
     def starts(self, quadrature: Quadrature) -> Array:
         """One guess in each basin that there may be, for a model with several states."""

@@ -7,7 +7,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.outputs import misses, output_edges, wedge_of
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temperature
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import choose, loop
@@ -34,19 +34,22 @@ def _at_zero_entropy(fields: Observables, temperature: Array | None, marginal_en
 
 
 class Perfect(AbstractKnownState):
-    """J = T: R = q = 1, no entropy, and the teacher's own energy."""
+    """J = ±T: R = ±1, q = 1, no entropy, and the teacher's own energy."""
 
     teacher: AbstractTeacher
     loss: AbstractLoss
     temperature: Array | None
     alpha: Array
+    side: float = 1.0
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        wedge = wedge_of(self.loss)
-        wrong = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(self.teacher), self.teacher)]
+        wedge, seen = wedge_of(self.loss), Mirrored(self.teacher, self.side)
+        wrong = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(seen), seen)]
         breaks = [*self.loss.breaks(), *output_edges(wedge)]
-        *errors, cost = own_averages([*wrong, (self.teacher, self.loss)], breaks, quadrature)
-        fields = Observables(*errors, teacher_overlap=1.0, self_overlap=1.0, energy=self.alpha * cost, replicon=1.0)
+        *errors, cost = own_averages([*wrong, (seen, self.loss)], breaks, quadrature)
+        fields = Observables(
+            *errors, teacher_overlap=self.side, self_overlap=1.0, energy=self.alpha * cost, replicon=1.0
+        )
         return _at_zero_entropy(fields, self.temperature, cost)
 
 
@@ -66,7 +69,7 @@ class Frozen(AbstractTheory):
 
     def _cool(self, index: Array, quadrature: Quadrature) -> Vector:
         """Halve a bracket on ln β, solving each time from one of the liquid's starts. NaN if it never freezes."""
-        solver = Solver(tolerance=1e-4, nodes=quadrature.nodes, max_iterations=40)
+        solver = Solver(tolerance=1e-4, nodes=quadrature.nodes, max_iterations=70)
         temperature = _COLDEST if self.loss.temperature is None else jnp.maximum(self.loss.temperature, _COLDEST)
 
         def unfinished(state: tuple) -> Array:
@@ -77,7 +80,12 @@ class Frozen(AbstractTheory):
             middle, running = (hot + cold) / 2, unfinished(state)
             liquid = self._liquid(middle)
             root = find_root(
-                liquid.residual, liquid.starts(quadrature)[index], solver, wanted=running, bound=liquid.bound
+                liquid.residual,
+                liquid.starts(quadrature)[index],
+                solver,
+                wanted=running,
+                bound=liquid.bound,
+                mirrored=liquid.mirrored,
             )
             exists = root.status == Status.CONVERGED
             entropy = liquid.entropy(root.point, eqx.tree_at(lambda rule: rule.fineness, quadrature, exists * 1.0))

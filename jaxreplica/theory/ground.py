@@ -34,14 +34,13 @@ def forces(
     def gradient(t: Array) -> tuple[Array, ...]:
         stability, _ = proximal.minimise(t)
 
-        found = average_gradient(
+        return average_gradient(
             lambda u: teacher.aligned(u, sine**2),
             lambda h, x: (stability - h) ** 2 / (2 * x),
             cosine * t,
             t,
             jnp.ones(()),
         )
-        return found.parameter, found.covariance
 
     dx, dr = gaussian_average(gradient, features=_features(teacher, proximal, cosine, sine), quadrature=quadrature)
     entropic = gradient_at_zero(lambda dx, dr: -(sine**2 - dr * (2 * cosine + dr)) / (2 * (1 + dx)))

@@ -10,6 +10,7 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -19,13 +20,17 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
 from jaxreplica.numerics import Features, Quadrature, gaussian_average
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import average_gradient, slope
+from jaxreplica.numerics.price import slope, smoothing_gradient
+from jaxreplica.numerics.scanning import least_elsewhere
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Standing, spread_tilts
 from jaxreplica.theory.entropic import Entropic, Fields, entropic, has_ising_teacher, ising_bound
 from jaxreplica.theory.errors import at_angle
 
 # The coordinates are singular at α = 0. Below this α the overlaps are linear in α to 1e-8, so they are scaled down.
 _LEAST_ALPHA = 1e-11
+
+# Values of ln((q − R²)/(1 − q)) at which to look for a second minimum in q.
+_SCAN = np.concatenate([[-30, -7, -5.5, -4], np.linspace(-3, 4, 21), [5, 6, 7.5, 9, 11, 13]])
 
 
 class AbstractSymmetric(AbstractTheory):
@@ -55,16 +60,14 @@ class AbstractSymmetric(AbstractTheory):
     def _energetic_gradient(self, fields: Fields, thermal: Thermal, t: Array) -> tuple[Array, ...]:
         """The integrands of ∂G_E/∂q and ∂G_E/∂R: q is the mean's variance and takes from 1 − q; R is a covariance."""
         mean = fields.scale * t
-        found = average_gradient(
-            lambda u: self.teacher.aligned(u, fields.doubt), thermal.near(mean), fields.cosine * t, mean, fields.spread
+        log_partition = thermal.near(mean)
+        return smoothing_gradient(
+            lambda u: self.teacher.aligned(u, fields.doubt),
+            lambda m: log_partition(m, fields.spread),
+            fields.cosine * t,
+            mean,
+            thermal.least_force or 0.0,
         )
-        if thermal.least_force is not None:
-            # Z obeys the heat equation, so the difference below is −½ (∂ ln Z/∂m)², which does not cancel.
-            force = slope(lambda m: thermal.near(mean)(m, fields.spread))(mean)
-            return -self.teacher.aligned(fields.cosine * t, fields.doubt) * (
-                force**2 + thermal.least_force
-            ) / 2, found.covariance
-        return found.variance - found.parameter, found.covariance
 
     @property
     def _several(self) -> bool:
@@ -87,6 +90,10 @@ class AbstractSymmetric(AbstractTheory):
             return ising_bound(point, has_ising_teacher(self.teacher, self.weights))
         # Where no student with this R fits the examples, q runs to 1.
         return jnp.array([40.0, 12.0]) if self.by_overlap else None
+
+    @property
+    def mirrored(self) -> bool:
+        return isinstance(self.weights, Ising)
 
     def start(self, quadrature: Quadrature) -> Vector:
         # The force of the examples on a blind student, which needs no average, and the weights' answer to it.
@@ -185,6 +192,17 @@ class AbstractSymmetric(AbstractTheory):
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         return self.report(self._drawn(self._entropic(point, quadrature), quadrature), point, quadrature)
 
+    def _is_least_in_q(self, own: Overlaps, free_entropy: Array, quadrature: Quadrature) -> Array:
+        room = own.spread + own.bias
+
+        def value(odds: Array, wanted: Array) -> Array:
+            bias, spread = room * jax.nn.sigmoid(odds), room * jax.nn.sigmoid(-odds)
+            rough = Quadrature(jnp.minimum(quadrature.fineness, 1.0) * wanted, quadrature.nodes)
+            return self.value(Overlaps(own.teacher, own.teacher**2 + bias, spread, bias), rough)
+
+        least = least_elsewhere(value, _SCAN, jnp.log(own.bias / own.spread))
+        return ~(least < free_entropy - 1e-7 * (1 + jnp.abs(free_entropy)))
+
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
         """An Ising state needs an entropy that is not negative. Any other must be the least in q at its own R."""
         state = self._entropic(point, quadrature)
@@ -195,15 +213,7 @@ class AbstractSymmetric(AbstractTheory):
             spoil = jnp.where(valid | (jnp.asarray(fields.replicon) >= 0), 0.0, jnp.nan)
             fields = fields._replace(free_entropy=fields.free_entropy + spoil, energy=fields.energy + spoil)
         else:
-            own, shares = state.fields.overlaps(), jax.nn.sigmoid(jnp.linspace(-7, 13, 21))
-            room, rough = own.spread + own.bias, Quadrature(jnp.minimum(quadrature.fineness, 0.8), quadrature.nodes)
-            scan = lax.map(
-                lambda share: self.value(
-                    Overlaps(own.teacher, own.teacher**2 + share * room, (1 - share) * room, share * room), rough
-                ),
-                shares,
-            )
-            valid = ~jnp.any(scan < fields.free_entropy - 1e-6 * (1 + jnp.abs(fields.free_entropy)))
+            valid = self._is_least_in_q(state.fields.overlaps(), jnp.asarray(fields.free_entropy), quadrature)
         # At T = 0 the energy, which the version space leaves out of φ, sets states of different kinds apart.
         cold = jnp.isnan(self.ensemble.inverse_temperature)
         return Standing.of(fields._replace(free_entropy=jnp.where(cold, jnp.nan, fields.free_entropy)), valid)

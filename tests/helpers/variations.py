@@ -49,7 +49,8 @@ def model(rule, **parameters):
 
 def check_reference(case):
     rule = "wedge student" if "wedge" in case["parameters"] else "gibbs"
-    found = solve(model(rule, **case["parameters"]), case["alpha"])
+    build = preset if "teacher_weights" in case["parameters"] else model  # that one shares no structure
+    found = solve(build(rule, **case["parameters"]), case["alpha"])
     assert found.converged
     for field, expected in case["expect"].items():
         absolute = 1e-6 if field == "replicon" else 1e-11

@@ -70,6 +70,13 @@ def test_a_warm_wedge_student_still_finds_the_teacher():
     assert ising(7.4, "wedge student", wedge=0.93, temperature=1.2).teacher_overlap == 1
 
 
+@pytest.mark.parametrize("rule", ["gibbs", "annealed"])
+def test_a_plain_student_of_a_wide_wedge_ends_opposite_to_it(rule):
+    found = ising(5.0, rule, teacher_wedge=2.0, temperature=0.5)
+    assert found.teacher_overlap == -1
+    assert found.generalization_error == pytest.approx(special.erfc(math.sqrt(2)), rel=1e-9)
+
+
 def test_the_annealed_theory_against_a_direct_maximisation():
     def loss(overlap):
         entropy = special.entr([(1 + overlap) / 2, (1 - overlap) / 2]).sum()
@@ -87,6 +94,7 @@ def test_an_annealed_student_of_a_spherical_teacher_ends_on_the_clipped_teacher(
     assert found.teacher_overlap[1] == pytest.approx(math.sqrt(2 / math.pi), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_the_uninformed_branch_outlives_the_jump_and_has_gradients():
     def error(alpha):
         found = solve(preset("gibbs", weights="ising"), alpha, branch="uninformed")
@@ -100,6 +108,12 @@ def test_the_uninformed_branch_outlives_the_jump_and_has_gradients():
     ends = [slope(alpha)[1].generalization_error for alpha in (1.3 - 1e-5, 1.3 + 1e-5, 1.4926, 1.4927)]
     assert change == pytest.approx(float((ends[1] - ends[0]) / 2e-5), rel=1e-6)
     assert (ends[2] > 0.14, ends[3]) == (True, 0)
+
+
+def test_the_uninformed_branch_stays_behind():
+    found = solve(preset("gibbs", weights="ising"), 1.3, branch="uninformed")
+    assert found.generalization_error == pytest.approx(0.2414, abs=5e-5)
+    assert ising(1.3).generalization_error == 0
 
 
 def test_the_teacher_does_not_win_because_its_rivals_were_cut_short():

@@ -64,7 +64,7 @@ def test_easy_questions_with_input_noise(mean, noise):
 def test_a_fixed_threshold_slows_learning_to_one_over_root_log_alpha():
     # Only examples within the angle θ of u_min constrain the student, so α exp(−u_min²/2θ²) is about constant.
     alphas = np.array([1e3, 1e4, 1e5, 1e6, 1e7])
-    errors = np.array([solve(model("gibbs", selection_threshold=0.5), alpha).generalization_error for alpha in alphas])
+    errors = np.array([solve(preset("gibbs", selection_threshold=0.5), alpha).generalization_error for alpha in alphas])
     slopes = np.diff(1 / np.sin(np.pi * errors) ** 2) / np.diff(np.log(alphas))
     assert np.all(np.diff(slopes) > 0)
     assert slopes[-1] == pytest.approx(2 / 0.5**2, rel=0.12)
@@ -87,6 +87,15 @@ def test_nothing_is_learnt_near_the_critical_width(width):
     assert found.generalization_error == pytest.approx(0.5, abs=1e-9)
     assert found.entropy == pytest.approx(-2.7 * math.log(2), abs=1e-9)
     assert solve(model("wedge student", wedge=width), 2.75).teacher_overlap > 0.8
+
+
+def test_of_two_minima_in_q_the_lower_one_is_the_state():
+    # Random labels give R = 0. A glassy minimum passes below the nearly blind one, so φ has a kink but no jump.
+    alphas = np.linspace(7.40, 7.50, 11)
+    found = [solve(model("wedge student", wedge=1.0, label_noise=0.5, temperature=0.2), alpha) for alpha in alphas]
+    overlaps, values = np.array([[one.self_overlap, one.free_entropy] for one in found]).T
+    assert overlaps[-1] - overlaps[0] > 0.3
+    assert np.all(np.diff(values, 2) < 1e-6)
 
 
 def test_a_wedge_of_no_width_is_a_perceptron():
