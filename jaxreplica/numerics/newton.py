@@ -95,7 +95,10 @@ def _fineness(level: Array) -> Array:
     return jnp.exp((level - 1) * math.log(_REFINEMENT))
 
 
-def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits) -> _State:
+def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits, alternate: bool) -> _State:
+    def swapped(iterations: Array) -> Array | bool:
+        return alternate and iterations // _PATIENCE % 2 == 1
+
     quadrature = Quadrature(jnp.where(state.status == _RUNNING, _fineness(state.level), 0.0), solver.nodes)
 
     def bounded(point: Vector) -> tuple[Vector, tuple[Vector, Array]]:
@@ -105,8 +108,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
         return residual, (residual, jnp.any((residual < free) | (residual > free)))
 
     jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
-    turn = state.iterations // _PATIENCE
-    step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=turn % 2 == 1)
+    step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=swapped(state.iterations))
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
@@ -138,7 +140,9 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
         point,
         jnp.where(finite, state.point, state.refuge),
         *choose(
-            refine | ((state.iterations + 1) // _PATIENCE > turn), (Bracket.unknown(), Bracket.unknown()), brackets
+            refine | (swapped(state.iterations + 1) != swapped(state.iterations)),
+            (Bracket.unknown(), Bracket.unknown()),
+            brackets,
         ),
         norm=norm,
         level=state.level + refine,
@@ -167,7 +171,9 @@ def find_root(
         solver: Tolerance and limits.
         wanted: If false, no work is done for this point, and it does not converge.
         bound: Gives the unknowns' greatest values, or None. An iteration that settles on one ends as singular.
-        mirrored: Whether the last unknown's bound holds for its negative too.
+        mirrored: Whether the last unknown's bound holds for its negative too. Such coordinates, the Ising
+            conjugates, follow no order of extremisation, so a slow iteration also tries the other nesting. Elsewhere
+            that would leave the start's basin.
     """
     limits = functools.partial(_limits, bound=bound, mirrored=mirrored)
     state = _State(
@@ -182,7 +188,9 @@ def find_root(
         status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
     state = loop(
-        lambda state: state.status == _RUNNING, lambda state: _advance(state, equations, solver, limits), state
+        lambda state: state.status == _RUNNING,
+        lambda state: _advance(state, equations, solver, limits, mirrored),
+        state,
     )
     return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))
 

@@ -55,10 +55,10 @@ def solve_linear(matrix: Array, vector: Vector) -> Vector:
 
 
 def take_step(
-    point: Vector, residual: Vector, jacobian: Array, outer: Bracket, inner: Bracket, *, swapped: Array
+    point: Vector, residual: Vector, jacobian: Array, outer: Bracket, inner: Bracket, *, swapped: Array | bool
 ) -> Step:
     """The next step. If `swapped`, two unknowns are nested the other way round."""
-    if point.size != 2:
+    if point.size != 2 or swapped is False:
         return _step(point, residual, jacobian, outer, inner)
 
     def turned(array: Array) -> Array:

@@ -24,7 +24,7 @@ def _stationary(root: Root) -> Array:
 
 
 def find_states(candidate: Candidate, point: Point) -> States:
-    """Solve a candidate from each of its starts. A state is valid only if it is stationary and the candidate applies."""
+    """Solve a candidate from each of its starts. A state is valid if it is stationary and the candidate applies."""
     if candidate.states is not None:
         roots, standing = candidate.states
         return States(roots, standing._replace(valid=standing.valid & candidate.applies))

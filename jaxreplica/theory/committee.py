@@ -21,7 +21,7 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Overlaps, Spherical
 from jaxreplica.numerics import Quadrature, log_ndtr, ndtr
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import average_gradient, with_slope
+from jaxreplica.numerics.price import slope, with_slope
 from jaxreplica.theory.base import AbstractKnownState, Observables
 
 _SETTLED = 32.0  # from this α on, the information gain is constant to rounding
@@ -45,11 +45,12 @@ def _terms(depth: Array, field: Array) -> tuple[Array, Array, Array, Array]:
 
     # q adds to the variance of m what it takes from 1 − q.
     mean = field * jnp.sqrt(spread[:, None])
-    gradient = average_gradient(jnp.ones_like, example, mean, mean, spread[:, None])
+    gained = slope(slope(lambda m: example(m, spread[:, None])))(mean) / 2  # Price's theorem
+    lost = slope(lambda v: example(mean, v))(spread[:, None])
     return (
         *with_slope(volume)(jnp.zeros_like(depth)),
         example(mean, spread[:, None]),
-        gradient.variance - gradient.parameter,
+        gained - lost,
     )
 
 
