@@ -95,7 +95,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
     if binary:
         warm = rule.at_temperature(jnp.where(cold, 0.01, 1 / split_temperature(rule.temperature)[1]))
         perfect, *opposite = _corners(
-            point, lambda teacher: ReplicaSymmetric(teacher, model.weights, warm, alpha), 2, corner
+            point, lambda teacher: ReplicaSymmetric(teacher, model.weights, rule=warm, alpha=alpha), 2, corner
         )
         candidates += [perfect._replace(applies=realisable | perfect.applies), *opposite]
     return Plan(candidates, several=True)

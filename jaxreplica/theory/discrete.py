@@ -65,7 +65,9 @@ class Frozen(AbstractTheory):
     alpha: Array
 
     def _liquid(self, log_beta: Array) -> ReplicaSymmetric:
-        return ReplicaSymmetric(self.teacher, self.weights, self.loss.at_temperature(jnp.exp(-log_beta)), self.alpha)
+        return ReplicaSymmetric(
+            self.teacher, self.weights, rule=self.loss.at_temperature(jnp.exp(-log_beta)), alpha=self.alpha
+        )
 
     def _cool(self, index: Array, quadrature: Quadrature) -> Vector:
         """Halve a bracket on ln β, solving each time from one of the liquid's starts. NaN if it never freezes."""

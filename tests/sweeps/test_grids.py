@@ -128,3 +128,14 @@ def test_progress_shows_only_on_long_work(capsys, monkeypatch):
     assert capsys.readouterr() == ("", "")
     sweep("annealed", alpha=[1, 2], temperature=0.3)
     assert "points" in capsys.readouterr().err
+
+
+def test_one_sweep_holds_every_regime_and_edge():
+    data = jaxreplica.sweep("gibbs", alpha=[0, 2, 20], temperature=[0, 0.2], label_noise=[0, 0.1, 0.5])
+    error = data["generalization_error"]
+    assert data["converged"].all()
+    np.testing.assert_allclose(error.sel(alpha=0), 0.5, atol=1e-15)
+    np.testing.assert_allclose(error.sel(label_noise=0.5), 0.5, atol=1e-15)
+    cold = error.sel(temperature=0, label_noise=0.1, alpha=[2, 20])
+    np.testing.assert_allclose(cold, [0.307359493207, 0.0942172064978], rtol=1e-7)
+    np.testing.assert_allclose(error.sel(alpha=2, temperature=0.2, label_noise=0), 0.245184153309, rtol=1e-7)
