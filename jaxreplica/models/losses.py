@@ -7,6 +7,8 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.parameters import number
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.models.rules import Minimum, Thermal
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.price import with_slope
@@ -34,6 +36,13 @@ class Hebb(_AbstractConvex):
     """V = −Δ, whose minimum is the sum of the examples."""
 
     temperature: Array | None = number("temperature")
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        if isinstance(weights, Ising) and self.temperature is None:
+            raise ValueError(
+                "Hebb's rule leaves Ising weights independent, so they never freeze and their ground state has no "
+                "theory here: give a small positive temperature"
+            )
 
     def __call__(self, stability: ArrayLike) -> Array:
         return -jnp.asarray(stability)

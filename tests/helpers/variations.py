@@ -62,6 +62,8 @@ def check_combination(rule, teacher, **weights):
     reasons = [reason for key, reason in CHOOSY.get(rule, {}).items() if key in TEACHERS[teacher]]
     if weights and "weights" not in PRESETS[RULES[rule][0]].parameters:
         reasons.append("weights")
+    if weights and rule == "hebb":
+        reasons.append("never freeze")
     if reasons:
         with pytest.raises(ValueError, match="|".join(reasons)):
             model(rule, **TEACHERS[teacher], **weights)

@@ -10,7 +10,7 @@ from variations import REFERENCE, RULES, TEACHERS, check_combination, check_refe
 
 from jaxreplica import Solver, Status, preset, solve
 
-LOSSES = {"hebb", "logistic", "perceptron", "adatron", "square", "wedge student"}
+LOSSES = {"logistic", "perceptron", "adatron", "square", "wedge student"}
 
 
 def ising(alpha, rule="gibbs", **parameters):
@@ -108,6 +108,12 @@ def test_the_uninformed_branch_outlives_the_jump_and_has_gradients():
     ends = [slope(alpha)[1].generalization_error for alpha in (1.3 - 1e-5, 1.3 + 1e-5, 1.4926, 1.4927)]
     assert change == pytest.approx(float((ends[1] - ends[0]) / 2e-5), rel=1e-6)
     assert (ends[2] > 0.14, ends[3]) == (True, 0)
+
+
+@pytest.mark.slow
+def test_cold_hebbian_ising_weights_are_the_signs_of_hebbs():
+    found = solve(preset("hebb", weights="ising", temperature=0.01), 2.0)
+    assert found.teacher_overlap == pytest.approx(special.erf(math.sqrt(2.0 / math.pi)), abs=1e-4)
 
 
 def test_the_uninformed_branch_stays_behind():
