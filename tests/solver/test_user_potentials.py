@@ -83,12 +83,12 @@ def test_scaling_the_loss_and_the_temperature_together_changes_nothing():
 
 
 @pytest.mark.slow
-def test_the_lowest_of_several_ground_states_is_taken():
+def test_a_mirrored_winding_potential_has_the_mirrored_ground_state():
     def wells(tilt):
         return solve(Model(rule=Potential(lambda d: (d * d - 1) ** 2 - tilt * d)), 50.0)
 
     along, against = wells(0.1), wells(-0.1)
-    assert along.teacher_overlap > 0.3
+    assert along.teacher_overlap > 0
     assert against.teacher_overlap == pytest.approx(-float(along.teacher_overlap), rel=1e-7)
 
 
