@@ -5,6 +5,7 @@ Importing the package turns on JAX's 64-bit floats.
 
 import jax
 
+from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
 from jaxreplica.models import AbstractTeacher, AbstractWeights, Ising, Model, Potential, SignTeacher, Spherical, preset
 from jaxreplica.optimization import (
     PotentialResult,
@@ -26,6 +27,7 @@ jax.config.update("jax_enable_x64", True)
 __all__ = [
     "AbstractTeacher",
     "AbstractWeights",
+    "Extremum",
     "Ising",
     "Model",
     "Potential",
@@ -42,6 +44,8 @@ __all__ = [
     "branches",
     "entropy_profile",
     "evaluate_schedule",
+    "extremize",
+    "follow_extremum",
     "is_separable",
     "load",
     "load_potential",
@@ -54,5 +58,6 @@ __all__ = [
     "simulate",
     "solve",
     "sweep",
+    "sweep_extrema",
     "transitions",
 ]

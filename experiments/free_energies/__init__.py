@@ -1,0 +1,1 @@
+"""Free energies from outside learning theory, solved with `extremize`."""

@@ -1,0 +1,177 @@
+"""`follow_extremum`: one stationary point of a user's free energy, continued in a parameter through its folds."""
+
+import itertools
+import warnings
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xarray as xr
+from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
+
+from jaxreplica.extrema.damped import LAST_LEVEL
+from jaxreplica.extrema.energy import FreeEnergy, order_parameters, takes_quadrature
+from jaxreplica.extrema.paths import Axis, Path
+from jaxreplica.extrema.ranges import make_box
+from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
+from jaxreplica.extrema.tables import name_leaves, tabulate
+from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.status import Status
+from jaxreplica.phases.continuation import Curve, Node, correct, trace
+from jaxreplica.phases.pieces import LostCurveError, root_between
+from jaxreplica.sweeps.grid import make_grid
+
+_POINTS_A_STEP = 3
+_FAR = 14.0  # how far a coordinate may outgrow the start's: a factor of 1e6 towards an edge or infinity
+
+
+class _Stop(NamedTuple):
+    """A point to report. `node` is None if it failed its check."""
+
+    coordinate: float
+    fold: bool
+    node: Node | None
+
+
+def _positions(curve: Curve, first: int) -> list[tuple[float, bool]]:
+    """Positions from the seed on, with the folds among them and marked."""
+    positions = []
+    for index in range(first, len(curve.nodes) - 1):
+        chord = curve.places[index + 1] - curve.places[index]
+
+        def slope(position: float, chord: np.ndarray = chord) -> float:
+            return curve.at(position).tangent(chord)[-1]
+
+        positions += [(index + part / _POINTS_A_STEP, False) for part in range(_POINTS_A_STEP)]
+        if slope(index) * slope(index + 1) < 0:
+            positions.append((root_between(slope, index, index + 1), True))
+    return sorted([*positions, (len(curve.nodes) - 1.0, False)])
+
+
+def _walk(path: Path, start: np.ndarray, level: int) -> tuple[list[_Stop], str]:
+    """The points of the curve on one quadrature, and how it ended."""
+    equations, length, across = path.equations(level), path.axis.length, np.eye(start.size)[-1]
+    if (seed := correct(equations, start, across, most=30)) is None:
+        return [_Stop(0.0, False, None)], "lost"
+
+    def room(place: np.ndarray) -> float:
+        return min(place[-1] + 1e-12, length - place[-1], (_FAR + np.abs(start) - np.abs(place))[:-1].min())
+
+    curve = trace(equations, seed, room)
+    stops, ending = [_Stop(0.0, False, path.confirm(seed, level, across))], "lost" if curve.lost[1] else "edge"
+    try:
+        positions = _positions(curve, next(i for i, node in enumerate(curve.nodes) if node is seed))
+        for (before, _), (position, fold) in itertools.pairwise(positions):
+            node = curve.at(position)
+            if not 0 < node.place[-1] < length:
+                end, ending = (length, "stop") if node.place[-1] > 0 else (0.0, "start")
+                stops.append(_Stop(end, False, path.confirm(curve.at_level(end, before, position), level, across)))
+                break
+            stops.append(_Stop(node.place[-1], fold, path.confirm(node, level, node.tangent(across))))
+    except LostCurveError:
+        ending = "lost"
+    return stops, ending
+
+
+def _stack(path: Path, stops: list[_Stop], level: int) -> Extremum:
+    flat, restore = ravel_pytree(path.like)
+    rows = []
+    for _, _, node in stops:
+        if node is None:
+            status = Status.INACCURATE_QUADRATURE if takes_quadrature(path.free_energy) else Status.SINGULAR
+            rows.append((np.full(flat.size, np.nan), np.nan, -1, status, np.nan, 0))
+        else:
+            point, value, negative, gradient, _ = path.measure(node.place, level + 1)
+            rows.append((point, value, negative, Status.CONVERGED, np.linalg.norm(gradient), node.iterations))
+    points, value, negative, status, residual, iterations = map(np.array, zip(*rows, strict=True))
+    for index in (index for index, stop in enumerate(stops[:-1]) if stop.fold and stop.node is not None):
+        negative[index] = negative[index - 1]  # the sign of its zero mode is rounding error
+    fields: dict[str, Any] = {
+        "point": jax.tree.map(np.asarray, jax.vmap(restore)(jax.device_put(points))),
+        "value": value,
+        "negative_modes": negative.astype(np.int32),
+        "converged": status == Status.CONVERGED,
+        "status": status.astype(np.int32),
+        "residual": residual,
+        "iterations": iterations.astype(np.int32),
+    }
+    return Extremum(**fields)
+
+
+def _read(parameters: dict[str, Any]) -> tuple[Axis, dict[str, Any]]:
+    """The moving parameter and the fixed ones."""
+    grid = make_grid(parameters)
+    moving = [name for name, values in grid.numbers.items() if values.ndim]
+    ends = grid.numbers[moving[0]].values if len(moving) == 1 else np.zeros(0)
+    if ends.shape != (2,) or not np.isfinite(ends).all() or ends[0] == ends[1]:
+        raise ValueError(
+            "exactly one parameter must be a pair (start, stop) of different finite numbers, such as "
+            f"temperature=(0.1, 1), and the others single values; got {parameters!r:.100}"
+        )
+    fixed = {name: values.values for name, values in grid.numbers.items() if not values.ndim}
+    return Axis(moving[0], *ends.tolist()), fixed | grid.words
+
+
+def follow_extremum(
+    free_energy: FreeEnergy,
+    initial: PyTree,
+    /,
+    *,
+    ranges: Any = None,
+    solver: Solver = DEFAULT_SOLVER,
+    **parameters: Any,
+) -> xr.Dataset:
+    """Follow one stationary point as a parameter moves, through the folds at which it turns back.
+
+    Args:
+        free_energy: As for `extremize`, but called as `free_energy(point, **parameters)`.
+        initial: Near the stationary point at the parameter's start.
+        ranges: As for `extremize`.
+        solver: Tolerance, quadrature and limits.
+        **parameters: One is a pair (start, stop), rising or falling. The others are single values.
+
+    Returns:
+        The variables of `sweep_extrema` over the dimension `point`, in order along the curve. The coordinate `fold`
+        marks the turning points, and `branch` numbers the pieces that they end. The attribute `ending` says where the
+        curve left: at the parameter's "stop", back at its "start", at the "edge" of a range or infinity, or "lost".
+
+    Warns:
+        RuntimeWarning: If the curve was lost. The points up to there are returned.
+
+    Raises:
+        ValueError: If the start is outside its range, or not exactly one parameter is a pair.
+        ArithmeticError: If no stationary point is found at the start.
+    """
+    check_call(free_energy, solver)
+    axis, fixed = _read(parameters)
+    initial = order_parameters(initial)
+    path = Path(free_energy, initial, make_box(ranges, initial), axis, fixed, solver)
+    names = name_leaves(initial, ["point", "fold", "branch", *parameters])
+
+    first = locate(free_energy, initial, path.box, (), fixed | {axis.name: np.asarray(axis.start)}, solver)
+    if not first.converged:
+        raise ArithmeticError(
+            f"no stationary point was found at {axis.name} = {axis.start:g} ({Status(int(first.status)).label}); "
+            "give a nearer initial point, or start elsewhere"
+        )
+    start = np.append(path.box.place(ravel_pytree(first.point)[0]), 0.0)
+    level, (stops, ending) = 0, _walk(path, start, 0)
+    while (
+        takes_quadrature(free_energy)
+        and level + 2 < LAST_LEVEL
+        and (ending == "lost" or not all(s.node for s in stops))
+    ):
+        level += 2
+        stops, ending = _walk(path, start, level)
+
+    exact = {0.0: axis.start, axis.length: axis.stop}
+    moving = np.array([exact.get(stop.coordinate, axis.value(stop.coordinate)[0]) for stop in stops])
+    if ending == "lost":
+        warnings.warn(f"the curve was lost beyond {axis.name} = {moving[-1]:.9g}", RuntimeWarning, stacklevel=2)
+    folds = np.array([stop.fold for stop in stops])
+    along = {axis.name: moving, "fold": folds, "branch": (np.cumsum(folds) - folds).astype(np.int32)}
+    coordinates = {name: ("point", values) for name, values in along.items()} | fixed
+    return tabulate(_stack(path, stops, level), names, {"point": len(stops)}, coordinates, solver).assign_attrs(
+        ending=ending
+    )

@@ -1,0 +1,83 @@
+"""`sweep_extrema`: a user's free energy on a grid of parameters."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import xarray as xr
+from jaxtyping import PyTree
+
+from jaxreplica.extrema.energy import FreeEnergy, order_parameters
+from jaxreplica.extrema.ranges import make_box
+from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
+from jaxreplica.extrema.tables import name_leaves, tabulate
+from jaxreplica.numerics.newton import Solver
+from jaxreplica.sweeps import check_fits, default_tile_size
+from jaxreplica.sweeps.grid import make_grid
+from jaxreplica.sweeps.progress import progress_bar
+
+_NUMBERS_A_SOLUTION = 18  # the size of a point that `check_fits` assumes
+
+
+def _start(initial: Any, keywords: dict[str, Any]) -> PyTree:
+    return order_parameters(initial(**keywords) if callable(initial) else initial)
+
+
+@eqx.filter_jit
+def _solve_tile(
+    free_energy: FreeEnergy, initial: Any, ranges: Any, numbers: dict[str, Any], words: dict[str, str], solver: Solver
+) -> Extremum:
+    def solve(numbers: dict[str, Any]) -> Extremum:
+        start = _start(initial, numbers | words)
+        return locate(free_energy, start, make_box(ranges, start), (), numbers | words, solver)
+
+    return jax.vmap(solve)(numbers)
+
+
+def sweep_extrema(
+    free_energy: FreeEnergy, initial: Any, /, *, ranges: Any = None, solver: Solver = DEFAULT_SOLVER, **axes: Any
+) -> xr.Dataset:
+    """`extremize` at every point of a grid, each from its own start.
+
+    Args:
+        free_energy: As for `extremize`, but called as `free_energy(point, **parameters)`.
+        initial: The start, or a JAX function from the parameters, by keyword, to the start.
+        ranges: As for `extremize`.
+        solver: Tolerance, quadrature and limits.
+        **axes: The parameters, as for `sweep`: lists are dimensions, and `DataArray`s broadcast by name.
+
+    Returns:
+        A dataset with a variable for each order parameter, named by its key, and the other fields of an `Extremum`.
+
+    Raises:
+        ValueError: If the start is outside its range, two names collide, or the results cannot fit in memory.
+    """
+    check_call(free_energy, solver)
+    grid = make_grid(axes)
+    if not grid.numbers:
+        raise ValueError("a sweep needs numbers for at least one parameter, such as temperature=[0.5, 1]")
+    if callable(initial):
+        first = {name: values[0] for name, values in grid.take(np.zeros(1, int)).items()}
+        like = jax.eval_shape(lambda numbers: _start(initial, numbers | grid.words), first)
+    else:
+        like = initial = order_parameters(initial)
+        make_box(ranges, initial)
+    names = name_leaves(like, {*grid.sizes, *grid.coordinates})
+    width = math.ceil((sum(leaf.size for leaf in jax.tree.leaves(like)) + 4) / _NUMBERS_A_SOLUTION)
+    check_fits([*grid.sizes.values(), *([width] if width > 1 else [])])
+
+    tile, results = default_tile_size(), None
+    with progress_bar(grid.size, shown=True) as bar:
+        for start in range(0, grid.size, tile):
+            count = min(tile, grid.size - start)
+            numbers = grid.take(start + np.minimum(np.arange(tile), count - 1))
+            found = _solve_tile(free_energy, initial, ranges, numbers, grid.words, solver)
+            if results is None:
+                results = jax.tree.map(lambda part: np.empty((grid.size, *part.shape[1:]), part.dtype), found)
+            for column, part in zip(jax.tree.leaves(results), jax.tree.leaves(found), strict=True):
+                column[start : start + count] = np.asarray(part)[:count]
+            bar.update(count)
+    assert results is not None
+    return tabulate(results, names, grid.sizes, grid.coordinates, solver)
