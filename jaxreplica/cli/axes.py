@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxreplica.models import PARAMETERS
-from jaxreplica.sweeps import check_fits
+from jaxreplica.sweeps import check_axes_fit, check_fits
 
 _FORMS = "a number, a list 0.2,0.5 or a range start:stop:count[:log]"
 
@@ -54,10 +54,11 @@ def add_parameter_flags(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def read_axes(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The keywords for `sweep`, in the order typed."""
+def read_axes(arguments: argparse.Namespace, *, streamed: bool = False) -> dict[str, Any]:
+    """The keywords for `sweep`, in the order typed. A streamed grid may exceed memory."""
     axes = {name: text if PARAMETERS[name].choices else _parse(name, text) for name, text in arguments.axes.items()}
-    check_fits(axis.size for axis in axes.values() if isinstance(axis, _Range | np.ndarray))
+    check = check_axes_fit if streamed else check_fits
+    check(axis.size for axis in axes.values() if isinstance(axis, _Range | np.ndarray))
     return {name: axis.values() if isinstance(axis, _Range) else axis for name, axis in axes.items()}
 
 

@@ -5,7 +5,7 @@ import argparse
 import jax
 
 from jaxreplica.cli.cache import cache_folder
-from jaxreplica.sweeps import core_count, default_tile_size
+from jaxreplica.sweeps import core_count, default_devices, default_tile_size
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,14 +15,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     """Print JAX's devices and how a sweep uses them."""
     try:
-        devices = jax.devices()
+        devices = default_devices()
     except RuntimeError as error:
         raise OSError(f"JAX cannot start a device: {error}") from error
     print(f"JAX {jax.__version__}")
     for device in devices:
         kind = f"{core_count()} cores" if device.platform == "cpu" else device.device_kind
         print(f"{device.platform}:{device.id}  {kind}")
-    print(f"Sweeps run on {devices[0].platform}:{devices[0].id}, in tiles of {default_tile_size():,} points.")
+    names = ", ".join(f"{device.platform}:{device.id}" for device in devices)
+    print(f"Sweeps run on {names}, in tiles of up to {default_tile_size(devices):,} points.")
     if devices[0].platform == "cpu":
         print("JAX sees no GPU. For an NVIDIA card, install jaxreplica with its `cuda` extra.")
     folder = cache_folder()

@@ -13,7 +13,7 @@ from jaxreplica.storage import load
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
-    parser.add_argument("file", type=file_path, help="a .nc or .csv file that jaxreplica wrote")
+    parser.add_argument("file", type=file_path, help="a .nc or .csv file or a .zarr store that jaxreplica wrote")
     parser.add_argument(
         "--out", "--plot", type=file_path, metavar="FILE", help="a .png, .pdf or .svg (default: the file's name, .png)"
     )

@@ -1,21 +1,30 @@
 """The line that says how a sweep went."""
 
+from collections import Counter
+
 import numpy as np
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.storage import flat_values
 
 _ANSWERS = (Status.CONVERGED, Status.NO_SUCH_STUDENT)
+_POINTS_AT_ONCE = 2**22
 
 
 def summarize(data: xr.Dataset) -> tuple[str, bool]:
     """One line that counts failed and unstable points and gives advice, and whether any point failed."""
-    codes = data["status"].values
-    counts = {status: count for status in Status if (count := np.count_nonzero(codes == status))}
+    size, sizes = data["status"].size, data["status"].sizes
+    tally, unstable = Counter(), 0
+    for start in range(0, size, _POINTS_AT_ONCE):
+        stop = min(start + _POINTS_AT_ONCE, size)
+        codes, stable = (flat_values(data.variables[name], sizes, start, stop) for name in ("status", "stable"))
+        tally.update({status: np.count_nonzero(codes == status) for status in Status})
+        unstable += np.count_nonzero((codes == Status.CONVERGED) & ~stable)
+    counts = +tally
     failures = {status: count for status, count in counts.items() if status not in _ANSWERS}
-    unstable = np.count_nonzero((codes == Status.CONVERGED) & ~data["stable"].values)
 
-    line = f"{codes.size:,} point{'s' * (codes.size != 1)}: {sum(failures.values()):,} failed, {unstable:,} unstable."
+    line = f"{size:,} point{'s' * (size != 1)}: {sum(failures.values()):,} failed, {unstable:,} unstable."
     for status, count in counts.items():
         if status != Status.CONVERGED:
             line += f' {count:,} with status "{status.label}": {status.advice.rstrip(".")}.'

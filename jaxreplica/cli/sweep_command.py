@@ -3,6 +3,9 @@
 import argparse
 import dataclasses
 import sys
+from contextlib import nullcontext
+
+import numpy as np
 
 from jaxreplica.cli.axes import add_parameter_flags, read_axes
 from jaxreplica.cli.interrupts import ending_at_once
@@ -13,8 +16,8 @@ from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.solver import Solution
 from jaxreplica.solver.states import BRANCHES
-from jaxreplica.storage import check_destination, save, write_csv
-from jaxreplica.sweeps import SweepOptions, sweep
+from jaxreplica.storage import check_destination, is_store_name, save, write_csv
+from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
 _FIELDS = [field.name for field in dataclasses.fields(Solution)]
 
@@ -30,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="dominant",
         help="which solution to report where there are several (default: dominant)",
     )
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="solve on a dask cluster, as in tcp://host:8786")
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
     output.add_argument(
@@ -38,30 +42,41 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="NAMES",
         help=f"the table's columns, with commas between; the first is plotted. From: {', '.join(_FIELDS)}",
     )
-    output.add_argument("--out", type=file_path, metavar="FILE", help="save every field, as .nc or .csv")
+    output.add_argument(
+        "--out",
+        type=file_path,
+        metavar="FILE",
+        help="save every field, as .nc or .csv, or stream to a .zarr store that can resume",
+    )
     output.add_argument("--plot", type=file_path, metavar="FILE", help="save a plot, as .png, .pdf or .svg")
     output.add_argument("--no-progress", action="store_true", help="never show a progress bar")
 
 
 def execute(arguments: argparse.Namespace) -> int:
     """Sweep, write the results, and return 1 if a point failed."""
-    axes = read_axes(arguments)
+    store = arguments.out if arguments.out and is_store_name(arguments.out) else None
+    axes = read_axes(arguments, streamed=store is not None)
     fields = [field.strip().replace("-", "_") for field in arguments.fields.split(",")]
     for field in fields:
         check_name("field", field, _FIELDS)
-    if arguments.out:
+    if arguments.out and not store:
         check_destination(arguments.out)
     if arguments.plot:
         check_picture(arguments.plot)
+        try:
+            check_fits(np.size(values) for values in axes.values())
+        except ValueError:
+            raise ValueError("this grid is too big for --plot; draw slices of it later, with plot --at") from None
 
     saved = is_file_name(arguments.preset)
     label = file_path(arguments.preset).name if saved else None
-    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress, label=label)
-    with ending_at_once():
-        data = sweep(saved_models(arguments.preset, axes) if saved else arguments.preset, options=options, **axes)
+    what = saved_models(arguments.preset, axes) if saved else arguments.preset
+    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress, label=label, store=store)
+    with ending_at_once(), nullcontext() if arguments.scheduler is None else connect(arguments.scheduler) as client:
+        data = sweep(what, options=dataclasses.replace(options, client=client), **axes)
 
     # Files come first, so that a reader who closes the pipe early still gets them.
-    if arguments.out:
+    if arguments.out and not store:
         save(data, arguments.out)
     if arguments.plot:
         write_picture(data, fields[0], arguments.plot)

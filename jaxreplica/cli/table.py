@@ -7,10 +7,11 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.storage import flat_values
 
 _LONGEST_IN_BRIEF = 200
 _ROWS_AT_EACH_END = 10
-_ROWS_AT_ONCE = 10_000
+_ROWS_AT_ONCE = 2**18
 _NUMBER_WIDTH = len("-1.23457e-05")
 
 
@@ -26,7 +27,7 @@ def table_lines(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False)
     count = math.prod(sizes.values())
     axes = [str(name) for name in data.coords if name != "alpha" and data[name].ndim]
     names = [*axes, "alpha", *(field for field in fields if field != "status")]
-    columns = {name: data[name].variable.set_dims(sizes).values for name in (*names, "status", "stable")}
+    columns = {name: data[name].variable for name in (*names, "status", "stable")}
     widths = [max(len(name), _NUMBER_WIDTH) for name in names]
 
     def line(cells: Sequence[str], last: str) -> str:
@@ -34,7 +35,8 @@ def table_lines(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False)
 
     def rows(first: int, last: int) -> Iterator[str]:
         for start in range(first, last, _ROWS_AT_ONCE):
-            part = {name: values.flat[start : min(start + _ROWS_AT_ONCE, last)] for name, values in columns.items()}
+            stop = min(start + _ROWS_AT_ONCE, last)
+            part = {name: flat_values(column, sizes, start, stop) for name, column in columns.items()}
             states = map(_state, part["status"].tolist(), part["stable"].tolist())
             yield from map(line, zip(*(_cells(part[name]) for name in names), strict=True), states)
 

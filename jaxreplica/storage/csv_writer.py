@@ -7,6 +7,7 @@ from typing import Any, TextIO
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.storage.blocks import flat_values
 from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, escape, spell
 from jaxreplica.storage.header import encode_header
 
@@ -29,14 +30,16 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
         coordinates={name: _layout(name, data.variables[name], data) for name in data.coords},
         fields={name: _layout(name, data.variables[name], data) for name in data.data_vars},
     )
-    columns = {name: data.variables[name].set_dims(sizes).values for name in (*data.coords, *data.data_vars)}
+    columns = {name: data.variables[name] for name in (*data.coords, *data.data_vars)}
     names = {"status": [status.label for status in Status]}
 
     writer = csv.writer(stream, lineterminator="\n")
     writer.writerow([*(escape(str(name)) for name in columns), ROW_COLUMN, METADATA_COLUMN])
     for start in range(0, count, _ROWS_AT_ONCE):
         stop = min(start + _ROWS_AT_ONCE, count)
-        cells = [spell(values.flat[start:stop], names.get(str(name), ())) for name, values in columns.items()]
+        cells = [
+            spell(flat_values(column, sizes, start, stop), names.get(str(name), ())) for name, column in columns.items()
+        ]
         metadata = [header if row == 0 else "" for row in range(start, stop)]
         writer.writerows(zip(*cells, range(start + 1, stop + 1), metadata, strict=True))
 

@@ -10,6 +10,7 @@ from jaxreplica.storage.atomic import check_writable, replacing
 from jaxreplica.storage.csv_reader import read_csv
 from jaxreplica.storage.csv_writer import write_csv
 from jaxreplica.storage.netcdf import read_netcdf, write_netcdf
+from jaxreplica.storage.zarr_reader import is_store_name, read_store
 
 
 class AbstractStorable(abc.ABC):
@@ -48,24 +49,26 @@ def save(data: xr.Dataset | AbstractStorable, path: str | os.PathLike[str]) -> N
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read a file that `save` wrote, also a CSV that a spreadsheet has saved again.
+    """Read a file that `save` wrote, also a CSV that a spreadsheet has saved again, or open a sweep's store.
 
     Args:
-        path: A `.nc` or `.csv` file.
+        path: A `.nc` or `.csv` file, or a `.zarr` store.
 
     Returns:
-        The dataset as it was saved, in memory.
+        The dataset as it was saved, in memory. The fields of a store stay on disk, and are read as they are used.
 
     Raises:
-        ValueError: The file is truncated, damaged, ambiguous or from a later format. The message names the cause.
+        ValueError: The file is truncated, unfinished, damaged, ambiguous or from a later format. The message names
+            the cause.
         OSError: The file cannot be opened.
     """
     path = Path(path).expanduser()
-    read = read_csv if _is_csv(path) else read_netcdf
+    read = read_store if is_store_name(path) else read_csv if _is_csv(path) else read_netcdf
     try:
-        with path.open("rb") as stream:
-            if not stream.read(1):
-                raise ValueError("it is empty")
+        if read is not read_store:
+            with path.open("rb") as stream:
+                if not stream.read(1):
+                    raise ValueError("it is empty")
         return read(path)
     except OSError as error:
         raise type(error)(f"cannot read {path}: {error.strerror or error}") from error
@@ -82,6 +85,10 @@ def check_destination(path: Path) -> None:
 
 
 def _is_csv(path: Path) -> bool:
+    if is_store_name(path):
+        raise ValueError(f"cannot write {path}: only a sweep streams to a Zarr store; save as .nc (NetCDF) or .csv")
     if path.suffix.lower() not in (".nc", ".csv"):
-        raise ValueError(f"cannot tell the format of {path}: its name must end in .nc (NetCDF) or .csv")
+        raise ValueError(
+            f"cannot tell the format of {path}: its name must end in .nc (NetCDF) or .csv (or .zarr for a sweep)"
+        )
     return path.suffix.lower() == ".csv"

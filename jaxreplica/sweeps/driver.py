@@ -3,20 +3,25 @@
 import dataclasses
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import require_double_precision
-from jaxreplica.solver import Status
+from jaxreplica.solver import Solution
 from jaxreplica.storage import package_version
-from jaxreplica.sweeps.executor import FIELDS, solve_grid
-from jaxreplica.sweeps.families import make_family
+from jaxreplica.sweeps.cluster import run_on_cluster
 from jaxreplica.sweeps.grid import make_grid
+from jaxreplica.sweeps.kernel import Fields, Kernel
 from jaxreplica.sweeps.options import SweepOptions
+from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.progress import progress_bar
+from jaxreplica.sweeps.scheduling import run_on_threads
+from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
 
+_FIELDS = [field.name for field in dataclasses.fields(Solution)]
 _DEFAULTS = SweepOptions()
 
 
@@ -35,10 +40,12 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
 
     Returns:
         A dataset with each field of a `Solution`, over the dimensions in the order given. A point that failed
-        has NaN observables and says why in `status`.
+        has NaN observables and says why in `status`. With a store, the fields are read from it as they are used.
 
     Raises:
-        ValueError: A name is unknown, a value is out of range, or the results cannot fit in memory.
+        ValueError: A name is unknown, a value is out of range, the results cannot fit in memory, or the store
+            holds something else.
+        OSError: The store cannot be written, or the cluster is lost. What the store has finished is kept.
     """
     require_double_precision()
     if not isinstance(options, SweepOptions):
@@ -47,27 +54,42 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
         for setting in dataclasses.fields(options):
             if setting.name in axes:
                 raise ValueError(f"{setting.name} is not an axis; pass options=SweepOptions({setting.name}=...)")
-    grid = make_grid(axes)
+    grid = make_grid(axes, streamed=options.store is not None)
     if "alpha" not in grid.numbers:
         raise ValueError("a sweep needs numbers for alpha, the examples per weight, such as alpha=[0.5, 1, 2]")
-    if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in FIELDS]:
+    if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in _FIELDS]:
         raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
     PARAMETERS["alpha"].check(grid.numbers["alpha"].values)
-    family = make_family(what, grid)
-
-    results = solve_grid(family, grid, options)
-
-    shape = tuple(grid.sizes.values())
-    fields = {name: xr.Variable(tuple(grid.sizes), values.reshape(shape)) for name, values in results.items()}
-    fields["status"].attrs = {
-        "flag_values": np.array(list(Status), dtype=fields["status"].dtype),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    problem = Problem(what, grid, options.branch, options.solver)
     attributes = {
-        **family.attributes,
+        **problem.family.attributes,
         **({} if options.label is None else {"label": options.label}),
         "branch": options.branch,
         "solver": json.dumps(dataclasses.asdict(options.solver)),
         "jaxreplica_version": package_version(),
     }
-    return xr.Dataset(fields, coords=grid.coordinates, attrs=attributes)
+    if options.store is None:
+        sink = MemorySink(grid, attributes)
+    else:
+        sink = StoreSink(Path(options.store).expanduser(), problem, attributes)
+    solve_grid(problem, sink, options)
+    return sink.dataset()
+
+
+def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> None:
+    """Solve the points that the sink lacks, on this machine or on the cluster."""
+    if not (runs := sink.missing()):
+        return
+    # Compiling comes before the bar, whose rate it would spoil.
+    kernel = Kernel(problem, options.tile_size, options.devices) if options.client is None else None
+    size = problem.grid.size
+    with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs))) as bar:
+
+        def receive(points: range, fields: Fields) -> None:
+            sink.put(points, fields)
+            bar.update(len(points))
+
+        if kernel is None:
+            run_on_cluster(options.client, problem, options.tile_size, runs, receive)
+        else:
+            run_on_threads(kernel, runs, options.workers, receive)

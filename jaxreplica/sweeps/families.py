@@ -1,4 +1,4 @@
-"""The three things that can be swept (a preset, a model, a function), reduced to one form for the executor."""
+"""The three things that can be swept (a preset, a model, a function), reduced to one form for the kernel."""
 
 import inspect
 from collections.abc import Callable

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxreplica.sweeps.resources import check_fits
+from jaxreplica.sweeps.resources import check_axes_fit, check_fits
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Grid:
         }
 
 
-def make_grid(axes: Mapping[str, Any]) -> Grid:
-    """Check the keywords of a sweep for type, shape and size, and label them."""
+def make_grid(axes: Mapping[str, Any], *, streamed: bool = False) -> Grid:
+    """Check the keywords of a sweep for type, shape and size, and label them. A streamed grid may exceed memory."""
     words = {name: word for name, value in axes.items() if (word := _word(value)) is not None}
     given = {name: _variable(name, value) for name, value in axes.items() if name not in words}
     sizes: dict[Hashable, int] = {}
@@ -53,7 +53,9 @@ def make_grid(axes: Mapping[str, Any]) -> Grid:
         for dim, length in axis.sizes.items():
             if sizes.setdefault(dim, length) != length:
                 raise ValueError(f"{name} has {length} values along {dim!r}, but an earlier axis has {sizes[dim]}")
-    check_fits(sizes.values())
+    if not streamed:
+        check_fits(sizes.values())
+    check_axes_fit(axis.size for axis in given.values())
 
     numbers = {name: xr.Variable(axis.dims, axis.values.astype(np.float64)) for name, axis in given.items()}
     coordinates: dict[Hashable, xr.Variable] = {
@@ -79,7 +81,7 @@ def _word(value: Any) -> str | None:
 
 def _variable(name: str, value: Any) -> xr.Variable:
     if isinstance(value, range):
-        check_fits([len(value)])
+        check_axes_fit([len(value)])
     try:
         values = np.asarray(value)
     except ValueError as error:

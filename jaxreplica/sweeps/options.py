@@ -1,8 +1,16 @@
 """The settings of a sweep."""
 
+import os
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
 
 from jaxreplica.solver import Solver
+from jaxreplica.storage import is_store_name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +24,9 @@ class SweepOptions:
         progress: Whether work that lasts over two seconds shows a bar on stderr.
         tile_size: How many points are solved in step. The default suits the device.
         workers: How many threads feed the device. The default is one for each CPU core, or two for a GPU.
+        store: A folder whose name ends in `.zarr`. Results stream to it, and the same sweep resumes from it.
+        devices: The JAX devices that share the work. The default is all of this process's GPUs, or else its CPU.
+        client: A `dask.distributed.Client`, whose workers then solve the points, each on its own default devices.
     """
 
     solver: Solver = field(default_factory=Solver)
@@ -24,6 +35,9 @@ class SweepOptions:
     progress: bool = True
     tile_size: int | None = None
     workers: int | None = None
+    store: str | os.PathLike[str] | None = None
+    devices: Sequence[Any] | None = None
+    client: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.solver, Solver):
@@ -34,3 +48,33 @@ class SweepOptions:
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
                 raise ValueError(f"{name} is {value!r}, but must be a whole number of at least 1")
+        if self.store is not None:
+            _check_store(self.store)
+        if self.devices is not None:
+            _check_devices(self.devices)
+            object.__setattr__(self, "devices", tuple(self.devices))
+        if self.client is not None:
+            _check_client(self.client)
+            if self.devices is not None or self.workers is not None:
+                raise ValueError("a cluster has its own workers and devices; with a client, leave those options out")
+
+
+def _check_store(store: Any) -> None:
+    if not isinstance(store, str | os.PathLike):
+        raise TypeError(f"store is {store!r:.60}, but must be a path")
+    if "://" in str(store) or not is_store_name(Path(store)):
+        raise ValueError(f"store is {str(store)!r}, but must be a local path that ends in .zarr")
+
+
+def _check_devices(devices: Any) -> None:
+    if not isinstance(devices, Sequence) or not all(isinstance(device, jax.Device) for device in devices):
+        raise TypeError(f"devices is {devices!r:.60}, but must be a list of JAX devices, such as jax.devices()[:2]")
+    if len({device.platform for device in devices}) != 1 or len(set(devices)) != len(devices):
+        raise ValueError(f"devices is {devices!r:.60}, but must hold one or more different devices of one platform")
+
+
+def _check_client(client: Any) -> None:
+    # Whoever has a client has imported its module.
+    distributed = sys.modules.get("distributed")
+    if distributed is None or not isinstance(client, distributed.Client):
+        raise TypeError(f"client is {client!r:.60}, but must be a dask.distributed.Client")

@@ -7,10 +7,11 @@ from tqdm import tqdm
 _QUIET_SECONDS = 2.0
 
 
-def progress_bar(points: int, *, shown: bool) -> tqdm:
+def progress_bar(points: int, *, shown: bool, done: int = 0) -> tqdm:
     """A bar on stderr that appears only once the work has proved long, and that does not flood a log file."""
     return tqdm(
         total=points,
+        initial=done,
         unit=" points",
         unit_scale=True,
         delay=_QUIET_SECONDS,

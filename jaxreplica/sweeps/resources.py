@@ -10,6 +10,8 @@ from pathlib import Path
 from jaxreplica.solver import Solution
 
 _BYTES_A_POINT = 8 * len(dataclasses.fields(Solution))
+# An axis is held as given, as converted, as an index and as encoded.
+_BYTES_A_VALUE = 32
 # Saving or plotting the results takes as much memory again.
 _SHARE_OF_MEMORY = 0.5
 # Containers and batch schedulers set their limits here (cgroups versions 2 and 1).
@@ -31,7 +33,17 @@ def check_fits(shape: Iterable[int]) -> None:
         raise ValueError(
             f"a grid of {points:,} points{factors} needs {points * _BYTES_A_POINT // 10**9:,} GB for its results, "
             f"and this machine's {memory / 1e9:.0f} GB allow {most:,} points; "
-            "use fewer values, or sweep and save one slice at a time"
+            "use fewer values, or stream the sweep to disk with SweepOptions(store='name.zarr') or --out name.zarr"
+        )
+
+
+def check_axes_fit(lengths: Iterable[int]) -> None:
+    """Raise `ValueError` if axes of these lengths cannot fit in memory, where even a streamed sweep keeps them."""
+    values, most = sum(lengths), int(_SHARE_OF_MEMORY * _memory() / _BYTES_A_VALUE)
+    if values > most:
+        raise ValueError(
+            f"the axes list {values:,} points, and this machine's memory allows {most:,}; "
+            "use fewer values, or sweep one slice at a time"
         )
 
 

@@ -33,7 +33,7 @@ def along(dim, values, **coords):
         ({"alpha": along("n", [1, 2], n=[0, 1]), "margin": along("n", [1, 2], n=[1, 0])}, "disagree on .* 'n'"),
         ({"alpha": along("margin", [1, 2]), "margin": 1}, "rename the dimension"),
         ({"alpha": along("energy", [1, 2])}, "energy is a field"),
-        ({"alpha": MANY, "temperature": MANY, "label_noise": MANY}, "1,000,000,000,000 points.*GB.*slice"),
+        ({"alpha": MANY, "temperature": MANY, "label_noise": MANY}, "1,000,000,000,000 points.*GB.*store="),
         ({"alpha": range(10**12)}, "1,000,000,000,000 points"),
         ({"alpha": np.broadcast_to(1, 10**12)}, "1,000,000,000,000 points"),
     ],
