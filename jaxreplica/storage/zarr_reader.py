@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,17 @@ def read_header(path: Path) -> dict[str, Any]:
     return decode_header(attributes[HEADER])
 
 
+def check_in_place(path: Path, header: dict[str, Any]) -> None:
+    """Raise `OSError` unless the store that had this header is still there. Zarr would use whatever is."""
+    with suppress(OSError, ValueError, KeyError):
+        if read_header(path)["identity"] == header["identity"]:
+            return
+    raise OSError(f"{path} was removed or replaced while it was in use")
+
+
 def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
     """The lazy dataset of a store, finished or not, once its coordinates are seen to be those written."""
-    import zarr
+    import zarr.storage
 
     # Each array is opened by name, so that what a file manager or a user leaves in the folder does no harm.
     names = [*header["coordinates"], *header["fields"]]
@@ -68,7 +77,7 @@ def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
             for name, layout in header["coordinates"].items()
         }
         fields = {
-            name: xr.Variable(_dims(arrays[name]), _lazily(arrays[name], path), layout["attributes"])
+            name: xr.Variable(_dims(arrays[name]), _lazily(arrays[name], path, header), layout["attributes"])
             for name, layout in header["fields"].items()
         }
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
@@ -108,20 +117,23 @@ def _values(array: Any, kind: str) -> np.ndarray:
     return np.array(values.tolist(), kind) if kind in ("str", "object") else values
 
 
-def _lazily(array: Any, path: Path) -> Any:
-    return indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(_Field(array, path)))
+def _lazily(array: Any, path: Path, header: dict[str, Any]) -> Any:
+    lazy: Any = indexing.LazilyIndexedArray(_Field(array, path.absolute(), header))
+    return indexing.CopyOnWriteArray(lazy)
 
 
 class _Field(BackendArray):
     """An array in a store, in the form that xarray indexes without reading."""
 
-    def __init__(self, array: Any, path: Path) -> None:
-        self.array, self.path, self.shape, self.dtype = array, path, array.shape, array.dtype
+    def __init__(self, array: Any, path: Path, header: dict[str, Any]) -> None:
+        self.array, self.path, self.header = array, path, header
+        self.shape, self.dtype = array.shape, array.dtype
 
     def __getitem__(self, key: Any) -> Any:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        check_in_place(self.path, self.header)
         try:
             return np.asarray(self.array.oindex[key] if key else self.array[...])
         except (ValueError, RuntimeError) as error:

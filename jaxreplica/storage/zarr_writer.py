@@ -22,6 +22,7 @@ from jaxreplica.storage.header import encode_header, package_version
 from jaxreplica.storage.zarr_reader import (
     HEADER,
     METADATA_FILE,
+    check_in_place,
     finished_blocks,
     grid_digest,
     open_dataset,
@@ -65,7 +66,7 @@ class StoreWriter:
         try:
             if not path.exists() or (path.is_dir() and not any(path.iterdir())):
                 _create(path, template, identity)
-            header = read_header(path)
+            self._header = header = read_header(path)
             _check_same(header["identity"], identity)
             stored = open_dataset(path, header)
             self.edges = block_edges(self._shape, tuple(header["block"]))
@@ -75,7 +76,7 @@ class StoreWriter:
         except (ValueError, KeyError, TypeError) as error:
             cause = error if isinstance(error, ValueError) else "its metadata is damaged"
             raise ValueError(f"{path} is left alone: {cause}. Name another store, or delete this one") from error
-        for block in np.flatnonzero(self.finished):
+        for block in np.flatnonzero(self.finished).tolist():
             self.finished[block] = _is_readable(stored, self._box(block))
         self._image: dict[str, Any] = {}
         self._arrays = _encode_fields(self._image, template, tuple(header["block"]))
@@ -83,6 +84,7 @@ class StoreWriter:
 
     def write(self, block: int, fields: Mapping[str, np.ndarray]) -> None:
         """Store every field of one block, given as flat arrays."""
+        check_in_place(self._path, self._header)
         box = self._box(block)
         for name in sorted(self._arrays, key=lambda name: name in _WRITTEN_LAST):
             self._arrays[name][box] = fields[name].reshape([cut.stop - cut.start for cut in box])

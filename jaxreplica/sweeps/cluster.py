@@ -34,7 +34,9 @@ def run_on_cluster(
 ) -> None:
     """Solve the runs of points, and give each finished piece to `receive`. Dask repeats those of a lost worker."""
     import cloudpickle
-    import distributed
+    from distributed import KilledWorker
+    from distributed.client import ClosedClientError
+    from distributed.comm import CommClosedError
 
     try:
         pickled = cloudpickle.dumps(problem)
@@ -60,9 +62,9 @@ def run_on_cluster(
             lambda: PIECES_A_WORKER * max(1, threads()),
             receive,
         )
-    except distributed.KilledWorker as error:
+    except KilledWorker as error:
         raise ConnectionError("the same points ended several workers; give the workers more memory") from error
-    except (CancelledError, distributed.comm.CommClosedError, distributed.client.ClosedClientError) as error:
+    except (CancelledError, CommClosedError, ClosedClientError) as error:
         raise ConnectionError(f"the cluster went away during the sweep ({type(error).__name__})") from error
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -35,6 +36,14 @@ class _FromParameters:
 
     def __call__(self, numbers: dict[str, Any]) -> Model:
         return preset(self.name, **numbers, **dict(self.words))
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Fixed:
+    """A leaf that is no number, such as the program of a potential that closes over a keyword, as structure."""
+
+    leaf: Any
 
 
 def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
@@ -91,10 +100,13 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             ) from error
         if not isinstance(model, Model):
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
-        return model
+        return jax.tree.map(lambda leaf: leaf if eqx.is_array_like(leaf) else _Fixed(leaf), model)
 
     return Family(jax.vmap(one), _already_built, {"label": label})
 
 
 def _already_built(model: Model) -> Model:
-    return model
+    def is_fixed(part: Any) -> bool:
+        return isinstance(part, _Fixed)
+
+    return jax.tree.map(lambda part: part.leaf if is_fixed(part) else part, model, is_leaf=is_fixed)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -62,7 +63,11 @@ class _Hasher:
             values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *inputs), strict=True))
 
             def read(atom: Any) -> bytes:
-                return _hash_array(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+                return (
+                    _hash_array(atom.val, getattr(atom.aval, "dtype", None))
+                    if isinstance(atom, Literal)
+                    else values[atom]
+                )
 
             for equation in jaxpr.eqns:
                 outputs = self._equation(equation, [read(atom) for atom in equation.invars], depth)
@@ -98,7 +103,7 @@ class _Hasher:
 
 
 def _hash_array(value: Any, dtype: Any = None) -> bytes:
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value, dtype = jax.random.key_data(value), None
     array = np.asarray(value, dtype)
     return _hash(array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).digest())

@@ -40,6 +40,18 @@ def test_printed_and_saved_results_are_those_of_python(command, tmp_path):
     xr.testing.assert_identical(jaxreplica.load("r.nc"), expected)
 
 
+def test_a_store_prints_and_plots_as_memory_does(command, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxreplica.cli.summary._POINTS_AT_ONCE", 500)
+    line = "sweep annealed --alpha 1:5:41 --temperature 0:1:30 --no-progress"
+    for flags in ("--format csv", "--format table", "--plot r.svg"):
+        assert command(f"{line} {flags} --out r.zarr") == command(f"{line} {flags}")
+    assert command("plot r.zarr/ --at temperature=0.5") == (0, "r.png\n", "")
+    assert (tmp_path / "r.png").read_bytes().startswith(PNG)
+    code, _, err = command(f"{line} --label-noise 0.1 --out r.zarr")
+    assert code == 2
+    assert "r.zarr is left alone: it holds a sweep with another grid" in err
+
+
 @pytest.mark.parametrize(("flags", "lines"), [("", 301), ("--out r.nc", 22), ("--out r.nc --format table", 301)])
 def test_a_long_table_is_shortened_only_if_the_results_go_elsewhere(flags, lines, command):
     _, out, _ = command(f"sweep annealed --alpha 1:2:300 --temperature 1 --fields entropy,converged {flags}")
@@ -98,6 +110,10 @@ def test_values_reach_the_sweep_and_an_interrupt_is_one_line(text, values, comma
         ("sweep gibbs --alpha 1 --fields entrpy", "did you mean entropy"),
         ("sweep gibbs --alpha 1:2:1000000000000", "1,000,000,000,000 points"),
         ("sweep gibbs --alpha 1:2:1e6 --temperature 1:2:1e6", "1,000,000,000,000 points"),
+        ("sweep gibbs --alpha 1:2:1e12 --out r.zarr", "the axes list 1,000,000,000,000 points"),
+        ("sweep gibbs --alpha 1:2:1e6 --temperature 1:2:1e6 --out r.zarr --plot r.png", "too big for --plot"),
+        ("sweep annealed --alpha 1 --out absent/r.zarr", "cannot write absent/r.zarr"),
+        ("plot absent.zarr", "cannot read absent.zarr"),
         ("sweep gibbs --alpha 1 --out absent/r.nc", "cannot write absent/r.nc"),
         ("sweep gibbs --alpha 1 --out r.txt", "must end in .nc"),
         ("sweep gibbs --alpha 1 --out r.nc --plot absent/r.png", "cannot write absent/r.png"),

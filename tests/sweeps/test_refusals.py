@@ -61,6 +61,16 @@ def test_what_cannot_be_swept_is_refused():
 def test_bad_settings_are_refused():
     with pytest.raises(ValueError, match="tile_size is 0"):
         SweepOptions(tile_size=0)
+    for store in ("results.nc", "s3://bucket/r.zarr", ""):
+        with pytest.raises(ValueError, match=r"a local path that ends in \.zarr"):
+            SweepOptions(store=store)
+    for devices in ([], jax.devices() * 2):
+        with pytest.raises(ValueError, match="one or more different devices"):
+            SweepOptions(devices=devices)
+    with pytest.raises(TypeError, match="a list of JAX devices"):
+        SweepOptions(devices=4)
+    with pytest.raises(TypeError, match=r"must be a dask\.distributed\.Client"):
+        SweepOptions(client="tcp://127.0.0.1:8786")
     with pytest.raises(ValueError, match="did you mean informed"):
         sweep("gibbs", alpha=1, options=SweepOptions(branch="informd"))
     with pytest.raises(TypeError, match="SweepOptions"):

@@ -1,0 +1,94 @@
+"""The stored form of a sweep, from a sample of each version of the format."""
+
+import itertools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy.optimize import minimize_scalar
+
+import jaxreplica
+from jaxreplica.storage import flat_values
+from jaxreplica.storage.blocks import block_edges, block_shape, boxes
+
+SAMPLE = Path(__file__).parent / "samples/format-1.zarr"
+
+
+@pytest.fixture
+def store(tmp_path):
+    return shutil.copytree(SAMPLE, tmp_path / "r.zarr")
+
+
+def test_the_first_format_still_loads():
+    def falling_free_entropy(error):
+        return -np.log(np.sin(np.pi * error)) - 2 * np.log1p(np.expm1(-1 / 0.3) * error)
+
+    data = jaxreplica.load(SAMPLE)
+    error = minimize_scalar(falling_free_entropy, bounds=(0.01, 0.5), options={"xatol": 1e-10}).x
+    np.testing.assert_allclose(data["generalization_error"], [0.5, error], rtol=1e-6)
+    assert (data["alpha"].values.tolist(), data["temperature"], data["weights"]) == ([0, 2], 0.3, "spherical")
+    assert data["converged"].values.tolist() == [True, True]
+    assert data.attrs["preset"] == "annealed"
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".csv"])
+def test_a_store_is_saved_in_another_format(suffix, tmp_path):
+    jaxreplica.save(jaxreplica.load(SAMPLE), tmp_path / f"r{suffix}")
+    xr.testing.assert_identical(jaxreplica.load(tmp_path / f"r{suffix}"), jaxreplica.load(SAMPLE))
+
+
+def test_only_a_sweep_writes_a_store(store):
+    data = jaxreplica.load(store)
+    data["energy"][0] = 7.0
+    with pytest.raises(ValueError, match="only a sweep streams to a Zarr store"):
+        jaxreplica.save(data, store)
+    xr.testing.assert_identical(jaxreplica.load(store), jaxreplica.load(SAMPLE))
+
+
+def test_stray_files_do_no_harm(store):
+    for name in (".DS_Store", "notes.txt", "energy/.jaxreplica-0.part"):
+        (store / name).write_text("stray")
+    xr.testing.assert_identical(jaxreplica.load(store), jaxreplica.load(SAMPLE))
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("zarr.json", lambda old: old.replace(b'format_version\\":1', b'format_version\\":99'), "version 99.*upgrade"),
+        ("zarr.json", lambda old: old[:200], "damaged or cut short"),
+        ("zarr.json", None, "not a store"),
+        ("energy/zarr.json", None, "damaged"),
+        ("energy/zarr.json", lambda old: old[:50], "damaged"),
+        ("alpha/c.0", None, "coordinates are not those"),
+        ("alpha/c.0", lambda old: b"", "damaged"),
+        ("energy/c.0", None, "unfinished, with 0 of 2 points"),
+        ("energy/c.0", lambda old: b"", "energy is damaged"),
+        ("energy/c.0", lambda old: old[:20] + bytes([old[20] ^ 1]) + old[21:], "energy is damaged"),
+    ],
+)
+def test_damage_is_named_and_never_read_as_numbers(name, change, cause, store):
+    if change:
+        (store / name).write_bytes(change((store / name).read_bytes()))
+    else:
+        (store / name).unlink()
+    with pytest.raises(ValueError, match=rf"cannot read .*r\.zarr: .*{cause}"):
+        jaxreplica.load(store).load()
+
+
+@pytest.mark.parametrize("shape", [(), (7,), (3, 1, 5), (2, 3, 4)])
+def test_runs_and_blocks_follow_numpys_order(shape):
+    numbers = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    variable = xr.Variable(tuple("abc"[: len(shape)]), numbers)
+    for start, stop in itertools.combinations(range(numbers.size + 1), 2):
+        assert flat_values(variable.T, variable.sizes, start, stop).tolist() == list(range(start, stop))
+    for most in range(1, numbers.size + 2):
+        block = block_shape(shape, most)
+        for start, stop in itertools.pairwise(block_edges(shape, block)):
+            (box,) = boxes(shape, start, stop)
+            assert numbers[box].ravel().tolist() == list(range(start, stop))
+            assert stop - start <= most
+            assert all(
+                cut.start % step == 0 and cut.stop - cut.start <= step for cut, step in zip(box, block, strict=True)
+            )

@@ -1,0 +1,96 @@
+"""Several devices, on forced host devices, and what can be checked of a GPU without one."""
+
+import os
+import re
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+import xarray as xr
+
+from jaxreplica import Model, Potential, Solver, SweepOptions, load, sweep
+from jaxreplica.sweeps import default_devices, default_tile_size
+from jaxreplica.sweeps.grid import make_grid
+from jaxreplica.sweeps.kernel import Kernel, chunk_program
+from jaxreplica.sweeps.problem import Problem
+
+ON_FOUR_DEVICES = """
+import re, sys
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 4)
+import jaxreplica
+from jaxreplica.sweeps import default_devices, kernel
+
+programs, compile = [], kernel._compile
+kernel._compile = lambda *arguments: programs.append(compile(*arguments)) or programs[-1]
+name, folder = sys.argv[1:]
+axes = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 7)}
+jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(store=f"{folder}/four.zarr"))
+shards = programs[-1].output_shardings.generalization_error
+assert len(shards.device_set) == 4 and not shards.is_fully_replicated
+assert not re.search("all-reduce|all-gather|all-to-all|collective", programs[-1].as_text())
+
+with jax.default_device(jax.devices()[2]):
+    assert default_devices() == jax.devices()[2:3]
+one = jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(devices=jax.devices()[3:]))
+jaxreplica.save(one, f"{folder}/one.nc")
+assert programs[-1].output_shardings.generalization_error.device_set == {jax.devices()[3]}
+"""
+
+
+def problem_of(what, **axes):
+    return Problem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver())
+
+
+@pytest.mark.parametrize("name", ["annealed", pytest.param("gibbs", marks=pytest.mark.slow)])
+def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    subprocess.run([sys.executable, "-c", ON_FOUR_DEVICES, name, str(tmp_path)], check=True, env=environment)
+    four, one = load(tmp_path / "four.zarr"), load(tmp_path / "one.nc")
+    assert four["converged"].all()
+    xr.testing.assert_allclose(four.drop_vars("residual"), one.drop_vars("residual"), rtol=1e-10, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: problem_of("annealed", temperature=0.3),
+        lambda: problem_of("gibbs", temperature=0.3, label_noise=0.1),
+        pytest.param(lambda: problem_of("gibbs", temperature=0.3, weights="ising"), marks=pytest.mark.slow),
+        pytest.param(lambda: problem_of("gibbs", wedge=1.0), marks=pytest.mark.slow),
+        pytest.param(lambda: problem_of("logistic", ridge=0.1, temperature=0.3), marks=pytest.mark.slow),
+        pytest.param(lambda: problem_of(Model(rule=Potential(lambda x: (x - 1) ** 4))), marks=pytest.mark.slow),
+    ],
+    ids=["annealed", "gibbs", "ising", "wedge", "ridge", "potential"],
+)
+def test_the_program_lowers_for_cuda_with_its_loops_and_no_call_to_the_host(build):
+    program, arguments = chunk_program(build().point_solver, 2**16, default_devices()[:1])
+    exported = jax.export.export(program, platforms=["cuda"])(*arguments)
+    text = exported.mlir_module()
+    assert exported.platforms == ("cuda",)
+    assert text.count("stablehlo.while") > 1
+    assert not re.search(r"callback|infeed|outfeed|stablehlo\.(send|recv)", text)
+    assert not exported.ordered_effects + exported.unordered_effects
+
+
+def gpu(gigabytes):
+    return SimpleNamespace(platform="gpu", memory_stats=lambda: gigabytes and {"bytes_limit": gigabytes * 2**30})
+
+
+def test_a_gpus_tile_follows_the_smallest_memory():
+    sizes = [default_tile_size(devices) for devices in ([gpu(80)], [gpu(4)], [gpu(80), gpu(1)], [gpu(None)])]
+    assert sizes == [65_536, 32_768, 8192, 16_384]
+
+
+def test_a_tile_shrinks_until_its_program_fits(monkeypatch):
+    problem, memory = problem_of("annealed", temperature=0.3), 2**21
+    monkeypatch.setattr("jaxreplica.sweeps.devices._memory", lambda devices: memory)
+    monkeypatch.setattr("jaxreplica.sweeps.devices._BYTES_A_POINT", 64)
+    kernel = Kernel(problem, devices=default_devices()[:1])
+    assert 1 < kernel.round_size < default_tile_size(kernel.devices)
+    assert memory / 8 < kernel._program.memory_analysis().temp_size_in_bytes < memory
+    usual = sweep("annealed", alpha=[1, 2], temperature=0.3, options=SweepOptions(tile_size=64))
+    np.testing.assert_allclose(kernel(range(2))["generalization_error"], usual["generalization_error"], rtol=1e-10)
