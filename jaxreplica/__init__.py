@@ -6,7 +6,20 @@ Importing the package turns on JAX's 64-bit floats.
 import jax
 
 from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
-from jaxreplica.models import AbstractTeacher, AbstractWeights, Ising, Model, Potential, SignTeacher, Spherical, preset
+from jaxreplica.models import (
+    AbstractTeacher,
+    AbstractWeights,
+    FreeWeights,
+    Ising,
+    LinearTeacher,
+    Model,
+    Potential,
+    Prior,
+    SignTeacher,
+    Spectrum,
+    Spherical,
+    preset,
+)
 from jaxreplica.optimization import (
     PotentialResult,
     ScheduleResult,
@@ -28,14 +41,18 @@ __all__ = [
     "AbstractTeacher",
     "AbstractWeights",
     "Extremum",
+    "FreeWeights",
     "Ising",
+    "LinearTeacher",
     "Model",
     "Potential",
     "PotentialResult",
+    "Prior",
     "ScheduleResult",
     "SignTeacher",
     "Solution",
     "Solver",
+    "Spectrum",
     "Spherical",
     "Staircase",
     "Status",

@@ -4,15 +4,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.parameters import number
-from jaxreplica.models.potentials import AbstractPotential
-from jaxreplica.models.rules import Minimum, Thermal
+from jaxreplica.models.potentials import AbstractPotential, check_free_norm
+from jaxreplica.models.rules import AbstractLoss, Minimum, Thermal
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
+from jaxreplica.numerics.control import choose
 from jaxreplica.numerics.price import with_slope
-from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.proximal import ProximalMap, shares_of_step
 from jaxreplica.numerics.smoothing import Wells
 from jaxreplica.numerics.survey import FAR
 
@@ -38,18 +40,27 @@ class Hebb(_AbstractConvex):
     temperature: Array | None = number("temperature")
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        check_free_norm(self, teacher, weights)
+        if isinstance(weights, FreeWeights) and weights.ridge is None and weights.lasso is not None:
+            raise ValueError("Hebb's cost with a lasso alone is unbounded below: add a ridge")
         if isinstance(weights, Ising) and self.temperature is None:
             raise ValueError(
                 "Hebb's rule leaves Ising weights independent, so they never freeze and their ground state has no "
                 "theory here: give a small positive temperature"
             )
 
+    @property
+    def knows_its_limit(self) -> bool:
+        return True  # the ridge only scales the student
+
     def __call__(self, stability: ArrayLike) -> Array:
         return -jnp.asarray(stability)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         step = jnp.exp(log_step)
-        return ProximalMap(lambda field: (field + step, self(field + step)), Features(), -step)
+        return ProximalMap(
+            lambda h: (h + step, self(h + step)), Features(), -step, exact_move=lambda h: jnp.full_like(h, step)
+        )
 
     def least(self) -> None:
         return None
@@ -74,7 +85,11 @@ class Hinge(_AbstractConvex):
             stability = jnp.where(field > margin, field, jnp.where(field > margin - step, margin, field + step))
             return stability, self(stability)
 
-        return ProximalMap(minimise, Features(breaks=[margin - step, margin]), jnp.where(margin >= 0, -step, 0.0))
+        def move(field: Array) -> Array:
+            return jnp.where(field > margin, 0.0, jnp.where(field > margin - step, margin - field, step))
+
+        zero = jnp.where(margin >= 0, -step, 0.0)
+        return ProximalMap(minimise, Features(breaks=[margin - step, margin]), zero, exact_move=move)
 
     def least(self) -> Minimum:
         return _half_line(self.margin)
@@ -103,8 +118,11 @@ class SquaredHinge(_AbstractConvex):
             stability, cost = _pulled(self.margin, field, log_step)
             return jnp.where(field < self.margin, stability, field), jnp.where(field < self.margin, cost, 0.0)
 
+        def move(field: Array) -> Array:
+            return jnp.where(field < self.margin, (self.margin - field) * shares_of_step(log_step)[0], 0.0)
+
         zero = jnp.where(self.margin >= 0, -_step(log_step) * self.margin, 0.0)
-        return ProximalMap(minimise, Features(breaks=[self.margin]), zero)
+        return ProximalMap(minimise, Features(breaks=[self.margin]), zero, exact_move=move)
 
     def least(self) -> Minimum:
         return _half_line(self.margin)
@@ -120,7 +138,12 @@ class Square(_AbstractConvex):
         return (self.margin - stability) ** 2 / 2
 
     def proximal(self, log_step: Array) -> ProximalMap:
-        return ProximalMap(lambda h: _pulled(self.margin, h, log_step), Features(), -_step(log_step) * self.margin)
+        return ProximalMap(
+            lambda h: _pulled(self.margin, h, log_step),
+            Features(),
+            -_step(log_step) * self.margin,
+            exact_move=lambda h: (self.margin - h) * shares_of_step(log_step)[0],
+        )
 
     def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
         """The inner integral is Gaussian: ln Z = −β(κ − m)²/2(1 + βv) − ½ ln(1 + βv)."""
@@ -150,7 +173,7 @@ class Logistic(_AbstractConvex):
         return jax.nn.softplus(-jnp.asarray(stability))
 
     def proximal(self, log_step: Array) -> ProximalMap:
-        def minimise(field: Array) -> tuple[Array, Array]:
+        def move(field: Array) -> Array:
             # Δ − h = x/(1 + e^Δ), in logarithms: x itself overflows at small α.
             def balance(log_move: Array, field: Array = field, log_step: Array = log_step) -> Array:
                 return log_move + jax.nn.softplus(field + jnp.exp(log_move)) - log_step
@@ -158,11 +181,40 @@ class Logistic(_AbstractConvex):
             h, log_x = jax.lax.stop_gradient((field, log_step))
             above = jnp.minimum(log_x - jax.nn.softplus(h), jnp.log(jnp.maximum(log_x - h, 1.0)))
             root = bracketed_root(with_slope(lambda u: balance(u, h, log_x)), above - 50, above, above)
-            stability = field + jnp.exp(implicit_elementwise(balance, root))
+            return jnp.exp(implicit_elementwise(balance, root))
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            stability = field + move(field)
             return stability, self(stability)
 
         step = _step(log_step)
-        return ProximalMap(minimise, Features([Step(-step, 1.0), Step(log_step.clip(0), 1.0)]), -step / 2)
+        features = Features([Step(-step, 1.0), Step(log_step.clip(0), 1.0)])
+        return ProximalMap(minimise, features, -step / 2, exact_move=move)
+
+    def least(self) -> None:
+        return None
+
+
+class LogisticLimit(AbstractLoss):
+    """The logistic loss with a free norm. Unpenalised on separable examples, it has the direction of the hinge."""
+
+    separates: Array
+
+    @property
+    def knows_its_limit(self) -> bool:
+        return True
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        return Logistic()(stability)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        hard, soft = Hinge().proximal(log_step), Logistic().proximal(jnp.where(self.separates, 0.0, log_step))
+        return ProximalMap(
+            lambda field: choose(self.separates, hard.minimise(field), soft.minimise(field)),
+            Features(soft.features.steps, [jnp.where(self.separates, place, -1e30) for place in hard.features.breaks]),
+            jnp.where(self.separates, hard.zero, soft.zero),
+            exact_move=lambda field: jnp.where(self.separates, hard.move(field), soft.move(field)),
+        )
 
     def least(self) -> None:
         return None

@@ -2,7 +2,11 @@
 
 import equinox as eqx
 
-from jaxreplica.models.rules import AbstractRule
+from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.potentials import Potential
+from jaxreplica.models.regression import AbstractResidualLoss
+from jaxreplica.models.rules import AbstractRule, Bayes
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
@@ -29,6 +33,14 @@ class Model(eqx.Module):
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be an {base.__name__}, such as {example}, got {part!r:.60}")
+        real, free = isinstance(self.teacher, LinearTeacher), isinstance(self.weights, FreeWeights)
+        if real and not (free and isinstance(self.rule, AbstractResidualLoss | Potential | Bayes)):
+            raise ValueError(
+                "real labels need FreeWeights, and a cost of the residual: a Potential, or the rule of least-squares, "
+                "least-absolute, huber or bayes-regression"
+            )
+        if free and self.teacher.weight_kind is not None:
+            raise ValueError("with free weights a Prior describes the teacher's: leave out teacher_weights")
         self.rule.check(self.teacher, self.weights)
 
     @property

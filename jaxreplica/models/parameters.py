@@ -72,9 +72,17 @@ PARAMETERS = {
         Parameter("margin", "the stability that the student aims for"),
         Parameter("wedge", "the width of the reversed wedge of both student and teacher", 0),
         Parameter("weights", "the student's weights", choices=_KINDS),
+        Parameter("ridge", "the weight of the penalty J²/2; it frees the norm, which is otherwise on the sphere", 0),
+        Parameter("lasso", "the weight of the penalty |J|; it frees the norm", 0),
+        Parameter("huber_width", "the residual at which the Huber loss turns linear", 1e-12),
         Parameter("label_noise", "the probability that a label is flipped", 0, 0.5),
         Parameter("input_noise", "the standard deviation of the noise on the teacher's inputs", 0),
         Parameter("weight_noise", "the standard deviation of the noise on the teacher's weights", 0),
+        Parameter("output_noise", "the standard deviation of the noise on a real label", 0),
+        Parameter("outlier_share", "the probability that a real label is an outlier", 0, 1),
+        Parameter("outlier_noise", "the standard deviation of the further noise on an outlier", 0),
+        Parameter("teacher_gain", "g in the logistic teacher's P(+ | u) = 1/(1 + exp(−g u))", 0),
+        Parameter("teacher_density", "the share of the teacher's weights that are not 0", 1e-12, 1),
         Parameter("teacher_threshold", "the field at which the teacher's output changes sign"),
         Parameter("teacher_wedge", "the width of the teacher's reversed wedge", 0),
         Parameter("selection_threshold", "the least size of the teacher's field on a training example", 0, 6),
@@ -104,6 +112,15 @@ def number(name: str, default: float | None = None) -> Any:
     return eqx.field(converter=convert, default=None, kw_only=True, metadata={"parameter": name})
 
 
+def columns(given: dict[Parameter, Any]) -> list[Array]:
+    """Checked lists of numbers, of one length. A single number is repeated."""
+    arrays = [jnp.atleast_1d(parameter.convert(values)) for parameter, values in given.items()]
+    if any(array.ndim > 1 or not array.size for array in arrays) or len({array.size for array in arrays} - {1}) > 1:
+        shapes = ", ".join(f"{parameter.name} {array.shape}" for parameter, array in zip(given, arrays, strict=True))
+        raise ValueError(f"these must be numbers, or lists of one length that are not empty: got the shapes {shapes}")
+    return list(jnp.broadcast_arrays(*arrays))
+
+
 def word(name: str) -> Any:
     """A module's static field for the parameter `name`: one of its words, or None where it is absent."""
     return eqx.field(
@@ -116,7 +133,7 @@ def word(name: str) -> Any:
 
 def in_range(part: Any) -> Array:
     """Whether every `number` of a module, and of the modules inside it, is in its range."""
-    valid = jnp.asarray(True)
+    valid = part.in_range() if hasattr(part, "in_range") else jnp.asarray(True)
     for field in dataclasses.fields(part):
         value = getattr(part, field.name)
         if isinstance(value, eqx.Module):

@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher
@@ -19,8 +21,28 @@ from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.bracketing import implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
 from jaxreplica.numerics.proximal import ProximalMap, general_proximal, local_minimisers, smooth_pieces
+from jaxreplica.numerics.quadrature import REACH
 from jaxreplica.numerics.smoothing import Wells, smoothing
 from jaxreplica.numerics.survey import Survey, find_faults, nudge, survey
+
+
+def pulls_from_zero(loss: Callable[[Array], Array]) -> Array:
+    """Whether V is lower on some side of Δ = 0. If not, J = 0 is a minimum of any penalised cost."""
+    cost = loss(jnp.array([0.0, -1e-7, 1e-7]))
+    return (jnp.min(cost[1:]) < cost[0]) | (cost[0] == jnp.inf)
+
+
+def check_free_norm(loss: Any, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+    """Raise ValueError unless the loss has a theory with these weights."""
+    if not isinstance(weights, FreeWeights):
+        return
+    if loss.temperature is not None and not is_traced(loss.temperature) and loss.temperature > 0:
+        raise ValueError("a ridge or lasso has a theory only at temperature 0: leave out one or the other")
+    if not isinstance(teacher, LinearTeacher) and not is_traced(pulls := pulls_from_zero(loss)) and not pulls:
+        raise ValueError(
+            "with a free norm this loss has its minimum at J = 0, since no stability near 0 costs less than 0 does: "
+            "give it a positive margin, or leave out ridge and lasso to minimise it on the sphere"
+        )
 
 
 class AbstractPotential(AbstractHeatedLoss):
@@ -29,6 +51,9 @@ class AbstractPotential(AbstractHeatedLoss):
     @abc.abstractmethod
     def wells(self, log_step: Array) -> Wells:
         """V's smooth pieces, and the minimiser of V(Δ) + (Δ − h)²/2x in each."""
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        check_free_norm(self, teacher, weights)
 
     @property
     def inverse_temperature(self) -> Array:
@@ -72,6 +97,8 @@ def _places(name: str, values: Any, *, finite: bool) -> Array:
 
 class Potential(AbstractRule):
     """Any cost V(Δ) of an example's stability, as a rule. The student minimises its sum on the sphere.
+
+    With `FreeWeights` the norm is free, and with a `LinearTeacher` the argument is the residual y − λ.
 
     V may have kinks, jumps and infinite walls, and need not be convex. The solver scans it on [−40, 40], takes
     global minima, and confirms each answer on a finer quadrature.
@@ -128,7 +155,7 @@ class Potential(AbstractRule):
         return Elementwise(self.function)(stability)
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
-        pass
+        check_free_norm(self, teacher, weights)
 
     def survey(self) -> Survey:
         """Scan V. The result has no derivatives."""
@@ -160,9 +187,13 @@ class SurveyedPotential(AbstractPotential):
     potential: Potential
     found: Survey
     temperature: Array | None
+    reach: Array | None
 
-    def __init__(self, potential: Potential, found: Survey) -> None:
-        self.potential, self.found, self.temperature = potential, found, potential.temperature
+    def __init__(self, potential: Potential, found: Survey, reach: Array | None = None) -> None:
+        self.potential, self.found, self.temperature, self.reach = potential, found, potential.temperature, reach
+
+    def within(self, reach: Array) -> "SurveyedPotential":
+        return SurveyedPotential(self.potential, self.found, reach)
 
     @property
     def _function(self) -> Elementwise:
@@ -182,7 +213,8 @@ class SurveyedPotential(AbstractPotential):
         return eqx.tree_at(lambda own: own.potential.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
 
     def proximal(self, log_step: Array) -> ProximalMap:
-        return general_proximal(self._function, self.potential.kinks, self.found, jnp.exp(log_step))
+        reach = REACH if self.reach is None else self.reach
+        return general_proximal(self._function, self.potential.kinks, self.found, jnp.exp(log_step), reach)
 
     def wells(self, log_step: Array) -> Wells:
         step = jnp.exp(log_step)

@@ -5,25 +5,33 @@ from collections.abc import Callable
 from typing import Any
 
 from jaxreplica.models.counting import ErrorCounting
+from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.losses import Hebb, Hinge, Logistic, Square, SquaredHinge
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS, unknown_name
+from jaxreplica.models.priors import Prior
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
+from jaxreplica.models.regression import AbsoluteResidual, HuberResidual, SquaredResidual
 from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.wedge import WedgeCounting
-from jaxreplica.models.weights import Ising, Spherical
+from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
 
 _TEACHER = (
     "label_noise",
     "input_noise",
     "weight_noise",
+    "teacher_gain",
     "teacher_threshold",
     "teacher_wedge",
     "selection_threshold",
     "teacher_weights",
 )
+_LINEAR = ("output_noise", "outlier_share", "outlier_noise")
 _HEATED = ("temperature", "weights")
+_FREE = ("ridge", "lasso", "teacher_density")
+_LOSS = (*_HEATED, *_FREE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,18 +58,41 @@ def _counting(**parameters: Any) -> AbstractRule:
 PRESETS = {
     "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_HEATED, "margin", "wedge")),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
-    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes),
-    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, _HEATED),
+    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes, ("teacher_density",)),
+    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, _LOSS),
     "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
     "max-stability": Preset("the student with the greatest least stability", MaxStability),
-    "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, (*_HEATED, "margin")),
-    "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, (*_HEATED, "margin")),
-    "square": Preset("the square loss, V = ½(κ − Δ)²", Square, (*_HEATED, "margin")),
-    "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, _HEATED),
+    "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, (*_LOSS, "margin")),
+    "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, (*_LOSS, "margin")),
+    "square": Preset("the square loss, V = ½(κ − Δ)²", Square, (*_LOSS, "margin")),
+    "logistic": Preset("the logistic loss, V = ln(1 + exp(−Δ))", Logistic, _LOSS),
     "optimal": Preset("the minimum of the best potential for each α", Optimal),
     "hebb-queries": Preset("Hebb's rule on questions at the student's own boundary", HebbQueries),
     "committee-queries": Preset("Gibbs learning on inputs that two students dispute", CommitteeQueries, (), ()),
+    "least-squares": Preset(
+        "real labels, V = ½(y − λ)²: ridge regression, or the lasso", SquaredResidual, _FREE, _LINEAR
+    ),
+    "least-absolute": Preset("real labels, V = |y − λ|", AbsoluteResidual, _FREE, _LINEAR),
+    "huber": Preset("real labels, with the Huber loss", HuberResidual, (*_FREE, "huber_width"), _LINEAR),
+    "bayes-regression": Preset("real labels: the posterior's mean", Bayes, ("teacher_density",), _LINEAR),
 }
+
+
+def _weights(student: dict[str, Any], parts: dict[str, Any], *, real: bool, informed: bool) -> AbstractWeightSpace:
+    """The weight space, from the keywords that describe it. They are taken out of `student`."""
+    kind = PARAMETERS["weights"].one_word(student.pop("weights")) if "weights" in student else None
+    free = {key: student.pop(key) for key in ("ridge", "lasso") if key in student}
+    if "teacher_density" in student:
+        if "prior" in parts:
+            raise ValueError("teacher_density stands for a prior: give one or the other")
+        parts = parts | {"prior": Prior.sparse(student.pop("teacher_density"))}
+    if parts and not (free or real or informed):
+        raise ValueError("teacher_density, prior and inputs have a theory only with a free norm: give ridge or lasso")
+    if not (free or parts or real):
+        return Ising() if kind == "ising" else Spherical()
+    if kind == "ising":
+        raise ValueError("Ising weights have a fixed norm, so a ridge or lasso has no use: leave out one or the other")
+    return FreeWeights(**free, **parts)
 
 
 def preset(name: str, /, **parameters: Any) -> Model:
@@ -70,6 +101,8 @@ def preset(name: str, /, **parameters: Any) -> Model:
     Args:
         name: Such as "gibbs".
         **parameters: Numbers, which may be tracers. A noise that is left out is absent, and the temperature is 0.
+            A loss is minimised on the sphere J² = N, unless `ridge` or `lasso` frees the norm or the labels are
+            real. Then `prior` may be a `Prior`, and `inputs` a `Spectrum`.
 
     Raises:
         ValueError: For an unknown name, a parameter that the preset would ignore, or a value out of range.
@@ -77,6 +110,11 @@ def preset(name: str, /, **parameters: Any) -> Model:
     if not isinstance(name, str) or name not in PRESETS:
         raise unknown_name("preset", name, PRESETS)
     chosen = PRESETS[name]
+    parts = {key: part for key in ("prior", "inputs") if (part := parameters.pop(key, None)) is not None}
+    if parts and "teacher_density" not in chosen.parameters:
+        raise ValueError(f"{name} has no use or no theory for {next(iter(parts))}")
+    if parameters.get("ridge") is not None and chosen.rule in (_counting, Annealed):
+        raise ValueError(f"{name} counts errors, so with a ridge its minimum is J = 0: use a loss such as perceptron")
     for key in parameters:
         if key not in PARAMETERS:
             raise unknown_name("parameter", key, chosen.parameters)
@@ -88,9 +126,10 @@ def preset(name: str, /, **parameters: Any) -> Model:
     def given(names: tuple[str, ...]) -> dict[str, Any]:
         return {key: parameters[key] for key in names if parameters.get(key) is not None}
 
-    student, teacher = given(chosen.rule_parameters), given(_TEACHER)
-    kind = PARAMETERS["weights"].one_word(student.pop("weights", "spherical"))
+    student, teacher = given(chosen.rule_parameters), given(chosen.teacher_parameters)
+    real = chosen.teacher_parameters == _LINEAR
+    weights = _weights(student, parts, real=real, informed=chosen.rule is Bayes)
     rule = chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])
-    return Model(teacher=SignTeacher(**teacher), weights=Ising() if kind == "ising" else Spherical(), rule=rule)
+    return Model(teacher=(LinearTeacher if real else SignTeacher)(**teacher), weights=weights, rule=rule)

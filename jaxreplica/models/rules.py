@@ -8,6 +8,8 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.parameters import number
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Spherical
@@ -92,6 +94,15 @@ class AbstractLoss(eqx.Module):
         """Whether V may be infinite somewhere."""
         return False
 
+    @property
+    def knows_its_limit(self) -> bool:
+        """For a V that falls for ever: whether the direction at a vanishing penalty is that of its limit."""
+        return False
+
+    def within(self, reach: Array) -> "AbstractLoss":
+        """The same loss, with a proximal map that holds for fields up to this size."""
+        return self
+
     def projection(self) -> ProximalMap:
         """The proximal map's limit x → ∞, for a V that has a least value."""
         least = self.least()
@@ -112,8 +123,19 @@ class AbstractHeatedLoss(AbstractRule, AbstractEnsemble, AbstractLoss):
         return eqx.tree_at(lambda loss: loss.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
 
 
+def _refuse_free_norm(weights: AbstractWeightSpace) -> None:
+    if isinstance(weights, FreeWeights):
+        raise ValueError(
+            "a count of errors does not pull the norm up, so with a ridge or lasso J = 0 is a minimum: "
+            "leave them out, or use a loss such as perceptron or logistic"
+        )
+
+
 class AbstractCounting(AbstractHeatedLoss):
     """A loss that counts errors. Its Z has a closed form that holds at T = 0 too, where it is the version space's."""
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        _refuse_free_norm(weights)
 
     @property
     def inverse_temperature(self) -> Array:
@@ -142,12 +164,18 @@ class Annealed(AbstractRule):
     wedge: Array | None = number("wedge")
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
-        pass
+        _refuse_free_norm(weights)
 
 
 class _AbstractInformed(AbstractRule):
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
-        AbstractRule.check(self, teacher, weights)
+        if isinstance(self, Bayes) and isinstance(weights, FreeWeights):
+            if weights.penalised or weights.inputs is not None:
+                raise ValueError("the rule Bayes has no use for a ridge or lasso, and no theory for correlated inputs")
+            if isinstance(teacher, LinearTeacher):
+                return
+        else:
+            AbstractRule.check(self, teacher, weights)
         for refused, reason in (
             (
                 not teacher.symmetric,
@@ -155,7 +183,7 @@ class _AbstractInformed(AbstractRule):
             ),
             (teacher.monotone is False, "a wedge: a student's sign cannot represent it"),
             (teacher.selective, "selected examples: the student is not told of the selection"),
-            (teacher.weight_kind == "ising", "an Ising teacher: its posterior is not on the sphere"),
+            (teacher.weight_kind == "ising", "an Ising teacher on the sphere: give the weights a Prior"),
         ):
             if refused:
                 raise ValueError(f"the rule {type(self).__name__} has no theory for {reason}")

@@ -1,5 +1,7 @@
 """The lectures' teachers: a perceptron with noise, a threshold, a reversed wedge and a choice of easy questions."""
 
+from collections.abc import Callable
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -9,9 +11,12 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxreplica.models.parameters import number, word
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step, log_ndtr, ndtr
+from jaxreplica.numerics.logistic import logistic_mixture
 from jaxreplica.numerics.masses import normal_mass, quadrant
 from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.special import log_step
+
+_LEAST_GAIN = 1e-20
 
 End = Array | float | None  # of an interval; None is infinite
 
@@ -31,6 +36,7 @@ class SignTeacher(AbstractTeacher):
         label_noise: The probability η that a label is flipped.
         input_noise: The standard deviation of Gaussian noise on each input, which only the teacher sees.
         weight_noise: The standard deviation of Gaussian noise on each weight, drawn anew for each example.
+        teacher_gain: g, for P(+ | u) = 1/(1 + e^−gu). It adds logistic noise of scale 1/g to the field.
         teacher_threshold: θ, which is taken off the field u before the output is decided.
         teacher_wedge: The width γ of a reversed wedge, whose output is +1 on (−γ, 0) and (γ, ∞).
         selection_threshold: u_min: only examples with |u| > u_min, before noise, are asked. The student is not told.
@@ -40,6 +46,7 @@ class SignTeacher(AbstractTeacher):
     label_noise: Array | None = number("label_noise")
     input_noise: Array | None = number("input_noise")
     weight_noise: Array | None = number("weight_noise")
+    teacher_gain: Array | None = number("teacher_gain")
     teacher_threshold: Array | None = number("teacher_threshold")
     teacher_wedge: Array | None = number("teacher_wedge")
     selection_threshold: Array | None = number("selection_threshold")
@@ -55,6 +62,14 @@ class SignTeacher(AbstractTeacher):
         """σ² = (1 + σ_in²)(1 + σ_w²) − 1."""
         inputs, weights = (0.0 if noise is None else noise**2 for noise in (self.input_noise, self.weight_noise))
         return inputs + weights + inputs * weights
+
+    def _over_noise(self, function: Callable[[Array | float], Array]) -> Array:
+        """The mean of a function of the noise's variance. Logistic noise is a mixture of Gaussian ones."""
+        if self.teacher_gain is None:
+            return function(self.field_variance)
+        shares, variances = logistic_mixture()
+        each = jax.vmap(function, out_axes=-1)(self.field_variance + variances / (self.teacher_gain + _LEAST_GAIN) ** 2)
+        return jnp.sum(each * shares, axis=-1)
 
     @property
     def symmetric(self) -> bool:
@@ -82,7 +97,7 @@ class SignTeacher(AbstractTeacher):
             else [centre - self.teacher_wedge, centre, centre + self.teacher_wedge]
         )
 
-    def _easy_mass(self, low: End, high: End, mean: Array, variance: Array) -> Array | float:
+    def _easy_mass(self, low: End, high: End, mean: Array, variance: Array, noise: Array | float) -> Array | float:
         """The chance that u > u_min and that u plus its noise lies between low and high."""
         least = self.selection_threshold
         assert least is not None
@@ -91,10 +106,10 @@ class SignTeacher(AbstractTeacher):
             start = least if low is None else jnp.where(low > least, low, least)
             stop = None if high is None else jnp.where(high > least, high, least)
             exact = normal_mass(_standard(start, mean, variance), _standard(stop, mean, variance))
-        if self.input_noise is None and self.weight_noise is None:
+        if isinstance(noise, float):
             return exact
-        noisy = self.field_variance > 0
-        noise = jnp.where(noisy, self.field_variance, 1.0)
+        noisy = noise > 0
+        noise = jnp.where(noisy, noise, 1.0)
         easy, angle = (mean - least) / jnp.sqrt(variance), jnp.arctan2(jnp.sqrt(noise), jnp.sqrt(variance))
 
         def beyond(edge: Array | float) -> Array:
@@ -103,26 +118,34 @@ class SignTeacher(AbstractTeacher):
         blurred = (ndtr(easy) if low is None else beyond(low)) - (0.0 if high is None else beyond(high))
         return jnp.where(noisy, blurred, exact)
 
-    def _mass(self, low: End, high: End, mean: Array, variance: Array) -> Array | float:
+    def _mass(self, low: End, high: End, mean: Array, variance: Array, noise: Array | float) -> Array | float:
         if self.selection_threshold is None:
-            variance = variance + self.field_variance
+            variance = variance + noise
             return normal_mass(_standard(low, mean, variance), _standard(high, mean, variance))
-        return self._easy_mass(low, high, mean, variance) + self._easy_mass(
-            _negated(high), _negated(low), -mean, variance
+        return self._easy_mass(low, high, mean, variance, noise) + self._easy_mass(
+            _negated(high), _negated(low), -mean, variance, noise
         )
 
     def likelihood(self, label: int, mean: Array, variance: Array) -> Array:
         """η + (1 − 2η) × the Gaussian mass of the fields that give y. Selection keeps |u| > u_min, over 2H(u_min)."""
         ends = [None, *self._edges, None]
-        first, *others = (self._mass(ends[i], ends[i + 1], mean, variance) for i in range(label > 0, len(ends) - 1, 2))
-        right = jnp.asarray(sum(others, first))
+
+        def mass(noise: Array | float) -> Array:
+            chosen = range(label > 0, len(ends) - 1, 2)
+            first, *others = (self._mass(ends[i], ends[i + 1], mean, variance, noise) for i in chosen)
+            return jnp.asarray(sum(others, first))
+
+        right = self._over_noise(mass)
         if (least := self.selection_threshold) is None:
             return self.flip + (1 - 2 * self.flip) * right
         asked = ndtr((mean - least) / jnp.sqrt(variance)) + ndtr((-mean - least) / jnp.sqrt(variance))
         return (self.flip * asked + (1 - 2 * self.flip) * right) / (2 * ndtr(-least))
 
     def steps(self, variance: Array) -> list[Step]:
-        steps = [Step(edge, jnp.sqrt(variance + self.field_variance)) for edge in self._edges]
+        noise = self.field_variance + (
+            0.0 if self.teacher_gain is None else (0.7 / (self.teacher_gain + _LEAST_GAIN)) ** 2
+        )
+        steps = [Step(edge, jnp.sqrt(variance + noise)) for edge in self._edges]
         if (least := self.selection_threshold) is not None:
             steps += [Step(-least, jnp.sqrt(variance)), Step(least, jnp.sqrt(variance))]
         return steps
@@ -134,6 +157,8 @@ class SignTeacher(AbstractTeacher):
         return jnp.log(flip / (1 - flip))
 
     def evidence(self, mean: Array, variance: Array) -> Array:
+        if self.teacher_gain is not None:
+            return AbstractTeacher.evidence(self, mean, variance)
         field = mean * (1 / jnp.sqrt(variance + self.field_variance))
         return log_ndtr(field) if self.label_noise is None else log_step(field, self._log_odds)
 
@@ -146,7 +171,7 @@ class SignTeacher(AbstractTeacher):
         return eqx.tree_at(lambda own: [getattr(own, name) for name in present], self, [None] * len(present))
 
     def noiseless(self) -> "SignTeacher":
-        return self._without("label_noise", "input_noise", "weight_noise")
+        return self._without("label_noise", "input_noise", "weight_noise", "teacher_gain")
 
     def unselected(self) -> "SignTeacher":
         return self._without("selection_threshold")
@@ -161,6 +186,10 @@ class SignTeacher(AbstractTeacher):
     def sample(self, key: PRNGKeyArray, field: Array) -> Array:
         noise_key, flip_key = jax.random.split(key)
         noisy = field + jnp.sqrt(self.field_variance) * jax.random.normal(noise_key, field.shape)
+        if self.teacher_gain is not None:
+            noisy += jax.random.logistic(jax.random.fold_in(noise_key, 1), field.shape) / (
+                self.teacher_gain + _LEAST_GAIN
+            )
         changes = (
             sum(noisy < edge for edge in self._edges) + (jax.random.uniform(flip_key, field.shape) < self.flip) * 1
         )
@@ -170,4 +199,5 @@ class SignTeacher(AbstractTeacher):
         """η + (1 − 2η) arccos(γR)/π, with γ = 1/√(1 + σ²)."""
         if self.selective or not (self.symmetric and self.monotone):
             return None
-        return self.flip + (1 - 2 * self.flip) * jnp.arctan2(jnp.sqrt(sine**2 + self.field_variance), cosine) / jnp.pi
+        angle = self._over_noise(lambda noise: jnp.arctan2(jnp.sqrt(sine**2 + noise), cosine))
+        return self.flip + (1 - 2 * self.flip) * angle / jnp.pi

@@ -104,3 +104,30 @@ class Mirrored(AbstractTeacher):
     @property
     def symmetric(self) -> bool:
         return self.teacher.symmetric
+
+
+class Obscured(AbstractTeacher):
+    """A teacher's labels, as a function of the part of its field that the student's features can explain."""
+
+    teacher: AbstractTeacher
+    hidden: Array
+
+    def likelihood(self, label: int, mean: Array, variance: Array) -> Array:
+        seen = 1 - self.hidden
+        return self.teacher.likelihood(label, mean * jnp.sqrt(seen), variance * seen + self.hidden)
+
+    def steps(self, variance: Array) -> list[Step]:
+        seen = 1 - self.hidden
+        return list(Features(self.teacher.steps(variance * seen + self.hidden)).scaled(jnp.sqrt(seen)).steps)
+
+    def noiseless(self) -> AbstractTeacher:
+        return Obscured(self.teacher.noiseless(), self.hidden)
+
+    def sample(self, key: PRNGKeyArray, field: Array) -> Array:
+        noise_key, label_key = jax.random.split(key)
+        unseen = jnp.sqrt(self.hidden) * jax.random.normal(noise_key, field.shape)
+        return self.teacher.sample(label_key, field * jnp.sqrt(1 - self.hidden) + unseen)
+
+    @property
+    def symmetric(self) -> bool:
+        return self.teacher.symmetric

@@ -33,7 +33,7 @@ class Overlaps(NamedTuple):
 
 
 class AbstractWeightSpace(eqx.Module):
-    """A set of weight vectors with J² = N."""
+    """A set of weight vectors."""
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, dimension: int) -> Array:

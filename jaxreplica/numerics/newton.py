@@ -9,6 +9,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.control import choose, loop
@@ -114,6 +115,9 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
     close = finite & step.falling & (norm < 100 * size + 1e-4)  # a short step alone may only mean a huge Jacobian
     converged = close & ~pressing & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
+    # Where the Jacobian is singular to rounding, the residual can vanish far from the root.
+    blur = solve_linear(jacobian, jnp.asarray(1e-16 * np.cos(2.0 * np.arange(residual.size))))
+    lost = converged & (jnp.max(jnp.abs(blur)) > max(solver.tolerance, 1e-7))
     settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
@@ -133,6 +137,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
         (refine & (state.level == _LAST_LEVEL), jnp.where(norm < 1e-2, Status.INACCURATE_QUADRATURE, Status.SINGULAR)),
         (~finite & (last | (jnp.max(jnp.abs(point - state.refuge)) < 1e-3) | jnp.isnan(point[0])), Status.NOT_FINITE),
         (converged, Status.CONVERGED),
+        (lost, Status.SINGULAR),
     ):
         status = jnp.where(ended, jnp.int32(reason), status)
     brackets = choose(finite, (step.outer, step.inner), (state.outer, state.inner))

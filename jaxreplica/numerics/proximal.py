@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.guards import freeze
-from jaxreplica.numerics.quadrature import REACH, Features, Step
+from jaxreplica.numerics.quadrature import Features, Step
 from jaxreplica.numerics.survey import FAR, SCANNED, Survey, nudge
 
 _SAME_POINT = 1e-6  # two minimisers closer than this are one, not a jump
@@ -31,17 +31,28 @@ class ProximalMap(NamedTuple):
         features: Those of the minimiser as a function of h.
         zero: An h at which the minimiser changes sign, unless it does so at a break.
         gaps: How far the minimiser jumps at each of the first breaks.
+        exact_move: Gives λ − h, where the subtraction can be avoided.
     """
 
     minimise: Callable[[Array], tuple[Array, Array]]
     features: Features
     zero: ArrayLike = 0.0
     gaps: Sequence[Array] = ()
+    exact_move: Callable[[Array], Array] | None = None
+
+    def move(self, field: Array) -> Array:
+        """λ − h."""
+        return self.minimise(field)[0] - field if self.exact_move is None else self.exact_move(field)
 
     @property
     def jumps(self) -> Array:
         """Whether the minimiser jumps anywhere."""
         return jnp.asarray(sum(self.gaps)) > 0
+
+
+def shares_of_step(log_step: Array) -> tuple[Array, Array]:
+    """x/(1 + x) and 1/(1 + x). Unlike `sigmoid`'s, their slopes do not cancel."""
+    return jnp.exp(-jax.nn.softplus(-log_step)), jnp.exp(-jax.nn.softplus(log_step))
 
 
 def projection(low: ArrayLike, high: ArrayLike, value: ArrayLike = 0.0) -> ProximalMap:
@@ -139,7 +150,7 @@ def _with_kinks(function: Elementwise, pieces: Pieces, kinks: Array) -> Pieces:
     return joined.take(jnp.argsort(lax.stop_gradient(joined.low + joined.high)))
 
 
-def _crossings(function: Elementwise, pieces: Pieces, step: Array) -> tuple[Array, Array, Array]:
+def _crossings(function: Elementwise, pieces: Pieces, step: Array, reach: Array) -> tuple[Array, Array, Array]:
     """For each piece but the last: the h at which a later one overtakes it, which one, and how far away that is."""
     function, pieces, step = freeze((function, pieces, step))
     count = pieces.low.size
@@ -156,7 +167,7 @@ def _crossings(function: Elementwise, pieces: Pieces, step: Array) -> tuple[Arra
 
     facing = jnp.stack([both.last[0], both.first[1]])
     guesses = jnp.where(both.low < both.high, facing + step * function.derivative(facing), jnp.nan)
-    field = bracketed_root(lead, -REACH - 1, REACH + 1, jnp.nan_to_num(jnp.nanmean(guesses, axis=0)))
+    field = bracketed_root(lead, -reach, reach, jnp.nan_to_num(jnp.nanmean(guesses, axis=0)))
     table = jnp.full((count - 1, count), jnp.inf).at[tuple(pairs)].set(field)
     gaps = jnp.zeros((count - 1, count)).at[tuple(pairs)].set(lead(field)[1])
     winner = jnp.argmin(table, axis=1)
@@ -190,15 +201,16 @@ def _finite(place: Array) -> Array:
     return jnp.where(jnp.abs(place) < FAR, place, FAR)
 
 
-def general_proximal(function: Elementwise, kinks: Array, found: Survey, step: Array) -> ProximalMap:
-    """The proximal map of a surveyed function. It is NaN where x exposes a concave stretch that has no split."""
+def general_proximal(function: Elementwise, kinks: Array, found: Survey, step: Array, reach: ArrayLike) -> ProximalMap:
+    """A surveyed function's proximal map for |h| < reach. It is NaN where x exposes a concave stretch with no split."""
+    reach = lax.stop_gradient(jnp.float64(reach)) + 1
     pieces = _with_kinks(function, smooth_pieces(function, kinks, found, step), kinks)
     limits, jumps, gaps = jnp.zeros(0), jnp.zeros(0), jnp.zeros(0)
     if pieces.low.size > 1:
-        crossings, winner, gaps = _crossings(function, pieces, step)
+        crossings, winner, gaps = _crossings(function, pieces, step, reach)
         limits = lax.cummax(crossings)
-        reached = crossings > jnp.concatenate([jnp.array([-REACH - 1]), limits[:-1]])
-        real = reached & (crossings < REACH + 1) & (gaps >= _SAME_POINT)
+        reached = crossings > jnp.concatenate([-reach[None], limits[:-1]])
+        real = reached & (crossings < reach) & (gaps >= _SAME_POINT)
         harmless = jnp.sum(limits < 0)
         both = pieces.take(jnp.where(real, jnp.stack([jnp.arange(limits.size), winner]), harmless))
         known = jnp.where(real, crossings, 0.0)

@@ -45,10 +45,13 @@ class Step(NamedTuple):
 
 
 def solve_linear(matrix: Array, vector: Vector) -> Vector:
-    """matrix⁻¹ vector. One or two unknowns are written out, which spares a library call for each point."""
+    """matrix⁻¹ vector. Up to three unknowns are written out, which spares a library call for each point."""
     if vector.size == 1:
         return vector / matrix[0]
-    if vector.size > 2:
+    if vector.size == 3:
+        cofactors = jnp.cross(jnp.roll(matrix, -1, 0), jnp.roll(matrix, -2, 0))
+        return jnp.sum(vector[:, None] * cofactors, axis=0) / jnp.sum(matrix[0] * cofactors[0])
+    if vector.size > 3:
         return jnp.linalg.solve(matrix, vector)
     (a, b), (c, d) = matrix
     return jnp.stack([d * vector[0] - b * vector[1], a * vector[1] - c * vector[0]]) / (a * d - b * c)

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import Ising, Model, Spherical
+from jaxreplica.models import FreeWeights, Ising, Model, Spherical
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
@@ -19,6 +19,7 @@ from jaxreplica.numerics.newton import Root
 from jaxreplica.numerics.proximal import ProximalMap, projection
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Plan, Point, follow, search
+from jaxreplica.solver.free_norm import free_norm_plan
 from jaxreplica.solver.ising import annealed_ising_plan, ising_plan
 from jaxreplica.theory.adaline import LeastSquares
 from jaxreplica.theory.annealed import AnnealedTheory
@@ -237,12 +238,16 @@ _PLANS: dict[type, Callable[[Point], Plan]] = {
 
 def plan(point: Point) -> Plan:
     """The candidates for a point. None of them applies to one whose numbers are out of range."""
-    for kind, planner in _PLANS.items():
-        if isinstance(point.model.rule, kind):
-            candidates, otherwise, several = planner(point)
-            return Plan(
-                [candidate._replace(applies=candidate.applies & point.valid) for candidate in candidates],
-                jnp.where(point.valid, otherwise, Status.INVALID_PARAMETER),
-                several or _has_several_states(point.model),
-            )
-    raise ValueError(f"there is no theory for the rule {type(point.model.rule).__name__}: wrap a cost in Potential")
+    model = point.model
+    if isinstance(model.weights, FreeWeights):
+        candidates, otherwise, several = free_norm_plan(point)
+    elif planners := [planner for kind, planner in _PLANS.items() if isinstance(model.rule, kind)]:
+        candidates, otherwise, several = planners[0](point)
+        several = several or _has_several_states(model)
+    else:
+        raise ValueError(f"there is no theory for the rule {type(model.rule).__name__}: wrap a cost in Potential")
+    return Plan(
+        [candidate._replace(applies=candidate.applies & point.valid) for candidate in candidates],
+        jnp.where(point.valid, otherwise, Status.INVALID_PARAMETER),
+        several,
+    )

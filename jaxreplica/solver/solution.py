@@ -8,6 +8,7 @@ class Solution(eqx.Module):
     """The typical student at large N. Each field has the shape of α.
 
     A field that the regime does not define is NaN, and so is every observable of a point that has not converged.
+    For real labels the three errors are mean squares: of u − λ, and of y − λ on fresh and on training examples.
 
     Attributes:
         generalization_error: The chance of differing from the noise-free teacher on a fresh input.
@@ -23,6 +24,9 @@ class Solution(eqx.Module):
         entropy: φ + βe.
         information_gain: −∂φ/∂α, in nats.
         replicon: 1 − α γ_E γ_S. Replica symmetry is stable where it is positive.
+        mean_squared_error: E (u − λ)², for a student with a free norm.
+        training_loss: The mean cost V of a training example, without the penalty.
+        test_loss: The mean cost V of a fresh example with a noisy label.
         stable: Whether the point converged and replica symmetry holds. Unstable values are approximations.
         converged: Whether the status is `Status.CONVERGED`.
         status: A `Status`, as an integer.
@@ -43,6 +47,9 @@ class Solution(eqx.Module):
     entropy: Float[Array, "*alpha"]
     information_gain: Float[Array, "*alpha"]
     replicon: Float[Array, "*alpha"]
+    mean_squared_error: Float[Array, "*alpha"]
+    training_loss: Float[Array, "*alpha"]
+    test_loss: Float[Array, "*alpha"]
     stable: Bool[Array, "*alpha"]
     converged: Bool[Array, "*alpha"]
     status: Int[Array, "*alpha"]

@@ -31,6 +31,9 @@ class Observables(NamedTuple):
     entropy: ArrayLike = math.nan
     information_gain: ArrayLike = math.nan
     replicon: ArrayLike = math.nan
+    mean_squared_error: ArrayLike = math.nan
+    training_loss: ArrayLike = math.nan
+    test_loss: ArrayLike = math.nan
 
 
 class Standing(NamedTuple):

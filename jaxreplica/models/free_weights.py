@@ -1,0 +1,89 @@
+"""Weights with a free norm, held by a penalty or drawn from a posterior."""
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxreplica.models.parameters import number
+from jaxreplica.models.priors import Prior
+from jaxreplica.models.spectra import Spectrum
+from jaxreplica.models.weights import AbstractWeightSpace, Spherical
+from jaxreplica.numerics import Features
+from jaxreplica.numerics.proximal import ProximalMap
+
+# A penalty of 0 means the limit from above, and these stand for it.
+_LEAST_RIDGE = 1e-30
+_LEAST_LASSO = 1e-20
+_RIDGE_BESIDE_LASSO = 1e-45
+
+
+class FreeWeights(AbstractWeightSpace):
+    """Real weights of any norm. The student minimises Σ V + Σ_i (ridge · J_i²/2 + lasso · |J_i|), at T = 0.
+
+    A penalty of 0 means the limit from above: the unpenalised minimum where there is one, else the least-norm fit.
+
+    Attributes:
+        ridge: λ. Without it and without `lasso`, it is 0.
+        lasso: The weight of the ℓ¹ penalty.
+        prior: The distribution of the teacher's weights, by default Gaussian. Only the lasso and the Bayes rule
+            depend on it.
+        inputs: The covariance of the inputs, by default the identity. It has a theory only for the ridge.
+    """
+
+    ridge: Array | None = number("ridge")
+    lasso: Array | None = number("lasso")
+    prior: Prior | None = eqx.field(default=None, kw_only=True)
+    inputs: Spectrum | None = eqx.field(default=None, kw_only=True)
+
+    def __check_init__(self) -> None:
+        for name, kind in (("prior", Prior), ("inputs", Spectrum)):
+            if not isinstance(part := getattr(self, name), kind | None):
+                raise TypeError(f"{name} must be a {kind.__name__}, got {part!r:.60}")
+        if self.inputs is not None and (self.lasso is not None or self.prior is not None):
+            raise ValueError("correlated inputs have a theory only for the ridge: leave out lasso and the prior")
+
+    @property
+    def penalised(self) -> bool:
+        """Whether a penalty was given, even one of 0."""
+        return self.ridge is not None or self.lasso is not None
+
+    @property
+    def quadratic(self) -> Array:
+        """λ, kept above 0."""
+        if self.ridge is None:
+            return jnp.float64(_LEAST_RIDGE if self.lasso is None else _RIDGE_BESIDE_LASSO)
+        return self.ridge + _LEAST_RIDGE
+
+    @property
+    def linear(self) -> Array:
+        """The weight of the ℓ¹ penalty, kept above 0 if it is the only one."""
+        if self.lasso is None:
+            return jnp.float64(0.0)
+        return self.lasso + _LEAST_LASSO if self.ridge is None else self.lasso
+
+    @property
+    def vanishing(self) -> Array:
+        """Whether the whole penalty is 0."""
+        return jnp.asarray(sum(part for part in (self.ridge, self.lasso) if part is not None) == 0)
+
+    @property
+    def teacher_prior(self) -> Prior:
+        """The prior, given or Gaussian."""
+        return Prior() if self.prior is None else self.prior
+
+    def shrinkage(self, step: Array) -> ProximalMap:
+        """The proximal map of the ℓ¹ penalty, with this step: the soft threshold."""
+        threshold = self.linear * step
+
+        def move(field: Array) -> Array:
+            return jnp.where(field > threshold, -threshold, jnp.where(field < -threshold, threshold, -field))
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            weight = field + move(field)
+            return weight, self.linear * jnp.abs(weight)
+
+        return ProximalMap(minimise, Features(breaks=[-threshold, threshold]), exact_move=move)
+
+    def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
+        """A teacher's weights."""
+        return (Spherical() if self.prior is None else self.prior).sample(key, dimension)

@@ -1,0 +1,255 @@
+"""The minimum of a loss plus a penalty, with a free norm:
+
+e = extr [ Ψ(V̂, m̂, q̂) − V̂Q/2 + m̂m + q̂x/2 + α E M(y, h) ],     M(y, h) = min_λ [ V(y, λ) + (λ − h)²/2x ],
+
+where h has variance Q and covariance m with the teacher's field. `responses` has Ψ. For the ridge alone this is
+λQ/2 − (Q − m²)/2x + α E M. The unknowns are the conjugates, which the weights turn into x, m and Q, and the examples
+back into conjugates.
+"""
+
+import abc
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.rules import AbstractLoss
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics.guards import undefined_slope
+from jaxreplica.numerics.homotopy import descend_path
+from jaxreplica.numerics.newton import Vector
+from jaxreplica.numerics.price import gradient_at_zero, with_slope
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import REACH
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables
+from jaxreplica.theory.errors import at_angle
+from jaxreplica.theory.residuals import over_residuals, squared_errors
+from jaxreplica.theory.responses import Cavity, Response, respond
+
+_DIVERGED = 1e12  # an x above this is held only by what stands for a penalty of 0
+_MARGINAL = 1e-9
+
+
+def _slopes(proximal: ProximalMap, step: Array, field: Array) -> tuple[Array, Array, Array]:
+    """∂M/∂x, ∂M/∂h and ∂²M/∂h², away from jumps. At a minimum the minimiser's own change drops out."""
+    move, yielding = with_slope(proximal.move)(field)
+    along_step, along_field = gradient_at_zero(lambda dx, dh: (move / step - dh / step) ** 2 * step / (2 * (1 + dx)))
+    return along_step / step, along_field, -yielding / step
+
+
+def _features_of(loss: AbstractLoss) -> Features:
+    """Those of V itself."""
+    features = loss.proximal(jnp.float64(-40.0)).features
+    return Features(features.steps, loss.breaks())
+
+
+class _AbstractPenalised(AbstractTheory):
+    """The root is carried from a strong ridge, where the student is Hebb's. For a convex loss that path is regular."""
+
+    weights: eqx.AbstractVar[FreeWeights]
+    loss: eqx.AbstractVar[AbstractLoss]
+    alpha: eqx.AbstractVar[Array]
+
+    @abc.abstractmethod
+    def _guess(self) -> Vector: ...
+
+    @abc.abstractmethod
+    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector: ...
+
+    @property
+    def _greatest_variance(self) -> Array | float:
+        inputs = self.weights.inputs
+        return 1.0 if inputs is None else jax.lax.stop_gradient(jnp.max(inputs.eigenvalues))
+
+    def start(self, quadrature: Quadrature) -> Vector:
+        last = jnp.log(self.weights.quadratic)
+        first = jnp.maximum(jnp.log(30 * (1 + self.alpha) * self._greatest_variance), last + 1)
+        return descend_path(
+            lambda point, log_ridge: self._imbalance(point, jnp.exp(log_ridge), quadrature),
+            self._guess(),
+            first,
+            last,
+            jnp.asarray(quadrature.fineness) > 0,
+        )
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        return self._imbalance(point, self.weights.quadratic, quadrature)
+
+    def _report(self, fields: Observables, own: Response, stiffness: Array, jumps: Array) -> Observables:
+        """Add the weights' fields, and take a penalty of 0 to its limit."""
+        diverged = (own.step * self._greatest_variance > _DIVERGED) & (self.weights.quadratic < 1e-25)
+        least = self.loss.least()
+        escapes = diverged & (True if least is None else ~least.exists)
+        replicon = 1 - self.alpha * stiffness * own.replicon_factor
+        # An unpenalised linear programme is exactly marginal, and still convex.
+        replicon = jnp.where(jnp.abs(replicon) < _MARGINAL, jnp.maximum(replicon, 1e-30), replicon)
+        energy = self.alpha * fields.training_loss + own.penalty
+        # Where a loss falls for ever, the direction in which the norm escapes depends on its far tail.
+        unknown = jnp.where(escapes & (not self.loss.knows_its_limit), jnp.nan, 0.0)
+        fields = fields._replace(
+            generalization_error=fields.generalization_error + unknown,
+            self_overlap=1.0,
+            norm=jnp.where(escapes, jnp.inf, jnp.sqrt(own.squared_norm + 1e-300)),
+            susceptibility=jnp.where(diverged, jnp.inf, own.step),
+            replicon=jnp.where(jumps, -jnp.inf, replicon),
+            energy=jnp.where(escapes & (energy < -1), -jnp.inf, energy),
+            training_loss=jnp.where(escapes & (energy < -1), -jnp.inf, fields.training_loss),
+            test_loss=jnp.where(escapes, jnp.sign(fields.test_loss) * jnp.inf, fields.test_loss),
+            mean_squared_error=jnp.where(escapes, jnp.inf, fields.mean_squared_error),
+        )
+        # At such a limit the slope in the penalty is a difference of terms of order 1e30.
+        singular = self.weights.vanishing & (diverged | (self.weights.lasso is not None))
+        spoil = undefined_slope(singular, (self.weights.ridge, self.weights.lasso), len(fields))
+        return Observables(*(field + zero for field, zero in zip(fields, spoil, strict=True)))
+
+
+class PenalisedClassifier(_AbstractPenalised):
+    """Labels ±1. The coordinates are ln(V̂ + λ), ln √q̂ and asinh(m̂/√q̂), with λ over the greatest eigenvalue."""
+
+    teacher: AbstractTeacher
+    weights: FreeWeights
+    loss: AbstractLoss
+    alpha: Array
+
+    def _guess(self) -> Vector:
+        return jnp.stack([jnp.log(40 * (1 + self.alpha)), jnp.log(self.alpha) / 2, 0.0])
+
+    def _student(self, point: Vector, ridge: Array, quadrature: Quadrature) -> tuple[Response, Array, Array, Array]:
+        """The response, √Q, and the cosine and sine of the angle to the teacher."""
+        noise = jnp.exp(point[1])
+        curvature = jnp.exp(point[0]) - ridge / self._greatest_variance
+        cavity = Cavity(ridge, curvature, noise * jnp.sinh(point[2]), noise**2, jnp.float64(0.0))
+        own = respond(cavity, self.weights, quadrature)
+        bias = respond(cavity.about(own.overlap), self.weights, quadrature).distance
+        size = jnp.sqrt(own.overlap**2 + bias)
+        return own, size, own.overlap / size, jnp.sqrt(bias) / size
+
+    def _proximal(self, own: Response, size: Array) -> ProximalMap:
+        return self.loss.within(REACH * size).proximal(jnp.log(own.step))
+
+    def _features(self, features: Features, size: Array, cosine: Array, sine: Array) -> Features:
+        return self.teacher.aligned_features(sine**2).scaled(cosine).join(features.scaled(size))
+
+    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
+        own, size, cosine, sine = self._student(point, ridge, quadrature)
+        proximal = self._proximal(own, size)
+
+        def gradient(t: Array) -> list[Array]:
+            weight, weight_slope = with_slope(lambda u: self.teacher.aligned(u, sine**2))(cosine * t)
+            along_step, along_field, curvature = _slopes(proximal, own.step, size * t)
+            curvature = weight * curvature
+            if proximal.gaps:  # M″ has a spike at each jump, which is integrated by parts
+                by_parts = along_field * (t * weight - cosine * weight_slope) / size
+                curvature = jnp.where(proximal.jumps, by_parts, curvature)
+            work = -weight * along_field * (size * t - own.step * along_field)
+            return [-2 * weight * along_step, -weight_slope * along_field, curvature, work, jnp.abs(work)]
+
+        features = self._features(proximal.features, size, cosine, sine)
+        noise, drive, curvature, work, scale = (
+            self.alpha * part for part in gaussian_average(gradient, features=features, quadrature=quadrature)
+        )
+        stiffness = curvature + ridge / self._greatest_variance
+        # Under a weak penalty the equations are nearly dependent. What tells them apart is the slope of e as J is
+        # scaled, which then stands in for the first.
+        resistance = own.penalty + ridge * own.squared_norm / 2
+        alike = (resistance < 1e-2 * jnp.exp(point[0]) * size**2) & (own.squared_norm > 1e-40)
+        return jnp.stack(
+            [
+                jnp.where(alike, (work - resistance) / (scale + resistance), jnp.log(stiffness) - point[0]),
+                jnp.log(noise) / 2 - point[1],
+                jnp.arcsinh(drive / jnp.sqrt(noise)) - point[2],
+            ]
+        )
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        own, size, cosine, sine = self._student(point, self.weights.quadratic, quadrature)
+        proximal, fresh = self._proximal(own, size), self.teacher.unselected()
+
+        def densities(t: Array) -> list[Array]:
+            (stability, cost), weight = proximal.minimise(size * t), self.teacher.aligned(cosine * t, sine**2)
+            terms = [cost, stability < 0, _slopes(proximal, own.step, size * t)[2] ** 2]
+            return [*(weight * term for term in terms), fresh.aligned(cosine * t, sine**2) * self.loss(size * t)]
+
+        everywhere = proximal.features.join(_features_of(self.loss)).join(Features(breaks=[proximal.zero]))
+        features = self._features(everywhere, size, cosine, sine)
+        cost, error, stiffness, test_loss = gaussian_average(densities, features=features, quadrature=quadrature)
+        fields = at_angle(self.teacher, cosine, sine, quadrature)._replace(
+            training_error=error,
+            training_loss=cost,
+            test_loss=test_loss,
+            mean_squared_error=(1 - size * cosine) ** 2 + (size * sine) ** 2,
+        )
+        return self._report(fields, own, stiffness, proximal.jumps)
+
+
+class PenalisedRegressor(_AbstractPenalised):
+    """Real labels. M depends on y − h alone, so m̂ = V̂, and the coordinates are ln(√q̂/V̂) and ln V̂."""
+
+    teacher: LinearTeacher
+    weights: FreeWeights
+    loss: AbstractLoss
+    alpha: Array
+
+    def _guess(self) -> Vector:
+        return jnp.stack([-jnp.log(self.alpha) / 2, jnp.log(self.alpha)])
+
+    def _cavity(self, point: Vector, ridge: Array) -> Cavity:
+        return Cavity(ridge, jnp.exp(point[1]), jnp.float64(0.0), jnp.exp(2 * jnp.sum(point)), jnp.float64(1.0))
+
+    def _proximal(self, own: Response) -> ProximalMap:
+        widest = jnp.sqrt(own.distance + jnp.max(self.teacher.label_rule()[1]))
+        return self.loss.within(REACH * widest).proximal(jnp.log(own.step))
+
+    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
+        own = respond(self._cavity(point, ridge), self.weights, quadrature)
+        proximal = self._proximal(own)
+
+        def gradient(residual: Array, variance: Array) -> list[Array]:
+            along_step, along_field, _ = _slopes(proximal, own.step, residual)
+            return [-2 * along_step, along_field * residual / variance]  # M″, integrated by parts
+
+        noise, curvature = over_residuals(gradient, self.teacher, own.distance, proximal.features, quadrature)
+        stiffness = jnp.log(self.alpha * curvature)
+        return jnp.stack([jnp.log(self.alpha * noise) / 2 - point[1], stiffness]) - point
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        cavity = self._cavity(point, self.weights.quadratic)
+        near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
+        proximal = self._proximal(near)
+
+        def densities(residual: Array, _: Array) -> list[Array]:
+            left, cost = proximal.minimise(residual)
+            return [cost, left**2, _slopes(proximal, near.step, residual)[2] ** 2, self.loss(residual)]
+
+        features = proximal.features.join(_features_of(self.loss))
+        cost, error, stiffness, test_loss = over_residuals(densities, self.teacher, near.distance, features, quadrature)
+        fields = squared_errors(self.teacher, near.distance)._replace(
+            training_error=error,
+            training_loss=cost,
+            test_loss=test_loss,
+            teacher_overlap=own.overlap / jnp.sqrt(own.distance),
+        )
+        return self._report(fields, own, stiffness, proximal.jumps)
+
+
+class Unfitted(AbstractKnownState):
+    """The student J = 0, who has seen no example."""
+
+    teacher: AbstractTeacher
+    loss: AbstractLoss
+
+    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+        zero, one, loss, teacher = jnp.float64(0.0), jnp.float64(1.0), self.loss, self.teacher
+        real = isinstance(teacher, LinearTeacher)
+        fields = squared_errors(teacher, one) if real else at_angle(teacher, zero, one, quadrature)
+        fields = fields._replace(teacher_overlap=0.0, norm=0.0, mean_squared_error=1.0, replicon=1.0)
+        test_loss = (
+            over_residuals(lambda r, _: [loss(r)], teacher, one, _features_of(loss), quadrature)[0]
+            if real
+            else loss(zero)
+        )
+        return fields._replace(self_overlap=1.0, training_error=0.0, energy=0.0, test_loss=test_loss)
