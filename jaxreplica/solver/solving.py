@@ -5,10 +5,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import PARAMETERS, Ising, Model
+from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential
 from jaxreplica.models.parameters import in_range, unknown_name
+from jaxreplica.models.potentials import AbstractPotential
+from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import choose
-from jaxreplica.numerics.guards import freeze, undefined_slope
+from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Point, evaluate, search
@@ -16,6 +18,7 @@ from jaxreplica.solver.regimes import plan
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.states import BRANCHES, choose_state
 from jaxreplica.theory.base import Observables
+from jaxreplica.theory.fresh_loss import fresh_loss
 
 _DEFAULT_SOLVER = Solver()
 
@@ -24,6 +27,23 @@ def _is_built_in(model: Model) -> bool:
     """Whether every part is known to declare all of its features, so that its fields need no second quadrature."""
     parts = (model.teacher, model.weights, model.rule)
     return all(type(part).__module__.startswith("jaxreplica.") for part in parts)
+
+
+def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver, converged: Array) -> Observables:
+    """Add a potential's training and test loss, which for a fixed norm follow from the energy and R in every regime."""
+    if isinstance(model.weights, FreeWeights) or not isinstance(model.rule, AbstractPotential | Potential):
+        return fields
+    teacher, rule, overlap = freeze_unless(converged, (model.teacher, model.rule, fields.teacher_overlap))
+    energy, alpha = freeze_unless(converged & (alpha > 0), (fields.energy, alpha))
+    breaks = list(rule.kinks if isinstance(rule, Potential) else rule.breaks())
+
+    def test_loss(fineness: float) -> Array:
+        return fresh_loss(teacher, rule, breaks, overlap, Quadrature(fineness * converged, solver.nodes))
+
+    fine = test_loss(3.0)
+    if isinstance(rule, Potential) or not _is_built_in(model):
+        fine = jnp.where(jnp.isclose(fine, test_loss(2.0), 10 * solver.tolerance, 1e-12), fine, jnp.nan)
+    return fields._replace(training_loss=energy / alpha, test_loss=fine)
 
 
 def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
@@ -48,6 +68,7 @@ def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Sol
     errors = jnp.isfinite(fields[0]) & jnp.isfinite(fields[1])
     status = jnp.where((status == Status.CONVERGED) & ~errors, Status.NOT_FINITE, status)
     converged = status == Status.CONVERGED
+    fields = jnp.stack(_with_losses(Observables(*fields), model, alpha, solver, converged))
     fields = (
         jnp.where(converged, fields, jnp.nan)
         + undefined_slope(~(converged & smooth), (model, alpha), count)
