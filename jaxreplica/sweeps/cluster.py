@@ -36,7 +36,7 @@ def run_on_cluster(
     import cloudpickle
     from distributed import KilledWorker
     from distributed.client import ClosedClientError
-    from distributed.comm import CommClosedError
+    from distributed.comm.core import CommClosedError
 
     try:
         pickled = cloudpickle.dumps(problem)
