@@ -1,5 +1,6 @@
 """`sweep_extrema`: a user's free energy on a grid of parameters."""
 
+import dataclasses
 import math
 from typing import Any
 
@@ -14,11 +15,21 @@ from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
+from jaxreplica.solver import Solution
 from jaxreplica.sweeps import check_fits, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.progress import progress_bar
 
-_NUMBERS_A_SOLUTION = 18  # the size of a point that `check_fits` assumes
+
+def _check_size(shape: list[int], like: PyTree) -> None:
+    numbers = sum(leaf.size for leaf in jax.tree.leaves(like)) + len(dataclasses.fields(Extremum))
+    try:
+        check_fits([*shape, math.ceil(numbers / len(dataclasses.fields(Solution)))])
+    except ValueError:
+        raise ValueError(
+            f"the results of a grid of {math.prod(shape):,} points cannot fit in memory; "
+            "use fewer values, or sweep and save one slice at a time"
+        ) from None
 
 
 def _start(initial: Any, keywords: dict[str, Any]) -> PyTree:
@@ -55,7 +66,7 @@ def sweep_extrema(
         ValueError: If the start is outside its range, two names collide, or the results cannot fit in memory.
     """
     check_call(free_energy, solver)
-    grid = make_grid(axes)
+    grid = make_grid(axes, streamed=True)  # its size is checked once that of a point is known
     if not grid.numbers:
         raise ValueError("a sweep needs numbers for at least one parameter, such as temperature=[0.5, 1]")
     if callable(initial):
@@ -65,10 +76,9 @@ def sweep_extrema(
         like = initial = order_parameters(initial)
         make_box(ranges, initial)
     names = name_leaves(like, {*grid.sizes, *grid.coordinates})
-    width = math.ceil((sum(leaf.size for leaf in jax.tree.leaves(like)) + 4) / _NUMBERS_A_SOLUTION)
-    check_fits([*grid.sizes.values(), *([width] if width > 1 else [])])
+    _check_size(list(grid.sizes.values()), like)
 
-    tile, results = default_tile_size(), None
+    tile, results = default_tile_size(jax.devices()[:1]), None
     with progress_bar(grid.size, shown=True) as bar:
         for start in range(0, grid.size, tile):
             count = min(tile, grid.size - start)

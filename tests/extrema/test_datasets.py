@@ -79,6 +79,7 @@ def test_continuation_refines_the_quadrature_or_blames_it():
         (sweep_extrema, {"m": [1, 2]}, ValueError, "'m' would name two things"),
         (sweep_extrema, {"value": [1, 2]}, ValueError, "'value' would name two things"),
         (sweep_extrema, {"field": [1, 2], "ranges": "unit"}, ValueError, "strictly inside"),
+        (sweep_extrema, dict.fromkeys("abc", range(10**5)), ValueError, "cannot fit in memory"),
         (follow_extremum, {"field": 1, "mass": 1}, ValueError, "exactly one parameter"),
         (follow_extremum, {"field": (0, 1), "mass": (0, 1)}, ValueError, "exactly one parameter"),
         (follow_extremum, {"field": (1, 1), "mass": 1}, ValueError, "different finite numbers"),

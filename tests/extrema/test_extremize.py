@@ -160,6 +160,14 @@ def test_the_quadrature_is_refined_or_blamed():
     assert extremize(rounded, 0.4, 0.01).status == Status.INACCURATE_QUADRATURE
 
 
+def test_gradients_pass_through_a_gaussian_average():
+    def energy(q, a, quadrature):
+        return gaussian_average(lambda t: jnp.cosh(jnp.sqrt(q) * t), quadrature=quadrature) - a * q / 2  # q = 2 ln a
+
+    slope = jax.grad(lambda a: extremize(energy, 1.0, a, ranges="positive").point)(1.5)
+    np.testing.assert_allclose(slope, 2 / 1.5, rtol=1e-9)
+
+
 def test_new_values_are_not_traced_again():
     traces = []
 
