@@ -11,7 +11,7 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,7 @@ def with_and_without_noise(algorithm: str, preset: str, alpha: float, runs: int,
     return [Case(algorithm, preset, alpha, runs, parameters | {"label_noise": noise}) for noise in (0.0, 0.1)]
 
 
+WEDGES = with_and_without_noise("sampler", "gibbs", 2, 10, wedge=0.4, temperature=0.5)
 CASES = [
     *with_and_without_noise("hebb", "hebb", 2, 200),
     *with_and_without_noise("least-squares", "adaline", 0.5, 100),
@@ -71,8 +72,10 @@ CASES = [
     Case("hebb", "hebb", 2, 200, {"teacher_threshold": 0.5, "teacher_wedge": 0.4}),
     Case("hebb", "hebb", 2, 200, {}, {"schedule": EASY_FIRST}),
     Case("bayes-point", "bayes", 2, 10, {"input_noise": 0.75}),
-    Case("sampler", "gibbs", 2, 10, {"wedge": 0.4, "temperature": 0.5}),
+    *(replace(case, options={"samples": 600}) for case in WEDGES),
+    Case("descent", "optimal", 2, 10),
     Case("descent", "optimal", 2, 10, {"label_noise": 0.1}),
+    Case("descent", "adatron", 8, 20, {"margin": -0.5, "label_noise": 0.4}),
 ]
 
 
@@ -90,7 +93,8 @@ def rows(case: Case, dimension: int, effort: float) -> Iterator[tuple[str, bool]
     model = jaxreplica.preset(case.preset, **case.parameters)
     theory = theory_of(case, model)
     if case.preset == "optimal":
-        best = jaxreplica.Potential(jaxreplica.optimal_potential(model, case.alpha), minimum=np.inf)
+        wall = () if "label_noise" in case.parameters else 0
+        best = jaxreplica.Potential(jaxreplica.optimal_potential(model, case.alpha), kinks=wall, minimum=np.inf)
         model = jaxreplica.Model(teacher=model.teacher, rule=best)
     runs = max(3, round(effort * case.realizations))
     settings = {key: value for key, value in case.parameters.items() if value} | case.options
@@ -136,11 +140,15 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--dimension", type=int, default=200)
     parser.add_argument("--effort", type=float, default=1.0, help="multiplies every row's number of realizations")
-    parser.add_argument("--only", help="algorithms or presets, with commas between")
+    parser.add_argument("--only", help="algorithms, presets or parameters, with commas between")
     arguments = parser.parse_args()
-    cases = [c for c in CASES if not arguments.only or {c.algorithm, c.preset} & set(arguments.only.split(","))]
+    cases = [
+        c
+        for c in CASES
+        if not arguments.only or {c.algorithm, c.preset, *c.parameters} & set(arguments.only.split(","))
+    ]
     if not cases:
-        parser.error(f"no row has the algorithm or preset {arguments.only}")
+        parser.error(f"no row has the algorithm, preset or parameter {arguments.only}")
 
     print("| Algorithm | Model | α | N | Converged | ε, theory | ε, simulated | Worst gap ÷ allowed | Verdict |")
     print("|---" * 9 + "|")
