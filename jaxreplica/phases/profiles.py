@@ -11,6 +11,7 @@ import xarray as xr
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Ising, Model
+from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import Annealed
 from jaxreplica.numerics import Quadrature
 from jaxreplica.phases import programs
@@ -23,6 +24,7 @@ from jaxreplica.storage import package_version
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.base import Observables
 from jaxreplica.theory.entropic import has_ising_teacher, shell
+from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.symmetric import AbstractSymmetric
 
 Profile = Callable[[float], tuple[float, float]]
@@ -39,6 +41,11 @@ def _observer(theory: AnnealedTheory | AbstractSymmetric) -> Callable[..., Any]:
 
 def _shell_overlap(model: Model, coordinate: Array) -> Array:
     return shell(model.teacher, model.weights, coordinate, Quadrature(jnp.float64(programs.FINENESS)))[0]
+
+
+def _error(parts: tuple[Any, Array | None], overlap: Array) -> Any:
+    sine, quadrature = jnp.sqrt((1 - overlap) * (1 + overlap)), Quadrature(jnp.float64(programs.FINENESS))
+    return at_angle(parts[0], overlap, sine, quadrature, parts[1]).generalization_error
 
 
 def _annealed(model: Model, theory: AnnealedTheory) -> Profile:
@@ -117,7 +124,8 @@ def entropy_profile(model: Model, alpha: float, overlaps: ArrayLike | list[float
         overlaps: Values of R, strictly between −1 and 1. For an Ising student of a spherical teacher, ±√(2/π).
 
     Returns:
-        `free_entropy` and `self_overlap` over `teacher_overlap`. Where no student fits the examples, they are −∞ and 1.
+        `free_entropy`, `self_overlap` and `generalization_error` over `teacher_overlap`. Where no student fits the
+        examples, the first two are −∞ and 1.
 
     Raises:
         ValueError: If a number is out of range, or the rule's student is unique and so has no entropy.
@@ -130,8 +138,11 @@ def entropy_profile(model: Model, alpha: float, overlaps: ArrayLike | list[float
     if values.dtype.kind not in "fiu" or values.ndim > 1 or not values.size or not np.all(np.abs(values) < end - _EDGE):
         raise ValueError(f"overlaps must be a flat list of numbers strictly within ±{end:.6g}, got {overlaps!r:.60}")
     free_entropy, self_overlap = np.transpose(list(map(_profile(model, load), values.astype(float).tolist())))
+    error_at = programs.bind(_error, (model.teacher, wedge_of(model.rule)))
+    errors = [float(error_at(overlap)) for overlap in values.astype(float)]
+    fields = {"free_entropy": free_entropy, "self_overlap": self_overlap, "generalization_error": errors}
     return xr.Dataset(
-        {"free_entropy": ("teacher_overlap", free_entropy), "self_overlap": ("teacher_overlap", self_overlap)},
+        {name: ("teacher_overlap", field) for name, field in fields.items()},
         coords={"teacher_overlap": values.astype(float), "alpha": float(load)},
         attrs={"jaxreplica_version": package_version()},
     )

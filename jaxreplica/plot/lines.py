@@ -15,19 +15,31 @@ if TYPE_CHECKING:
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
 _CURVE = "jaxreplica-curve"
 _UNSTABLE = "unstable"
+# A step is a jump if it is this many times as tall and as steep as the steps beside it, and this share of the range.
+_JUMP_RATIO, _JUMP_SHARE = 5.0, 0.02
 
 
 def curves(
-    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, x: Hashable | None = None, ax: "Axes | None" = None
+    data: xr.Dataset,
+    field: str = selection.DEFAULT_FIELD,
+    *,
+    x: Hashable | None = None,
+    label: str | None = None,
+    color: Any = None,
+    linewidth: float | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a field against one coordinate, with a curve for each value of the others.
 
-    Unstable stretches are dashed and failed points are gaps. Scattered points are not joined.
+    Unstable stretches are dashed, and failed points and jumps are gaps. Scattered points are not joined.
 
     Args:
         data: A result of `sweep` or `load`.
         field: The variable on the vertical axis.
         x: The variable on the horizontal axis. The default is `alpha`, or the longest axis if α is fixed.
+        label: The name in the legend. Several curves add their own values to it, and "" leaves them all out.
+        color: One matplotlib colour for all these curves. The default gives each the next of a colour-blind-safe set.
+        linewidth: In points.
         ax: Where to draw. The default is a new figure. Curves already there keep their colours.
 
     Returns:
@@ -43,11 +55,17 @@ def curves(
     for number, (place, colour) in enumerate(zip(places, _colours(len(places), drawn), strict=True)):
         curve = data.isel(dict(zip(others, place, strict=True)))
         names = [name for name in curve.coords if curve[name].size == 1 < data[name].size]
-        label = labels.describe(curve, names) or ", ".join(f"#{index}" for index in place) or labels.title(data)
-        style = {"label": label if number in named else None, "gid": f"{_CURVE}-{drawn + number}"}
-        _draw_curve(ax, curve, field, x, colour, style)
+        values = labels.describe(curve, names) or ", ".join(f"#{index}" for index in place)
+        name = ", ".join(filter(None, [label, values])) or labels.title(data)
+        style = {"label": name if number in named and label != "" else None, "gid": f"{_CURVE}-{drawn + number}"}
+        line = {"color": colour if color is None else color, "linewidth": linewidth, "markersize": 4}
+        _draw_curve(ax, curve, field, x, line, style)
 
-    if selection.unstable(data, field).any() and _UNSTABLE not in [line.get_label() for line in ax.lines]:
+    # The key to the dashes is drawn afresh, so that it stays last in the legend.
+    keys = [line for line in ax.lines if line.get_label() == _UNSTABLE and not np.size(line.get_xdata())]
+    for key in keys:
+        key.remove()
+    if keys or selection.unstable(data, field).any():
         ax.plot([], [], color="0.4", linestyle="--", label=_UNSTABLE)
     heights = np.concatenate([np.asarray(line.get_ydata(), dtype=float) for line in ax.lines])
     ax.set_yscale("log" if selection.spans_decades(heights) else "linear")
@@ -68,14 +86,30 @@ def _colours(count: int, drawn: int) -> list[Any]:
     return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
 
 
-def _draw_curve(ax: "Axes", curve: xr.Dataset, field: str, x: Hashable, colour: Any, style: dict[str, Any]) -> None:
+def _jumps(across: np.ndarray, height: np.ndarray) -> np.ndarray:
+    """The index after each step that dwarfs both of its neighbours. The first and last steps cannot be judged."""
+    height = np.where(np.isfinite(height), height, np.nan)
+    if np.count_nonzero(~np.isnan(height)) < 4:
+        return np.array([], dtype=int)
+    rise, run = np.abs(np.diff(height)), np.diff(across.astype(float))
+    found = rise[1:-1] > _JUMP_SHARE * (np.nanmax(height) - np.nanmin(height))
+    for side in (slice(None, -2), slice(2, None)):
+        found &= rise[1:-1] * np.minimum(run[side], run[1:-1]) > _JUMP_RATIO * rise[side] * run[1:-1]
+    return np.flatnonzero(found) + 2
+
+
+def _draw_curve(
+    ax: "Axes", curve: xr.Dataset, field: str, x: Hashable, line: dict[str, Any], style: dict[str, Any]
+) -> None:
     across = curve[x].values.ravel()
     order = np.argsort(across, kind="stable")
     across, height = across[order], curve[field].values.ravel()[order].astype(float)
     shaky = selection.unstable(curve, field).values.ravel()[order]
-    present = np.isfinite(height)
-    firm = present & ~shaky
     joined = not _scattered(curve, order)
+    gaps = _jumps(across, height)
+    across, height = np.insert(across, gaps, across[gaps]), np.insert(height, gaps, np.nan)
+    shaky, present = np.insert(shaky, gaps, False), np.isfinite(height)
+    firm = present & ~shaky
 
     def beside(mask: np.ndarray) -> np.ndarray:
         padded = np.pad(mask, 1)
@@ -83,7 +117,6 @@ def _draw_curve(ax: "Axes", curve: xr.Dataset, field: str, x: Hashable, colour: 
 
     # A point with no neighbour has no line, so it gets a marker: filled if stable and hollow if not.
     alone = present & ~beside(present)
-    line = {"color": colour, "markersize": 4}
     solid = line | style | {"linestyle": "-" if joined else "none"}
     marks = {"marker": "o", "markevery": alone} if (alone & firm).any() else {}
     ax.plot(across, np.where(firm, height, np.nan), **solid, **marks)

@@ -20,6 +20,7 @@ _PIECES: dict[str, dict[str, Any]] = {
     "unstable": {"color": "0.45", "linewidth": 1.2, "linestyle": ":"},
 }
 _BROKEN = "replica symmetry fails"
+_NAMED = "jaxreplica-branches"
 _EVENTS: dict[str, dict[str, Any]] = {
     "first-order": {"color": COLOURS[0], "marker": "o", "linewidth": 2.0, "zorder": 3},
     "spinodal": {"color": COLOURS[1], "marker": "v", "linestyle": "--"},
@@ -36,9 +37,10 @@ def _require(data: xr.Dataset, names: tuple[str, ...], origin: str) -> None:
 
 
 def _legend(ax: "Axes") -> None:
-    """One entry for each label, however many lines carry it."""
+    """One entry for each label, however many lines carry it. The keys to the kinds of line come last."""
     handles, names = ax.get_legend_handles_labels()
-    if entries := dict(zip(names, handles, strict=True)):
+    pairs = sorted(zip(names, handles, strict=True), key=lambda pair: pair[0] in (*_PIECES, _BROKEN))
+    if entries := dict(pairs):
         ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small")
     ax.grid(alpha=0.25)
 
@@ -53,12 +55,15 @@ def _logarithmic(ax: "Axes") -> None:
     ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def branches(data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, ax: "Axes | None" = None) -> "Axes":
+def branches(
+    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, label: str | None = None, ax: "Axes | None" = None
+) -> "Axes":
     """Draw a field against α along every solution: dominant ones bold, and dashed where replica symmetry fails.
 
     Args:
         data: A result of `jaxreplica.branches`.
         field: The variable on the vertical axis.
+        label: A name for the legend. With it all the pieces take one new colour, so that several calls can share axes.
         ax: Where to draw. The default is a new figure.
 
     Returns:
@@ -67,16 +72,26 @@ def branches(data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, ax: "Axe
     _require(data, ("alpha", "branch", "kind", "stable"), "branches")
     selection.check_numeric(data, field)
     ax = selection.axes_or_new(ax)
+    own = {}
+    if label is not None:
+        own = {"color": COLOURS[sum(line.get_gid() == _NAMED for line in ax.lines) % len(COLOURS)]}
+        ax.plot([], [], label=label, gid=_NAMED, **_PIECES["dominant"] | own)
+
+    def draw(alpha: np.ndarray, height: np.ndarray, name: str, style: dict[str, Any]) -> None:
+        ax.plot(alpha, height, label=None if own else name, **style | own)
+        if own and name != "dominant":
+            ax.plot([], [], label=name, **style | {"color": "0.4"})
+
     for kind, style in _PIECES.items():
         for number in np.unique(data["branch"].values[data["kind"].values == kind]):
             piece = data.isel(point=data["branch"].values == number)
             alpha, height = piece["alpha"].values, piece[field].values.astype(float)
             broken = selection.unstable(piece, field).values & (kind == "dominant")
             # A lone point at an end is a capacity or an instability, where the replicon is 0.
-            ax.plot(alpha, np.where(broken, np.nan, height), label=kind, **style)
+            draw(alpha, np.where(broken, np.nan, height), kind, style)
             if (broken[1:] & broken[:-1]).any():
                 beside = np.convolve(broken, np.ones(3))[1:-1] > 0
-                ax.plot(alpha, np.where(beside, height, np.nan), label=_BROKEN, linestyle="--", **style)
+                draw(alpha, np.where(beside, height, np.nan), _BROKEN, style | {"linestyle": "--"})
     if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
         _logarithmic(ax)
     ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field))

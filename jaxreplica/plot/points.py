@@ -46,10 +46,9 @@ def error_bars(
     drawn = len(ax.containers) // 2
     colour = COLOURS[drawn % len(COLOURS)]
     if theory is not None:
-        before = len(ax.lines)
-        curve = curves(theory, field, x="alpha", ax=ax).lines[before]
-        colour = curve.get_color()
-        curve.set_label(": ".join(filter(None, ["theory", labels.title(theory)])))
+        before, name = set(ax.lines), ": ".join(filter(None, ["theory", labels.title(theory)]))
+        lines = curves(theory, field, x="alpha", label=name, ax=ax).lines
+        colour = next(line for line in lines if line not in before).get_color()
 
     alpha, mean, error, complete = (
         np.ravel(points[name].values) for name in ("alpha", "mean", "standard_error", "complete")

@@ -111,6 +111,14 @@ def test_profile_without_examples_is_the_spheres_own():
     np.testing.assert_allclose(profile["free_entropy"], np.log1p(-(overlaps**2)) / 2, atol=1e-9)
 
 
+def test_profile_gives_the_error_of_a_student_at_that_angle():
+    overlaps, (field, noise) = np.array([-0.6, 0.0, 0.9]), np.random.default_rng(0).normal(size=(2, 10**6))
+    student = np.outer(overlaps, field) + np.outer(np.sqrt(1 - overlaps**2), noise)
+    sampled = np.mean(student * (student**2 - 1.5**2) * field * (field**2 - 1.5**2) < 0, axis=1)
+    profile = entropy_profile(preset("gibbs", wedge=1.5), 0.0, overlaps)
+    np.testing.assert_allclose(profile["generalization_error"], sampled, atol=2e-3)
+
+
 def test_profile_is_minus_infinity_where_no_student_fits():
     assert entropy_profile(preset("gibbs", wedge=1.5), 20.0, [0.0])["free_entropy"].item() == -math.inf
 

@@ -57,6 +57,50 @@ def test_a_second_dataset_gets_a_new_colour(ax):
     assert ax.get_xscale() == "linear"
 
 
+def test_curves_can_be_named_and_styled_and_the_key_to_the_dashes_stays_last(ax):
+    plot.curves(results(alpha=[1.0, 5, 20, 30]), label="first", ax=ax)
+    plot.curves(results(alpha=[1.0, 5], temperature=[0.0, 1.0]), label="second", ax=ax)
+    plot.curves(results(alpha=[1.0, 5]), label="", color="red", linewidth=0.5, ax=ax)
+    assert legend(ax) == ["first", "second, temperature = 0", "second, temperature = 1", "unstable"]
+    assert (ax.lines[-2].get_color(), ax.lines[-2].get_linewidth()) == ("red", 0.5)
+
+
+def test_a_jump_is_not_joined(ax):
+    data = results(alpha=np.linspace(0.1, 2, 20))
+    data["generalization_error"] = data["generalization_error"].where(data["alpha"] < 1.25, 0.0)
+    across, height = plot.curves(data, ax=ax).lines[0].get_data()
+    (gap,) = np.flatnonzero(np.isnan(height))
+    assert across[[gap - 1, gap + 1]] == pytest.approx([1.2, 1.3])
+    assert height[np.isfinite(height)].tolist() == data["generalization_error"].values.tolist()
+
+
+@pytest.mark.parametrize(
+    ("alpha", "shape"),
+    [
+        (np.linspace(0, 2, 21), lambda alpha: np.sqrt(abs(alpha - 1))),
+        (np.linspace(0, 2, 20), lambda alpha: np.maximum(alpha - 1, 0)),
+        (np.geomspace(1e-2, 1e4, 7), lambda alpha: 1 / (2 + alpha)),
+        (np.array([1, 1.1, 5, 5.1]), lambda alpha: 1 / alpha),
+        (np.array([1, 2, 2.01, 3]), lambda alpha: np.sqrt(abs(alpha - 2)) + alpha),
+    ],
+    ids=["cusp", "kink", "coarse", "uneven", "refined"],
+)
+def test_a_continuous_curve_has_no_gap(alpha, shape, ax):
+    data = results(alpha=alpha).drop_vars("stable").assign(generalization_error=("alpha", shape(alpha)))
+    assert np.isfinite(plot.curves(data, ax=ax).lines[0].get_ydata()).all()
+
+
+def test_named_branches_share_axes_in_a_colour_each(ax):
+    pieces = {"alpha": [1.0, 2, 2, 3], "branch": [0, 0, 1, 1], "kind": ["dominant"] * 2 + ["metastable"] * 2}
+    data = results(alpha=("point", pieces["alpha"]))
+    data = data.assign_coords({name: ("point", values) for name, values in pieces.items()})
+    for label in ("first", "second"):
+        plot.branches(data, label=label, ax=ax)
+    assert legend(ax) == ["first", "second", "metastable"]
+    drawn = [line.get_color() for line in ax.lines if len(line.get_xdata())]
+    assert drawn == [plot.COLOURS[0]] * 2 + [plot.COLOURS[1]] * 2
+
+
 @pytest.mark.parametrize(("temperature", "style"), [([1.0, 2, 3, 4, 5], "-"), ([1.0, 5, 2, 4, 3], "None")])
 def test_tied_parameters_are_joined_and_scattered_ones_are_not(temperature, style, ax):
     data = results(alpha=("point", [1.0, 2, 3, 4, 5]), temperature=("point", temperature))
