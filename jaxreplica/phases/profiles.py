@@ -65,20 +65,22 @@ def _least(function: Callable[[np.ndarray], np.ndarray], scans: np.ndarray) -> t
     return (-math.inf, math.inf) if place == scans[-1, -1] else (least, place)
 
 
-def _explicit(theory: AbstractSymmetric) -> Profile:
+def _explicit(theory: AbstractSymmetric, symmetric: bool) -> Profile:
     scan = programs.bind(programs.scan_self_overlap, theory)
     scans = np.linspace(-25, 20, 3 * SCAN.size).reshape(3, -1)
 
     def profile(overlap: float) -> tuple[float, float]:
         room = (1 - overlap) * (1 + overlap)
         at = functools.partial(scan, np.float64(overlap), np.float64(room), np.float64(theory.alpha))
+        if symmetric:  # then (q − R²)/(1 − q) = R
+            return float(at(np.full(SCAN.size, math.log(overlap)))[0]), overlap
         least, odds = _least(lambda odds: np.asarray(at(odds)), scans)
         return least, overlap**2 + room / (1 + math.exp(-odds))
 
     return profile
 
 
-def _ising(theory: AbstractSymmetric) -> Profile:
+def _ising(theory: AbstractSymmetric, symmetric: bool) -> Profile:
     observe = _observer(theory)
     overlap_at = functools.partial(
         programs.ising_overlap, binary_teacher=has_ising_teacher(theory.teacher, theory.weights)
@@ -95,14 +97,18 @@ def _ising(theory: AbstractSymmetric) -> Profile:
             found = fields(noise)
             return found.entropy if math.isnan(found.free_entropy) else found.free_entropy
 
+        if symmetric:
+            return value(root_between(lambda noise: fields(noise).self_overlap - overlap, -20, 4)), overlap
         least, noise = _least(np.vectorize(value), scans)
         return least, fields(noise).self_overlap if math.isfinite(noise) else 1.0
 
     return profile
 
 
-def _profile(model: Model, alpha: Any) -> Profile:
+def _profile(model: Model, alpha: Any, symmetric: bool) -> Profile:
     if isinstance(model.rule, Annealed):
+        if symmetric:
+            raise ValueError("the annealed theory has no q to set equal to R: leave out symmetric")
         return _annealed(model, AnnealedTheory(model.teacher, model.weights, model.rule, alpha))
     loss: Any = loss_of(model)
     check_survey(model, loss)
@@ -110,10 +116,12 @@ def _profile(model: Model, alpha: Any) -> Profile:
     if loss is None or theory is None or (temperature_of(model) == 0 and not loss.least().low < loss.least().high):
         advice = "use a rule with a cost" if loss is None else "give it a temperature"
         raise ValueError(f"the students of the rule {type(model.rule).__name__} fill no volume here: {advice}")
-    return _ising(theory) if isinstance(model.weights, Ising) else _explicit(theory)
+    return (_ising if isinstance(model.weights, Ising) else _explicit)(theory, symmetric)
 
 
-def entropy_profile(model: Model, alpha: float, overlaps: ArrayLike | list[float]) -> xr.Dataset:
+def entropy_profile(
+    model: Model, alpha: float, overlaps: ArrayLike | list[float], *, symmetric: bool = False
+) -> xr.Dataset:
     """The free entropy φ(R) at one α, least in q at each R. At T = 0 it is the entropy of the version space.
 
     Its local maxima are the stable states. It is replica symmetric, so for Ising weights it may be negative.
@@ -122,6 +130,8 @@ def entropy_profile(model: Model, alpha: float, overlaps: ArrayLike | list[float
         model: With a cost or the annealed rule.
         alpha: Examples per weight.
         overlaps: Values of R, strictly between −1 and 1. For an Ising student of a spherical teacher, ±√(2/π).
+        symmetric: Sets q = R instead, as equations (69) and (172) do, for R > 0. The peaks are then states only if the
+            students' weight is the teacher's likelihood, as in Gibbs learning at T = 0 without noise.
 
     Returns:
         `free_entropy`, `self_overlap` and `generalization_error` over `teacher_overlap`. Where no student fits the
@@ -137,7 +147,11 @@ def entropy_profile(model: Model, alpha: float, overlaps: ArrayLike | list[float
     end, values = math.sqrt(2 / math.pi) if mixed else 1.0, np.atleast_1d(overlaps)
     if values.dtype.kind not in "fiu" or values.ndim > 1 or not values.size or not np.all(np.abs(values) < end - _EDGE):
         raise ValueError(f"overlaps must be a flat list of numbers strictly within ±{end:.6g}, got {overlaps!r:.60}")
-    free_entropy, self_overlap = np.transpose(list(map(_profile(model, load), values.astype(float).tolist())))
+    if symmetric and values.min() < _EDGE:
+        raise ValueError(f"q = R needs overlaps of at least {_EDGE:g}, got {values.min():g}")
+    free_entropy, self_overlap = np.transpose(
+        list(map(_profile(model, load, symmetric), values.astype(float).tolist()))
+    )
     error_at = programs.bind(_error, (model.teacher, wedge_of(model.rule)))
     errors = [float(error_at(overlap)) for overlap in values.astype(float)]
     fields = {"free_entropy": free_entropy, "self_overlap": self_overlap, "generalization_error": errors}

@@ -72,7 +72,7 @@ def branches(
     _require(data, ("alpha", "branch", "kind", "stable"), "branches")
     selection.check_numeric(data, field)
     ax = selection.axes_or_new(ax)
-    own = {}
+    own: dict[str, Any] = {}
     if label is not None:
         own = {"color": COLOURS[sum(line.get_gid() == _NAMED for line in ax.lines) % len(COLOURS)]}
         ax.plot([], [], label=label, gid=_NAMED, **_PIECES["dominant"] | own)
@@ -80,7 +80,7 @@ def branches(
     def draw(alpha: np.ndarray, height: np.ndarray, name: str, style: dict[str, Any]) -> None:
         ax.plot(alpha, height, label=None if own else name, **style | own)
         if own and name != "dominant":
-            ax.plot([], [], label=name, **style | {"color": "0.4"})
+            ax.plot([], [], label=name, **style)[0].set_color("0.4")
 
     for kind, style in _PIECES.items():
         for number in np.unique(data["branch"].values[data["kind"].values == kind]):

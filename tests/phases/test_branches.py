@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
+from scipy.special import ndtr, xlogy
 
 import jaxreplica
 from jaxreplica import branches, entropy_profile, plot, preset
@@ -119,6 +120,25 @@ def test_profile_gives_the_error_of_a_student_at_that_angle():
     np.testing.assert_allclose(profile["generalization_error"], sampled, atol=2e-3)
 
 
+def test_symmetric_profiles_follow_the_lectures_formulas():
+    t, weights = np.polynomial.hermite_e.hermegauss(200)
+    weights /= weights.sum()
+
+    def energetic(overlap, width):
+        mean, spread = math.sqrt(overlap) * t, math.sqrt(1 - overlap)
+        mass = ndtr((mean - width) / spread) + ndtr(-mean / spread) - ndtr((-mean - width) / spread)
+        return 2 * weights @ xlogy(mass, np.maximum(mass, 1e-300))
+
+    sphere = entropy_profile(preset("gibbs", wedge=1.5), 2.0, [0.5], symmetric=True)
+    assert sphere["free_entropy"].item() == pytest.approx(math.log(0.5) / 2 + 0.25 + 2 * energetic(0.5, 1.5), abs=1e-8)
+    for conjugate in (1e-4, 0.5, 2.0):
+        field = math.sqrt(conjugate) * t + conjugate
+        overlap = weights @ np.tanh(field)
+        expected = -conjugate * (1 + overlap) / 2 + weights @ np.logaddexp(field, -field) + energetic(overlap, 0)
+        ising = entropy_profile(preset("gibbs", weights="ising"), 1.0, [overlap], symmetric=True)
+        assert ising["free_entropy"].item() == pytest.approx(expected, abs=1e-8)
+
+
 def test_profile_is_minus_infinity_where_no_student_fits():
     assert entropy_profile(preset("gibbs", wedge=1.5), 20.0, [0.0])["free_entropy"].item() == -math.inf
 
@@ -128,5 +148,9 @@ def test_bad_input_is_refused():
         entropy_profile(preset("gibbs"), 1.0, [0.5, 1.0])
     with pytest.raises(ValueError, match="give it a temperature"):
         entropy_profile(preset("hebb"), 1.0, [0.5])
+    with pytest.raises(ValueError, match="q = R needs overlaps"):
+        entropy_profile(preset("gibbs"), 1.0, [-0.5], symmetric=True)
+    with pytest.raises(ValueError, match="has no q"):
+        entropy_profile(preset("annealed"), 1.0, [0.5], symmetric=True)
     with pytest.raises(ValueError, match="tolerance"):
         branches(preset("gibbs"), (1, 2), tolerance=0)
