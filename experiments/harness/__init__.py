@@ -1,0 +1,1 @@
+"""What finds the scripts, runs them and prints their numbers."""
