@@ -81,8 +81,10 @@ def execute(arguments: argparse.Namespace) -> int:
     def theory(alpha: np.ndarray) -> xr.Dataset | None:
         if arguments.no_theory:
             return None
+        branch = "uninformed" if data.attrs["algorithm"] == "message-passing" else "dominant"
+        options = SweepOptions(branch=branch, progress=not arguments.no_progress)
         with ending_at_once():
-            return labelled(sweep(model, alpha=alpha, options=SweepOptions(progress=not arguments.no_progress)))
+            return labelled(sweep(model, alpha=alpha, options=options))
 
     with ending_at_once():
         data = labelled(_simulate(model, alpha, arguments))
@@ -156,4 +158,6 @@ def _summarize(data: xr.Dataset) -> tuple[str, bool]:
         line += f' {count:,} with status "{status.label}": {_ADVICE[status]}.'
     if algorithm == "perceptron-rule":
         line += " The theory is that of Gibbs learning, which this rule is not."
+    if algorithm == "message-passing":
+        line += " The theory is that of the uninformed branch, which this algorithm reaches."
     return line, bool(failed)

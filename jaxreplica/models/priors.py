@@ -51,8 +51,7 @@ class Prior(eqx.Module):
         return jnp.all(_SHARES.holds(self.shares) & _MEANS.holds(self.means) & _VARIANCES.holds(self.variances))
 
     def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
-        """A teacher's weights, scaled to a mean square of 1 unless all are 0."""
+        """Independent weights."""
         which_key, value_key = jax.random.split(key)
         which = jax.random.choice(which_key, self.shares.size, (dimension,), p=self.shares)
-        vector = self.means[which] + jnp.sqrt(self.variances[which]) * jax.random.normal(value_key, (dimension,))
-        return vector / jnp.sqrt(jnp.mean(vector**2) + 1e-300)
+        return self.means[which] + jnp.sqrt(self.variances[which]) * jax.random.normal(value_key, (dimension,))

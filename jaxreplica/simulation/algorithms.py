@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jaxreplica.models import Ising, Model, Potential, Spherical
+from jaxreplica.models import FreeWeights, Ising, Model, Potential, Spherical
 from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import Hebb
 from jaxreplica.models.parameters import unknown_name
@@ -10,6 +10,7 @@ from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, MaxStability, Optimal
 from jaxreplica.simulation import learners
+from jaxreplica.simulation.free import learners as free
 
 ALGORITHMS: dict[str, Callable[[learners.Course], learners.Learner]] = {
     "hebb": learners.hebb,
@@ -23,6 +24,9 @@ ALGORITHMS: dict[str, Callable[[learners.Course], learners.Learner]] = {
     "enumeration": learners.enumeration,
     "hebb-queries": learners.hebb_queries,
     "committee": learners.committee,
+    "newton": free.newton,
+    "posterior-mean": free.posterior_mean,
+    "message-passing": free.message_passing,
 }
 
 # For spherical weights at T = 0. The first kind that fits decides, and its first algorithm is the default.
@@ -42,6 +46,8 @@ _COLD: dict[type, tuple[str, ...]] = {
 
 def _suitable(model: Model) -> tuple[str, ...]:
     rule = model.rule
+    if isinstance(model.weights, FreeWeights):
+        return free.free_algorithms(model)
     if isinstance(rule, Annealed):
         raise ValueError("annealed is an approximation and not a way to learn: simulate gibbs, which it approximates")
     if isinstance(rule, Optimal):
@@ -56,7 +62,7 @@ def _suitable(model: Model) -> tuple[str, ...]:
     if type(model.weights) is Ising:
         return ("enumeration",)
     if type(model.weights) is not Spherical:
-        raise ValueError(f"only spherical and Ising weights can be simulated, not {type(model.weights).__name__}")
+        raise ValueError(f"only spherical, Ising and free weights can be simulated, not {type(model.weights).__name__}")
     return ("sampler",) if learners.temperature_of(rule) else cold
 
 

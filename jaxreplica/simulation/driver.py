@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 from tqdm import tqdm
 
-from jaxreplica.models import PARAMETERS, AbstractTeacher, Model
+from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
@@ -19,8 +19,9 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
 from jaxreplica.simulation.batches import batch_size, check_memory
 from jaxreplica.simulation.examples import draw_lessons
+from jaxreplica.simulation.free.training_sets import draw_training_set
 from jaxreplica.simulation.learners import Course
-from jaxreplica.simulation.measuring import OBSERVABLES, Examiner
+from jaxreplica.simulation.measuring import OBSERVABLES
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -79,7 +80,8 @@ def simulate(
     check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
-    learn = ALGORITHMS[name](Course(model, Examiner(model), samples, jnp.asarray(limit)))
+    learn = ALGORITHMS[name](Course(model, samples, jnp.asarray(limit)))
+    draw = draw_training_set if isinstance(model.weights, FreeWeights) else draw_lessons
 
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
@@ -92,9 +94,7 @@ def simulate(
             for first in range(0, realizations, batch):
                 numbers, kept = jnp.asarray(first + np.arange(batch)), min(batch, realizations - first)
                 size, binary = (count, dimension), inputs == "binary"
-                for field, values in learn(
-                    draw_lessons(teacher, model.teacher_space, key, numbers, size, binary)
-                ).items():
+                for field, values in learn(draw(teacher, model.teacher_space, key, numbers, size, binary)).items():
                     results[field][row, first : first + kept] = np.broadcast_to(values, batch)[:kept]
                 bar.update(kept)
 
@@ -116,7 +116,7 @@ def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -
     if schedule is not None:
         if not callable(schedule):
             raise TypeError(f"schedule must be a function of the time, got {schedule!r:.60}")
-        if algorithm in (*_ASKING, "bayes-point"):
+        if algorithm in (*_ASKING, "bayes-point", "message-passing"):
             raise ValueError(f"the algorithm {algorithm} takes no schedule: it has no use for selected examples")
         check_schedulable(model.teacher)
 

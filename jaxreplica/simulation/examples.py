@@ -35,6 +35,26 @@ def perpendicular(vector: Array, direction: Array) -> Array:
     return vector - (vector @ direction) * direction
 
 
+def draw_examples(
+    teacher: AbstractTeacher,
+    space: AbstractWeightSpace,
+    key: PRNGKeyArray,
+    number: Array,
+    shape: tuple[int, int],
+    binary: bool,
+) -> tuple[Array, Array, Array, PRNGKeyArray]:
+    """One realization: the teacher's weights as drawn, the inputs, their labels, and a key for the student."""
+    weight_key, input_key, field_key, label_key, student_key = jax.random.split(jax.random.fold_in(key, number), 5)
+    weights = unit(drawn := space.sample(weight_key, shape[1]))
+    inputs = jax.random.rademacher(input_key, shape, jnp.float64) if binary else jax.random.normal(input_key, shape)
+    fields = inputs @ weights
+    if teacher.selective:
+        # A Gaussian input's component along the teacher is independent of the rest, so it can be replaced.
+        chosen = teacher.sample_fields(field_key, shape[:1])
+        inputs, fields = inputs + jnp.outer(chosen - fields, weights), chosen
+    return drawn, inputs, teacher.sample(label_key, fields), student_key
+
+
 @eqx.filter_jit
 def draw_lessons(
     teacher: AbstractTeacher,
@@ -47,14 +67,7 @@ def draw_lessons(
     """The realizations with these numbers. Each depends on the key, its number and the shape (p, N) alone."""
 
     def draw(number: Array) -> Lesson:
-        weight_key, input_key, field_key, label_key, student_key = jax.random.split(jax.random.fold_in(key, number), 5)
-        weights = unit(space.sample(weight_key, shape[1]))
-        inputs = jax.random.rademacher(input_key, shape, jnp.float64) if binary else jax.random.normal(input_key, shape)
-        fields = inputs @ weights
-        if teacher.selective:
-            # A Gaussian input's component along the teacher is independent of the rest, so it can be replaced.
-            chosen = teacher.sample_fields(field_key, shape[:1])
-            inputs, fields = inputs + jnp.outer(chosen - fields, weights), chosen
-        return Lesson(weights, teacher.sample(label_key, fields)[:, None] * inputs, student_key)
+        weights, inputs, labels, student_key = draw_examples(teacher, space, key, number, shape, binary)
+        return Lesson(unit(weights), labels[:, None] * inputs, student_key)
 
     return jax.vmap(draw)(numbers)

@@ -1,5 +1,6 @@
 """Each algorithm as a function from a batch of lessons to their reports: its starts, then its compiled program."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,7 @@ from jaxreplica.simulation.measuring import Examiner, Report
 from jaxreplica.simulation.separability import most_stable
 from jaxreplica.simulation.shapes import is_walled, shape_of
 
-Learner = Callable[[Lesson], Report]
+Learner = Callable[[Any], Report]
 _HARD = 1e100  # β at T = 0
 
 
@@ -35,9 +36,13 @@ class Course:
     """What all the realizations of a simulation share."""
 
     model: Model
-    examiner: Examiner
     samples: int
     limit: Array
+
+    @functools.cached_property
+    def examiner(self) -> Examiner:
+        """What measures students of norm 1."""
+        return Examiner(self.model)
 
     @property
     def rule(self) -> Any:
@@ -203,7 +208,7 @@ class _Surprise(eqx.Module):
 def bayes_point(course: Course) -> Learner:
     """The mean of samples of the posterior."""
     teacher = course.model.teacher
-    if not isinstance(teacher, SignTeacher) or teacher.field_variance > 0:
+    if not isinstance(teacher, SignTeacher) or teacher.field_variance > 0 or teacher.teacher_gain is not None:
         return _thermal(course, _Surprise(teacher), 1.0, chains.centre_of_mass)
     if (flip := float(teacher.flip)) > 0:
         return _thermal(course, ErrorCounting(), float(np.log((1 - flip) / flip)), chains.centre_of_mass)

@@ -20,6 +20,10 @@ OBSERVABLES = (
     "free_entropy",
     "energy",
     "entropy",
+    "norm",
+    "mean_squared_error",
+    "training_loss",
+    "test_loss",
 )
 Report = dict[str, ArrayLike]
 """Some of the observables, with `status` and perhaps `iterations` and `mixing`."""

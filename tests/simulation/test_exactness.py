@@ -15,7 +15,6 @@ from jaxreplica.simulation.algorithms import ALGORITHMS
 from jaxreplica.simulation.errors import ErrorCurve
 from jaxreplica.simulation.examples import Lesson
 from jaxreplica.simulation.learners import Course
-from jaxreplica.simulation.measuring import Examiner
 
 
 def unit(vectors):
@@ -26,7 +25,7 @@ def lesson_and_report(model, algorithm, examples, dimension, samples=20):
     random = np.random.default_rng(1)
     teacher, patterns = unit(np.ones(dimension)), random.normal(size=(examples, dimension)) + 0.3
     lesson = Lesson(jnp.asarray(teacher[None]), jnp.asarray(patterns[None]), jax.random.key(0)[None])
-    report = ALGORITHMS[algorithm](Course(model, Examiner(model), samples, jnp.asarray(1)))(lesson)
+    report = ALGORITHMS[algorithm](Course(model, samples, jnp.asarray(1)))(lesson)
     return teacher, patterns, {name: np.asarray(value).item() for name, value in report.items()}
 
 
