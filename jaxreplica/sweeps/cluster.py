@@ -64,7 +64,9 @@ def run_on_cluster(
         )
     except KilledWorker as error:
         raise ConnectionError("the same points ended several workers; give the workers more memory") from error
-    except (CancelledError, CommClosedError, ClosedClientError) as error:
+    except (CancelledError, ClosedClientError, OSError) as error:
+        if isinstance(error, OSError) and not isinstance(error, CommClosedError) and client.status == "running":
+            raise  # the store's, or a worker's own
         raise ConnectionError(f"the cluster went away during the sweep ({type(error).__name__})") from error
 
 

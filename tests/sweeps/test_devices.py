@@ -61,7 +61,7 @@ def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
         lambda: problem_of("gibbs", temperature=0.3, label_noise=0.1),
         pytest.param(lambda: problem_of("gibbs", temperature=0.3, weights="ising"), marks=pytest.mark.slow),
         pytest.param(lambda: problem_of("gibbs", wedge=1.0), marks=pytest.mark.slow),
-        pytest.param(lambda: problem_of("logistic", ridge=0.1, temperature=0.3), marks=pytest.mark.slow),
+        pytest.param(lambda: problem_of("logistic", ridge=0.1), marks=pytest.mark.slow),
         pytest.param(lambda: problem_of(Model(rule=Potential(lambda x: (x - 1) ** 4))), marks=pytest.mark.slow),
     ],
     ids=["annealed", "gibbs", "ising", "wedge", "ridge", "potential"],
