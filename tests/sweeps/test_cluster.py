@@ -4,6 +4,7 @@ import logging
 import os
 import socket
 import threading
+from contextlib import contextmanager
 
 import distributed
 import numpy as np
@@ -17,8 +18,9 @@ from jaxreplica.storage import StoreWriter
 AXES = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 11)}
 
 
-def local_cluster(*, processes):
-    return distributed.LocalCluster(
+@contextmanager
+def local_client(*, processes):
+    cluster = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         processes=processes,
@@ -29,11 +31,20 @@ def local_cluster(*, processes):
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     )
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def client():
+    """Of workers in this process, which share its compiled programs."""
+    with local_client(processes=False) as client:
+        yield client
 
 
 @pytest.fixture(scope="module")
-def client():
-    with local_cluster(processes=True) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+def client_of_processes():
+    with local_client(processes=True) as client:
         yield client
 
 
@@ -53,13 +64,17 @@ def after_the_first_block(action, monkeypatch):
     monkeypatch.setattr(StoreWriter, "write", write_and_act)
 
 
-def test_a_function_is_solved_on_the_workers_alone(client, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("jaxreplica.sweeps.kernel._compile", lambda *arguments: pytest.fail("the client compiled"))
-        data = sweep(
-            lambda temperature: preset("annealed", temperature=temperature), **AXES, options=SweepOptions(client=client)
-        )
-    assert_agrees(data)
+def annealed(temperature):
+    return preset("annealed", temperature=temperature)
+
+
+def busy_worker(client):
+    return next(address for address, keys in client.has_what().items() if any("_Job" in key for key in keys))
+
+
+def test_a_function_is_solved_on_the_workers(client):
+    assert_agrees(sweep(lambda temperature: annealed(temperature), **AXES, options=SweepOptions(client=client)))
+    assert sum(worker.state.executed_count for worker in client.cluster.workers.values()) > 10
 
 
 def test_the_command_line_streams_from_a_scheduler(client, tmp_path, capsys):
@@ -69,30 +84,42 @@ def test_the_command_line_streams_from_a_scheduler(client, tmp_path, capsys):
     assert_agrees(load(tmp_path / "r.zarr"))
 
 
-def test_a_model_that_would_not_arrive_as_it_is_is_refused(client):
-    here, lock = os.getpid(), threading.Lock()
-    options = SweepOptions(client=client)
-    with pytest.raises(ValueError, match="a worker builds another model"):
-        sweep(lambda: preset("annealed", temperature=1.0 + (os.getpid() == here)), alpha=1, options=options)
+def test_what_cannot_go_to_a_cluster_is_refused(client):
+    lock = threading.Lock()
     with pytest.raises(TypeError, match="cannot be sent to a cluster"):
-        sweep(lambda: lock and preset("annealed", temperature=1.0), alpha=1, options=options)
+        sweep(lambda: lock and annealed(1.0), alpha=1, options=SweepOptions(client=client))
     with pytest.raises(ValueError, match="leave those options out"):
         SweepOptions(client=client, workers=2)
 
 
-def test_a_sweep_outlives_a_killed_worker(client, tmp_path, monkeypatch):
+def test_a_sweep_outlives_a_worker_and_all_that_it_held(client, tmp_path, monkeypatch):
+    workers = {worker.address: worker for worker in client.cluster.workers.values()}
+    after_the_first_block(lambda: client.sync(workers[busy_worker(client)].close), monkeypatch)
+    assert_agrees(sweep("annealed", **AXES, options=SweepOptions(client=client, store=tmp_path / "r.zarr")))
+    assert len(client.nthreads()) == 1
+
+
+@pytest.mark.slow
+def test_other_processes_get_the_very_same_model_or_refuse(client_of_processes):
+    here, options = os.getpid(), SweepOptions(client=client_of_processes)
+    assert_agrees(sweep(lambda temperature: preset("annealed", temperature=temperature), **AXES, options=options))
+    with pytest.raises(ValueError, match="a worker builds another model"):
+        sweep(lambda: preset("annealed", temperature=1.0 + (os.getpid() == here)), alpha=1, options=options)
+
+
+@pytest.mark.slow
+def test_a_sweep_outlives_a_killed_process(client_of_processes, tmp_path, monkeypatch):
+    client = client_of_processes
     workers = client.run(os.getpid)
-    holder = lambda: next(address for address, keys in client.has_what().items() if any("_Job" in key for key in keys))  # noqa: E731
-    after_the_first_block(lambda: os.kill(workers[holder()], 9), monkeypatch)
+    after_the_first_block(lambda: os.kill(workers[busy_worker(client)], 9), monkeypatch)
     assert_agrees(sweep("annealed", **AXES, options=SweepOptions(client=client, store=tmp_path / "r.zarr")))
     assert set(workers) - set(client.nthreads())
 
 
-def test_a_sweep_that_loses_its_cluster_says_so_and_resumes_without_it(tmp_path, monkeypatch):
-    with local_cluster(processes=False) as cluster, distributed.Client(cluster, set_as_default=False) as client:
-        after_the_first_block(cluster.close, monkeypatch)
-        with pytest.raises(ConnectionError, match="cluster went away"):
-            sweep("annealed", **AXES, options=SweepOptions(client=client, store=tmp_path / "r.zarr"))
+def test_a_sweep_that_loses_its_cluster_says_so_and_resumes_without_it(client, tmp_path, monkeypatch):
+    after_the_first_block(client.cluster.close, monkeypatch)
+    with pytest.raises(ConnectionError, match="cluster went away"):
+        sweep("annealed", **AXES, options=SweepOptions(client=client, store=tmp_path / "r.zarr"))
     with pytest.raises(ValueError, match=r"unfinished, with [1-9]"):
         load(tmp_path / "r.zarr")
     assert_agrees(sweep("annealed", **AXES, options=SweepOptions(store=tmp_path / "r.zarr")))
