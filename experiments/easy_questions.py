@@ -6,6 +6,8 @@ import jaxreplica
 from experiments import Report
 from jaxreplica import plot
 
+SLOW = True
+
 
 def run(report: Report) -> None:
     thresholds = [0, 0.25, 0.5, 1]

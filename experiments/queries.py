@@ -7,6 +7,7 @@ from experiments import Report
 from jaxreplica import plot
 
 GROUP = "gibbs"
+SLOW = True
 
 
 def run(report: Report) -> None:

@@ -6,6 +6,7 @@ import jaxreplica
 from experiments import Report
 from jaxreplica import plot
 
+SLOW = True
 # A title, a temperature to compare with 0, and the model's parameters.
 TEACHERS = {
     "threshold": ("Teacher with a threshold, θ = 0.5", 0.2, {"teacher_threshold": 0.5}),

@@ -82,10 +82,7 @@ def test_a_figure_and_its_data_are_written(script, out, finished):
         ("figure_18", "γ = γ_c: α of the jump", 2.728896778, 1e-7),
         ("figure_18", "γ = 0.4: α of the jump", 5.506634339, 1e-7),
         ("figure_19", "α of the jump", 1, 1e-8),
-        ("queries", "committee: the rate of that fall", 0.523, 5e-4),
         ("storage", "storage capacity α_c", 2, 1e-8),
-        ("unrealisable", "threshold: α_c", 4.038589175, 1e-7),
-        ("unrealisable", "ising: α_c", 1.151861566, 1e-7),
     ],
 )
 def test_landmarks(script, quantity, expected, tolerance, out, finished):
@@ -121,5 +118,10 @@ def test_the_gallery_shows_every_script():
 def test_the_scripts_that_quick_mode_leaves_out(tmp_path):
     finished = run(tmp_path, *(script.name for script in SCRIPTS if script.slow))
     assert finished.returncode == 0, finished.stdout
-    best = rows(tmp_path, "easy_questions_first")["best constant threshold for α = 1"]
-    assert float(best["ours"]) == pytest.approx(0.75404, abs=1e-5)
+    for script, quantity, expected, tolerance in [
+        ("easy_questions_first", "best constant threshold for α = 1", 0.75404, 1e-5),
+        ("queries", "committee: the rate of that fall", 0.523, 5e-4),
+        ("unrealisable", "threshold: α_c", 4.038589175, 1e-7),
+        ("unrealisable", "ising: α_c", 1.151861566, 1e-7),
+    ]:
+        assert float(rows(tmp_path, script)[quantity]["ours"]) == pytest.approx(expected, abs=tolerance)
