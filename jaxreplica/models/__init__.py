@@ -1,6 +1,7 @@
 """What is learnt and how: teachers, weight spaces, rules and presets."""
 
 from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.given_teacher import Teacher
 from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS
@@ -26,5 +27,6 @@ __all__ = [
     "SignTeacher",
     "Spectrum",
     "Spherical",
+    "Teacher",
     "preset",
 ]

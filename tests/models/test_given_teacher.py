@@ -1,0 +1,141 @@
+"""A teacher from P(+1 | u) alone, against the closed forms of `SignTeacher`."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxreplica import Model, SignTeacher, Status, Teacher, preset, simulate, solve
+from jaxreplica.models.rules import Optimal
+from jaxreplica.numerics.price import slope
+from jaxreplica.theory.base import Observables
+
+
+class Ramp(eqx.Module):
+    gain: float
+    threshold: float
+    flip: float
+
+    def __call__(self, field):
+        return self.flip + (1 - 2 * self.flip) * jax.nn.sigmoid(self.gain * (field - self.threshold))
+
+
+class Jump(eqx.Module):
+    threshold: float
+    flip: float
+
+    def __call__(self, field):
+        return jnp.where(field > self.threshold, 1 - self.flip, self.flip)
+
+
+@eqx.filter_jit
+def derivatives(teacher, means, variance):
+    def plus(mean, variance=variance):
+        return teacher.likelihood(1, mean, variance)
+
+    along_variance = slope(lambda variance: plus(means, variance))(variance)
+    return jnp.stack([plus(means), slope(plus)(means), slope(slope(plus))(means), along_variance])
+
+
+@pytest.mark.parametrize("gain", [0.5, 5.0, 2000.0, None])
+def test_likelihood_and_its_derivatives_hold_as_the_variance_vanishes(gain):
+    own = Teacher(Jump(0.3, 0.1), kinks=0.3) if gain is None else Teacher(Ramp(gain, 0.3, 0.1))
+    known = SignTeacher(teacher_gain=gain, teacher_threshold=0.3, label_noise=0.1)
+    for variance in np.array([1.0, 0.05, 1e-4, 1e-8]):
+        means = 0.3 + np.outer([1, variance**0.5], np.linspace(-3, 3, 31)).ravel()
+        found, expected = (derivatives(teacher, means, np.asarray(variance)) for teacher in (own, known))
+        assert np.all(np.abs(found - expected).max(axis=1) < 2e-9 * np.abs(expected).max(axis=1))
+
+
+def assert_alike(model, own, alpha):
+    found, expected = solve(dataclasses.replace(model, teacher=own), alpha), solve(model, alpha)
+    assert (int(found.status), int(expected.status)) == (0, 0), alpha
+    # The optimal potential is defined up to a constant.
+    for name in set(Observables._fields) - ({"energy"} if isinstance(model.rule, Optimal) else set()):
+        assert getattr(found, name) == pytest.approx(float(getattr(expected, name)), 1e-7, 1e-11, nan_ok=True), name
+
+
+def hebb_error(teacher):
+    return solve(Model(teacher=teacher, rule=preset("hebb").rule), 3.0).generalization_error
+
+
+def test_hebbs_error_is_the_closed_form_and_replaced_numbers_are_checked():
+    teacher = Teacher(Ramp(2.0, 0.0, 0.1), monotone=True)
+    fields, weights = np.polynomial.hermite_e.hermegauss(200)
+    signal = weights @ (0.8 * fields * np.tanh(fields)) / weights.sum()
+    assert hebb_error(teacher) == pytest.approx(np.arctan(1 / (signal * 3**0.5)) / np.pi, rel=1e-9)
+    for name, value in (("gain", 1e4), ("flip", -0.1), ("flip", 0.9), ("gain", np.nan)):
+        changed = eqx.tree_at(lambda own, name=name: getattr(own.probability, name), teacher, jnp.float64(value))
+        assert solve(Model(teacher=changed, rule=preset("hebb").rule), 3.0).status == Status.INVALID_PARAMETER
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "cause"),
+    [
+        (Jump(0.7, 0.1), {"kinks": 0.7001}, "jump .* near u = 0.7"),
+        (Ramp(1e7, 0.3, 0.0), {}, "sharp step near u = 0.3"),
+        (Ramp(1.0, 0.3, -0.1), {}, r"outside \[0, 1\]"),
+        (Ramp(np.nan, 0.3, 0.1), {}, "NaN"),
+        (Ramp(-1.0, 0.0, 0.1), {"monotone": True}, "falls"),
+        (Ramp(1.0, 0.0, 0.1), {"panels": 1}, "panels must be"),
+        (Ramp(1.0, 0.0, 0.1), {"kinks": np.inf}, "kinks must be"),
+        (lambda u: jnp.stack([u, u]), {}, "probability must map one number"),
+        pytest.param(Ramp(1.0, 0.3, 0.1), {"symmetric": True}, "declared symmetric", marks=pytest.mark.slow),
+        pytest.param(Jump(0.0, 0.1), {}, "jump .* near u = 0:", marks=pytest.mark.slow),
+        pytest.param(lambda u: jnp.clip(0.5 + u, 0, 1), {}, "kink", marks=pytest.mark.slow),
+        pytest.param(lambda u: 0.5 + 0.4 * jnp.sin(3 * u), {}, "crosses", marks=pytest.mark.slow),
+    ],
+)
+def test_refusals(function, given, cause):
+    with pytest.raises(ValueError, match=cause):
+        Teacher(function, **given)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("gibbs", {"temperature": 0.3}),
+        ("gibbs", {"temperature": 0.5, "weights": "ising"}),
+        ("annealed", {"temperature": 0.3}),
+        ("bayes", {}),
+        ("bayes", {"teacher_density": 0.3}),
+        ("optimal", {}),
+        ("adaline", {}),
+        ("hebb-queries", {}),
+        ("perceptron", {"ridge": 0.1}),
+    ],
+)
+def test_every_rule_gives_the_fields_of_label_noise(name, given):
+    for flip, alpha in ((0.1, 0.5), (0.1, 30.0), (0.0, 3.0), (0.0, 1e4)):
+        own = Teacher(Jump(0.0, flip), kinks=0.0, symmetric=True, monotone=True)
+        assert_alike(preset(name, label_noise=flip, **given), own, alpha)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("smooth", [False, True])
+def test_gradients_in_a_closures_numbers_include_the_moving_threshold(smooth):
+    def own(gain, threshold, flip):
+        if smooth:
+            return Teacher(lambda u: flip + (1 - 2 * flip) * jax.nn.sigmoid(gain * (u - threshold)), monotone=True)
+        return Teacher(lambda u: jnp.where(u > threshold, 1 - flip, flip), kinks=threshold, monotone=True)
+
+    def known(gain, threshold, flip):
+        return SignTeacher(teacher_gain=gain if smooth else None, teacher_threshold=threshold, label_noise=flip)
+
+    numbers = jnp.array([4.0, 0.4, 0.1])
+    found, expected = (jax.value_and_grad(lambda x, of=of: hebb_error(of(*x)))(numbers) for of in (own, known))
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.slow
+def test_a_wedge_is_searched_for_several_states_and_can_be_simulated():
+    own = Teacher(lambda u: 1.0 * (u * (u * u - 1) > 0), kinks=[-1, 0, 1])
+    model = preset("hebb", teacher_wedge=1.0)
+    assert_alike(model, own, 2.0)
+    runs = simulate(dataclasses.replace(model, teacher=own), 2.0, dimension=200, realizations=30, seed=0)
+    errors = runs["generalization_error"]
+    assert abs(errors.mean() - solve(model, 2.0).generalization_error) < 3 * errors.std() / 30**0.5
