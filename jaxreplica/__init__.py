@@ -18,6 +18,7 @@ from jaxreplica.models import (
     SignTeacher,
     Spectrum,
     Spherical,
+    Teacher,
     preset,
 )
 from jaxreplica.optimization import (
@@ -28,6 +29,7 @@ from jaxreplica.optimization import (
     load_potential,
     optimize_potential,
     optimize_schedule,
+    tune,
 )
 from jaxreplica.phases import Transition, branches, entropy_profile, phase_diagram, transitions
 from jaxreplica.simulation import is_separable, simulate
@@ -57,6 +59,7 @@ __all__ = [
     "Staircase",
     "Status",
     "SweepOptions",
+    "Teacher",
     "Transition",
     "branches",
     "entropy_profile",
@@ -77,4 +80,5 @@ __all__ = [
     "sweep",
     "sweep_extrema",
     "transitions",
+    "tune",
 ]

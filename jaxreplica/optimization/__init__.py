@@ -6,6 +6,7 @@ from jaxreplica.optimization.potential_search import optimize_potential
 from jaxreplica.optimization.schedule_curve import evaluate_schedule
 from jaxreplica.optimization.schedule_search import ScheduleResult, optimize_schedule
 from jaxreplica.optimization.schedule_shapes import Staircase
+from jaxreplica.optimization.tuning import tune
 
 __all__ = [
     "PotentialResult",
@@ -15,4 +16,5 @@ __all__ = [
     "load_potential",
     "optimize_potential",
     "optimize_schedule",
+    "tune",
 ]

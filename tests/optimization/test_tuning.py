@@ -1,0 +1,117 @@
+"""`tune`, against closed forms, and its search on functions with known minima."""
+
+import math
+
+import numpy as np
+import pytest
+
+from jaxreplica import Spectrum, Status, load, preset, save, solve, tune
+from jaxreplica.optimization.box_search import Box, minimise_in_box
+
+
+def best_ridge(ends=(0, 10), **given):
+    return tune("least-squares", {"ridge": ends}, **given)
+
+
+def test_the_best_ridge_is_the_noise_variance(tmp_path):
+    found = best_ridge(alpha=[0.1, 1.0, 30.0], output_noise=[0.01, 0.5, 2.0])
+    assert (found["optimum"] == "interior").all() and found["converged"].all()
+    np.testing.assert_allclose(found["ridge"] / found["output_noise"] ** 2, 1, rtol=1e-6)
+    # There the error solves ε = 1/(1 + α/(σ² + ε)).
+    error = found["objective"]
+    np.testing.assert_allclose(error * (1 + found["alpha"] / (found["output_noise"] ** 2 + error)), 1, rtol=1e-9)
+    for name in ("best.nc", "best.csv"):
+        save(found, tmp_path / name)
+        assert load(tmp_path / name).equals(found)
+
+
+def test_an_optimum_at_either_end_is_reported_as_such():
+    found = best_ridge((0, 1), alpha=[0.5, 2.0], output_noise=[0.0, 2.0])
+    assert (found["optimum"] == "edge").all() and found["converged"].all()
+    assert found["ridge"].values.tolist() == [[0, 1], [0, 1]]
+    np.testing.assert_allclose(found["generalization_error"].sel(output_noise=0), [0.5, 0], atol=1e-12)
+
+
+def test_ties_and_missing_slopes_are_not_taken_for_an_optimum():
+    untrained = best_ridge(alpha=[0.0, 1.0], output_noise=0.5)  # at α = 0 there are no slopes
+    assert untrained["optimum"].values.tolist() == ["unsettled", "interior"] and untrained["ridge"][0].isnull()
+    box = Box(np.zeros(2), np.full(2, 10.0))
+
+    def valley(x):
+        gap = math.log(x[0] * x[1] + 1e-30) - 1
+        return 1 + gap**2, 2 * gap / (x + 1e-30)
+
+    numbers, kind = minimise_in_box(valley, box)
+    assert kind == "flat" and numbers.prod() == pytest.approx(math.e, rel=1e-6)
+    assert minimise_in_box(lambda x: (1.0, 0 * x), box)[1] == "flat"
+
+
+def test_the_search_follows_a_curved_valley_and_owns_up_to_corners_and_failures():
+    def rosenbrock(x):
+        gap = x[1] - x[0] ** 2
+        return 1 + (1 - x[0]) ** 2 + 10 * gap**2, np.array([2 * (x[0] - 1) - 40 * gap * x[0], 20 * gap])
+
+    numbers, kind = minimise_in_box(rosenbrock, Box(np.array([-2.0, 0.0]), np.array([2.0, 5.0])))
+    assert kind == "interior" and numbers == pytest.approx([1, 1], rel=1e-7)
+    numbers, kind = minimise_in_box(rosenbrock, Box(np.array([-2.0, 0.0]), np.array([0.5, 5.0])))
+    assert kind == "edge" and numbers == pytest.approx([0.5, 0.25], rel=1e-7)
+    line = Box(np.zeros(1), np.ones(1))
+    for function in (
+        lambda x: (math.nan, x * math.nan),
+        lambda x: (2 - x[0] if x[0] < 0.3 else math.nan, -np.ones(1)),
+        lambda x: (2 - x[0] + (x[0] > 0.3), -np.ones(1)),
+    ):
+        assert minimise_in_box(function, line)[1] == "unsettled"
+
+
+@pytest.mark.parametrize(
+    ("ranges", "given", "cause"),
+    [
+        ({"ridge": (1, 0)}, {}, "low < high"),
+        ({"ridge": (0, math.inf)}, {}, "each end of the range of ridge"),
+        ({"ridge": (-1, 1)}, {}, "ridge must be in"),
+        ({"ridge": 0.1}, {}, "a pair"),
+        ({"rigde": (0, 1)}, {}, "did you mean ridge"),
+        ({"ridge": (0, 1)}, {"ridge": 0.1}, "both tuned and given"),
+        ({"ridge": (0, 1)}, {"objective": "test_los"}, "did you mean test_loss"),
+        ("ridge", {}, "with its range"),
+    ],
+)
+def test_refusals(ranges, given, cause):
+    with pytest.raises((ValueError, TypeError), match=cause):
+        tune("least-squares", ranges, alpha=2.0, **given)
+
+
+@pytest.mark.slow
+def test_a_field_that_the_model_lacks_gives_a_status():
+    found = best_ridge(alpha=2.0, output_noise=0.5, objective="entropy")
+    assert found["status"] == Status.NOT_FINITE and np.isnan(found["ridge"]) and not found["converged"]
+
+
+@pytest.mark.slow
+def test_a_function_of_several_numbers():
+    """With white inputs of variance s, the best ridge is s σ². The teacher's field has variance 1 for every s."""
+
+    def model(ridge, huber_width, size):
+        return preset("huber", ridge=ridge, huber_width=huber_width, output_noise=0.5, inputs=Spectrum([size]))
+
+    found = tune(model, {"ridge": (0, 10), "huber_width": (0.1, 30)}, alpha=2.0, size=[1.0, 3.0])
+    assert (found["optimum"] == "edge").all() and (found["huber_width"] == 30).all()
+    np.testing.assert_allclose(found["ridge"], [0.25, 0.75], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_best_temperature_beats_its_neighbours_and_is_zero_without_noise():
+    found = tune("gibbs", {"temperature": (0, 5)}, alpha=[2.0, 10.0], label_noise=[0.0, 0.1])
+    clean, noisy = found.sel(label_noise=0), found.sel(label_noise=0.1, alpha=10)
+    assert (clean["optimum"] == "edge").all() and (clean["temperature"] == 0).all()
+    assert noisy["optimum"] == "interior"
+    for factor in (0.999, 1.001):
+        model = preset("gibbs", temperature=factor * noisy["temperature"].item(), label_noise=0.1)
+        assert solve(model, 10.0).generalization_error > noisy["objective"].item()
+
+
+@pytest.mark.slow
+def test_alpha_itself_can_be_tuned_to_the_peak_of_the_error():
+    found = tune("least-squares", {"alpha": (0.5, 3)}, ridge=1e-4, output_noise=0.5, maximize=True)
+    assert found["optimum"] == "interior" and found["alpha"] == pytest.approx(1, abs=1e-3)
