@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from jaxreplica.phases.limits import Limit
 from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, Piece, State, root_between
 from jaxreplica.phases.ranking import Span
+from jaxreplica.theory.posterior import INFINITE_SCORE
 
 UNFOUND = "the dominant state was not found"
 _LOOSE_ENDS = {
@@ -22,7 +23,7 @@ class Transition:
     """A value of α at which the students change in kind.
 
     Attributes:
-        kind: "capacity", "first-order", "spinodal", "instability" or "zero-entropy".
+        kind: "capacity", "first-order", "spinodal", "instability", "zero-entropy" or "recovery".
         alpha: Where it happens.
         overlap_below: The teacher overlap R just below. At a spinodal it is that of the state that ends there, and
             is NaN on the side where that state does not exist.
@@ -39,7 +40,8 @@ class Transition:
     error_above: float
 
 
-def _event(kind: str, alpha: float, below: State | None, above: State | None) -> Transition:
+def event_at(kind: str, alpha: float, below: State | None, above: State | None) -> Transition:
+    """An event, with the states on its two sides."""
     names = ("teacher_overlap", "generalization_error")
     return Transition(
         kind, alpha, *(math.nan if side is None else side[name] for name in names for side in (below, above))
@@ -74,7 +76,7 @@ def spinodals(pieces: list[Piece], dominant: list[Span], doubts: list[Doubt]) ->
         if not joined and ending != "fold":
             doubts.append(Doubt(alpha, alpha, _LOOSE_ENDS[ending]))
         elif piece.stable and not carried_on and not artefact:
-            yield _event("spinodal", alpha, *((state, None) if side else (None, state)))
+            yield event_at("spinodal", alpha, *((state, None) if side else (None, state)))
 
 
 def instabilities(span: Span, doubts: list[Doubt]) -> Iterator[Transition]:
@@ -88,16 +90,16 @@ def instabilities(span: Span, doubts: list[Doubt]) -> Iterator[Transition]:
             except LostCurveError:
                 doubts.append(Doubt(low, high, "an instability could not be located"))
             else:
-                yield _event("instability", alpha, piece.state(alpha), piece.state(alpha))
+                yield event_at("instability", alpha, piece.state(alpha), piece.state(alpha))
 
 
 def capacities(limits: list[tuple[Limit, State]], dominant: list[Span]) -> Iterator[Transition]:
     """Each capacity, and the instability that comes with it if replica symmetry holds on one side alone."""
     for limit, critical in limits:
-        yield _event("capacity", limit.alpha, critical, None if limit.final else critical)
+        yield event_at("capacity", limit.alpha, critical, None if limit.final else critical)
         sides = [span.piece.state(end) for span in dominant for end in span[2:] if _meet(end, limit.alpha)]
         if len(sides) == 2 and (sides[0]["replicon"] > 0) != (sides[1]["replicon"] > 0):
-            yield _event("instability", limit.alpha, critical, critical)
+            yield event_at("instability", limit.alpha, critical, critical)
 
 
 def handovers(dominant: list[Span], limits: list[Limit], doubts: list[Doubt]) -> Iterator[Transition]:
@@ -111,9 +113,9 @@ def handovers(dominant: list[Span], limits: list[Limit], doubts: list[Doubt]) ->
         if _alike(below, above):
             if {first.piece.phase, second.piece.phase} == {"ordinary", "frozen"}:
                 liquid = below if first.piece.phase == "ordinary" else above
-                yield _event("zero-entropy", liquid.alpha, liquid, liquid)
-        elif abs(below.score - above.score) < 10 * NEAR * (1 + abs(below.score)):
-            yield _event("first-order", first.high, below, above)
+                yield event_at("zero-entropy", liquid.alpha, liquid, liquid)
+        elif above.score == INFINITE_SCORE or abs(below.score - above.score) < 10 * NEAR * (1 + abs(below.score)):
+            yield event_at("first-order", first.high, below, above)
         else:
             # The score of the true dominant state is continuous, so the side with the lower one lacks a state.
             lacking = first if below.score < above.score else second

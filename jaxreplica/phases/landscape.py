@@ -6,16 +6,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
 from jaxreplica.models.parameters import in_range, require_double_precision
+from jaxreplica.models.regression import AbstractResidualLoss
+from jaxreplica.models.rules import Bayes
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events
 from jaxreplica.phases.corners import CORNERS
 from jaxreplica.phases.events import UNFOUND, Transition
+from jaxreplica.phases.free_norm import free_capacities, free_limits, recoveries
 from jaxreplica.phases.gathering import has_rivals, rival_pieces, single_pieces, solved_state
 from jaxreplica.phases.limits import Limit, find_limits, loss_of
 from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, State
+from jaxreplica.phases.posteriors import posterior_pieces
 from jaxreplica.phases.ranking import Span, rank
 from jaxreplica.phases.sheets import known_states
 from jaxreplica.theory.capacity import Critical
@@ -77,9 +81,17 @@ def failures(states: Sequence[State]) -> Iterator[Doubt]:
 
 def _explore(model: Model, low: float, high: float) -> Landscape:
     loss, doubts = loss_of(model), []
-    if rivals := has_rivals(model, loss):
-        # A curve may leave the range and come back, and a frozen one may begin outside it.
-        window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
+    free = isinstance(model.weights, FreeWeights)
+    rivals = not free and has_rivals(model, loss)
+    # A curve may leave the range and come back, and a frozen one may begin outside it.
+    window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
+    if posterior := free and isinstance(model.rule, Bayes):
+        limits, pieces = [], posterior_pieces(model, window)
+    elif free:
+        loss = model.rule if isinstance(model.rule, AbstractResidualLoss) else loss
+        limits = free_limits(model, loss, (low, high), doubts)
+        pieces = single_pieces(model, (low, high), limits)
+    elif rivals:
         limits = find_limits(model, loss, window[1])
         pieces = rival_pieces(model, loss, (window[0], window[1] * (1 + len(limits))), limits)
     else:
@@ -88,9 +100,13 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
 
     spans = rank(pieces)
     dominant = [span for span in spans if span.kind == "dominant"]
-    critical = [(limit, _critical(model, loss, limit)) for limit in limits if low <= limit.alpha <= high]
+    critical = [(limit, _critical(model, loss, limit)) for limit in limits if low <= limit.alpha <= high and not free]
     found = [*events.capacities(critical, dominant), *events.handovers(dominant, limits, doubts)]
     found += events.spinodals(pieces, dominant, doubts)
+    if free:
+        found += free_capacities(model, limits)
+    if isinstance(model.teacher, LinearTeacher) and model.teacher.label_rule()[1].min() == 0:
+        found += recoveries(dominant, doubts)
     doubts += _gaps(dominant, low, min([high, *(limit.alpha for limit in limits if limit.final)]))
     if rivals and dominant and dominant[0].piece.phase in CORNERS:
         doubts.append(Doubt(dominant[0].low, dominant[0].high, UNFOUND))
@@ -107,7 +123,7 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
         if start < high and end > low
     ]
     for span in spans:
-        if span.kind == "dominant":
+        if span.kind == "dominant" and not posterior:  # whose replica symmetry always holds
             found += events.instabilities(span, doubts)
         if span.kind != "unstable":
             doubts += failures([span.piece.state(alpha) for alpha in span.piece.nodes(span.low, span.high)])
@@ -144,11 +160,12 @@ def transitions(model: Model, alpha: tuple[float, float], /) -> list[Transition]
 
     | Kind | Where |
     |---|---|
-    | `capacity` | the examples stop fitting a spherical student |
+    | `capacity` | the examples stop fitting a spherical student, or a free one without a penalty |
     | `first-order` | the dominant state jumps |
     | `spinodal` | a locally stable state appears or vanishes |
     | `instability` | the replicon of the dominant state changes sign |
     | `zero-entropy` | the dominant Ising state freezes |
+    | `recovery` | the error on real labels reaches 0 without a jump |
 
     Args:
         model: From `preset`, or a `Model` of your own parts.

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import PARAMETERS, Ising, Model
+from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model
 from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import Annealed
 from jaxreplica.numerics import Quadrature
@@ -141,6 +141,8 @@ def entropy_profile(
         ValueError: If a number is out of range, or the rule's student is unique and so has no entropy.
     """
     check_model(model)
+    if isinstance(model.weights, FreeWeights):
+        raise ValueError("an entropy profile needs a fixed norm, spherical or Ising: for free weights, use branches")
     if (load := PARAMETERS["alpha"].convert(alpha)).ndim:
         raise ValueError(f"alpha must be one number, got shape {load.shape}")
     mixed = isinstance(model.weights, Ising) and not has_ising_teacher(model.teacher, model.weights)

@@ -26,6 +26,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "spinodal": {"color": COLOURS[1], "marker": "v", "linestyle": "--"},
     "capacity": {"color": COLOURS[6], "marker": "s"},
     "zero-entropy": {"color": COLOURS[2], "marker": "D", "linestyle": "-."},
+    "recovery": {"color": COLOURS[4], "marker": "^"},
     "instability": {"color": COLOURS[3], "marker": "x", "linestyle": ":", "zorder": 4},
 }
 _FARTHEST = 1.0  # between two events that are joined, in ln α and R

@@ -24,7 +24,7 @@ from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observabl
 from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.residuals import LEAST_VARIANCE, is_perfect, over_residuals, squared_errors
 
-_INFINITE_SCORE = 1e9  # perfect recovery from noise-free real labels has φ = +∞
+INFINITE_SCORE = 1e9  # perfect recovery from noise-free real labels has φ = +∞
 
 
 class _Mixture(NamedTuple):
@@ -148,21 +148,22 @@ class PosteriorMean(AbstractTheory):
         known = _knowledge(self.prior, jnp.exp(2 * point[0]), quadrature)
         return jnp.log(self.alpha * self._examples(known, quadrature)[0]) / 2 - point
 
-    def _fields_and_score(self, point: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
+    def fields_and_score(self, point: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
+        """The fields, and φ up to a term that all states at this α share."""
         precision, teacher = jnp.exp(2 * point[0]), self.teacher
         known = _knowledge(self.prior, precision, quadrature)
         _, energetic, stiffness = self._examples(known, quadrature)
         score = precision * known.doubt / 2 - known.information + self.alpha * energetic
         if isinstance(teacher, LinearTeacher):
-            score = jnp.where(is_perfect(teacher, known.doubt), _INFINITE_SCORE, score)
+            score = jnp.where(is_perfect(teacher, known.doubt), INFINITE_SCORE, score)
         fields = _estimate(teacher, known.overlap, known.doubt, quadrature)
         return fields._replace(replicon=1 - self.alpha * stiffness * known.replicon_factor), score
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        return self._fields_and_score(point, quadrature)[0]
+        return self.fields_and_score(point, quadrature)[0]
 
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
-        fields, score = self._fields_and_score(point, quadrature)
+        fields, score = self.fields_and_score(point, quadrature)
         return Standing(score, jnp.asarray(fields.generalization_error), jnp.asarray(True))
 
 
