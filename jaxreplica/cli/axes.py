@@ -11,6 +11,10 @@ from jaxreplica.models import PARAMETERS
 from jaxreplica.sweeps import check_axes_fit, check_fits
 
 _FORMS = "a number, a list 0.2,0.5 or a range start:stop:count[:log]"
+NORMS = (
+    "Without --ridge or --lasso, a loss of labels +1 and -1 is minimised on the sphere J² = N; for no penalty and a "
+    "free norm, give --ridge 0. With real labels the norm is always free, and the errors are mean squares."
+)
 
 
 @dataclass(frozen=True)
@@ -42,7 +46,7 @@ def flag(name: str) -> str:
 
 def add_parameter_flags(parser: argparse.ArgumentParser) -> None:
     """Add a flag for every parameter of every preset."""
-    group = parser.add_argument_group("parameters", f"Each value is {_FORMS}.")
+    group = parser.add_argument_group("parameters", f"Each value is {_FORMS}. {NORMS}")
     parser.set_defaults(axes={})
     for name, parameter in PARAMETERS.items():
         group.add_argument(

@@ -4,7 +4,7 @@ import argparse
 import shutil
 import textwrap
 
-from jaxreplica.cli.axes import flag
+from jaxreplica.cli.axes import NORMS, flag
 from jaxreplica.cli.parsing import check_name
 from jaxreplica.models import PARAMETERS, PRESETS
 
@@ -33,6 +33,8 @@ def execute(arguments: argparse.Namespace) -> int:
             if name in used
         },
     )
+    if "ridge" in used:
+        print(f"\n{textwrap.fill(NORMS, max(shutil.get_terminal_size().columns, 30))}")
     return 0
 
 

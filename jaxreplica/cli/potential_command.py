@@ -123,7 +123,8 @@ def _dataset(result: PotentialResult, axes: dict[str, Any]) -> xr.Dataset:
 
 
 def _bayes_error(model: Model, alpha: float) -> float:
+    bayes = preset("bayes", prior=getattr(model.weights, "prior", None))
     try:
-        return float(solve(Model(teacher=model.teacher, rule=preset("bayes").rule), alpha).generalization_error)
+        return float(solve(dataclasses.replace(bayes, teacher=model.teacher), alpha).generalization_error)
     except ValueError:  # the teacher has no Bayes rule
         return math.nan

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import xarray as xr
 
+from jaxreplica.models import PRESETS
 from jaxreplica.solver import Status
 from jaxreplica.storage import flat_values
 
@@ -28,4 +29,6 @@ def summarize(data: xr.Dataset) -> tuple[str, bool]:
     for status, count in counts.items():
         if status != Status.CONVERGED:
             line += f' {count:,} with status "{status.label}": {status.advice.rstrip(".")}.'
+    if (name := data.attrs.get("preset")) in PRESETS and PRESETS[name].real_labels:
+        line += " The labels are real, so the errors are mean squares."
     return line, bool(failures)

@@ -48,6 +48,11 @@ class Preset:
         """Every parameter that the preset takes."""
         return (*self.rule_parameters, *self.teacher_parameters)
 
+    @property
+    def real_labels(self) -> bool:
+        """Whether its teacher is linear."""
+        return self.teacher_parameters == _LINEAR
+
 
 def _counting(**parameters: Any) -> AbstractRule:
     if "wedge" in parameters and "margin" in parameters:
@@ -127,7 +132,7 @@ def preset(name: str, /, **parameters: Any) -> Model:
         return {key: parameters[key] for key in names if parameters.get(key) is not None}
 
     student, teacher = given(chosen.rule_parameters), given(chosen.teacher_parameters)
-    real = chosen.teacher_parameters == _LINEAR
+    real = chosen.real_labels
     weights = _weights(student, parts, real=real, informed=chosen.rule is Bayes)
     rule = chosen.rule(**student)
     if "wedge" in student:

@@ -36,17 +36,23 @@ class Family(NamedTuple):
     finished: Callable[[Any], Potential]
 
 
-def choose_family(rule: AbstractRule, *, units: int | None, convex: bool) -> Family:
+def choose_family(rule: AbstractRule, *, units: int | None, convex: bool, real: bool = False) -> Family:
     """The rule's own module if it has numbers and no `units` are asked for, and otherwise a network fitted to it."""
+    own = rule.function if isinstance(rule, Potential) and units is None else None
+    fixed = not jax.tree.leaves(eqx.filter(own, eqx.is_inexact_array))
+    if real and fixed:
+        raise ValueError(
+            "the network is a cost of the stability, so it cannot fit real labels: in Python, give a Potential of "
+            "your own Equinox module, or use tune for a number such as huber_width"
+        )
     if not isinstance(rule, Potential | AbstractPotential):
         raise ValueError(
             f"the rule {type(rule).__name__} has no potential to start from: "
             "use a loss such as the preset 'logistic', or your own Potential"
         )
-    own = rule.function if isinstance(rule, Potential) and units is None else None
     if isinstance(own, SoftplusNetwork) and not (convex and jnp.any(own.heights < 0)):
         return _of_network(own, rule.temperature, convex)
-    if isinstance(own, SoftplusNetwork) or not jax.tree.leaves(eqx.filter(own, eqx.is_inexact_array)):
+    if isinstance(own, SoftplusNetwork) or fixed:
         return _of_network(fit_network(rule, units or UNITS, convex=convex), rule.temperature, convex)
     if convex:
         raise ValueError(

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica.models import Model
+from jaxreplica.models import LinearTeacher, Model
 from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.descent import descend
 from jaxreplica.optimization.families import choose_family
@@ -89,7 +89,8 @@ def optimize_potential(
     tasks = Tasks.of(model, alpha)
     _check_options(units, objective, optimizer, steps, tolerance, solver)
     doubled = dataclasses.replace(solver, nodes=2 * solver.nodes)
-    family = choose_family(tasks.models[0].rule, units=units, convex=convex)
+    real = any(isinstance(one.teacher, LinearTeacher) for one in tasks.models)
+    family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)
     tasks = tasks.with_rule(family.searched)
 
     fixed = (family.function, tasks, solver, objective)

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterable
 
 import xarray as xr
 
+from jaxreplica.models import PRESETS
+
 _SYMBOLS = {
     "alpha": "examples per weight α",
     "temperature": "temperature T",
@@ -17,8 +19,26 @@ _SYMBOLS = {
 }
 
 
-def axis_label(name: Hashable) -> str:
-    """A variable's name in words, with its symbol."""
+_OF_REAL_LABELS = {
+    "generalization_error": "mean squared error against the teacher",
+    "prediction_error": "mean squared error on fresh labels",
+    "training_error": "mean squared error on training labels",
+}
+
+
+def has_real_labels(data: xr.Dataset) -> bool:
+    """Whether a result's errors are mean squares."""
+    if (name := data.attrs.get("preset")) in tuple(PRESETS):
+        return PRESETS[name].real_labels
+    if not {"generalization_error", "mean_squared_error"} <= set(data.variables):
+        return False
+    return bool((data["generalization_error"] == data["mean_squared_error"]).any())
+
+
+def axis_label(name: Hashable, data: xr.Dataset | None = None) -> str:
+    """A variable's name in words, with its symbol. What an error means depends on the `data`."""
+    if data is not None and name in _OF_REAL_LABELS and has_real_labels(data):
+        return _OF_REAL_LABELS[str(name)]
     return _SYMBOLS.get(str(name)) or _literal(_words(name))
 
 

@@ -71,7 +71,9 @@ def curves(
     ax.set_yscale("log" if selection.spans_decades(heights) else "linear")
     if selection.spaced_by_ratio(data[x].values):
         ax.set_xscale("log")
-    ax.set(xlabel=labels.axis_label(x), ylabel=labels.axis_label(field), title="" if drawn else labels.title(data))
+    ax.set(
+        xlabel=labels.axis_label(x), ylabel=labels.axis_label(field, data), title="" if drawn else labels.title(data)
+    )
     ax.grid(alpha=0.25)
     if len(ax.get_legend_handles_labels()[0]) > 1:
         ax.legend(frameon=False, fontsize="small")

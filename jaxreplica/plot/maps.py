@@ -53,7 +53,7 @@ def heat_map(
         norm="log" if selection.spans_decades(values) else None,
         rasterized=True,
     )
-    ax.figure.colorbar(mesh, ax=ax, label=labels.axis_label(field))
+    ax.figure.colorbar(mesh, ax=ax, label=labels.axis_label(field, data))
 
     keys = []
     if shaky.any():

@@ -95,7 +95,7 @@ def branches(
                 draw(alpha, np.where(beside, height, np.nan), _BROKEN, style | {"linestyle": "--"})
     if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
         _logarithmic(ax)
-    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field))
+    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field, data))
     _legend(ax)
     return ax
 

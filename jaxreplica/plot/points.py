@@ -63,7 +63,7 @@ def error_bars(
     ax.errorbar(alpha[partial], mean[partial], error[partial], markerfacecolor="white", label=name, **style)
     if selection.spaced_by_ratio(alpha):
         ax.set_xscale("log")
-    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field))
+    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field, data))
     ax.grid(alpha=0.25)
     ax.legend(frameon=False, fontsize="small")
     return ax

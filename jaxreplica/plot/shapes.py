@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from jaxreplica.models import Spherical
 from jaxreplica.optimization import PotentialResult
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
@@ -41,7 +42,7 @@ def potentials(result: PotentialResult, *, ax: "Axes | None" = None) -> "Axes":
         name = ", ".join(f"{key.replace('_', ' ')} = {value:g}" for key, value in {"α": alpha, **parameters}.items())
         scaled = 0 < scales[index] < np.inf
         found = (shape - shape[_ANCHOR]) * (scales[index] if scaled else 1.0)
-        if scaled and model.teacher.symmetric:
+        if scaled and model.teacher.symmetric and isinstance(model.weights, Spherical):
             references.append(np.asarray(optimal_potential(model, alpha)(_STABILITIES)))
             found += references[-1][_ANCHOR]
             label = "analytic optimum" if len(references) == 1 else None

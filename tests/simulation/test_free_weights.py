@@ -4,11 +4,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from scipy.optimize import linprog
 from sklearn.linear_model import ElasticNet
 from sklearn.svm import LinearSVC
 
-from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, Prior, Spectrum, Status, preset, simulate, solve
+from jaxreplica import (
+    FreeWeights,
+    LinearTeacher,
+    Model,
+    Potential,
+    Prior,
+    Spectrum,
+    Status,
+    plot,
+    preset,
+    simulate,
+    solve,
+)
 from jaxreplica.simulation import OBSERVABLES, average
 from jaxreplica.simulation.free.training_sets import draw_training_set
 
@@ -124,3 +137,12 @@ def test_every_field_agrees_with_the_theory(build, alpha):
             found, compared = average(runs, name), compared + 1
             assert abs(found["mean"] - expected) < 3 * found["standard_error"] + max(1, expected) / dimension, name
     assert compared >= 4
+
+
+def test_a_plot_calls_the_error_of_real_labels_a_mean_square():
+    for model, words in (
+        (preset("least-absolute", **OUTLIERS), "mean squared error against the teacher"),
+        (preset("perceptron", ridge=0.2, label_noise=0.1), "generalization error ε"),
+    ):
+        runs = simulate(model, [2.0], dimension=60, realizations=2, seed=0)
+        assert plot.error_bars(runs, ax=Figure().add_subplot()).get_ylabel() == words
