@@ -5,15 +5,15 @@ import jax.numpy as jnp
 from scipy.optimize import brentq
 
 from jaxreplica import Extremum, extremize
-from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
+from jaxreplica.numerics import Features, Step, gaussian_average
 
 
-def free_energy(q: float, temperature: float, field: float, quadrature: Quadrature) -> float:
+def free_energy(q: float, temperature: float, field: float) -> float:
     def log_cosh(t: float) -> float:
         local = (field + jnp.sqrt(q) * t) / temperature
         return jnp.logaddexp(local, -local)
 
-    return -((1 - q) ** 2) / (4 * temperature) - temperature * gaussian_average(log_cosh, quadrature=quadrature)
+    return -((1 - q) ** 2) / (4 * temperature) - temperature * gaussian_average(log_cosh)
 
 
 def state(temperature: float, field: float) -> Extremum:

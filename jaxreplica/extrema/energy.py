@@ -1,6 +1,5 @@
 """A user's free energy as a function of one flat vector, with its first two derivatives."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,7 @@ from jax.core import Tracer
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from jaxreplica.numerics.quadrature import Quadrature
+from jaxreplica.numerics.quadrature import DefaultQuadrature, Quadrature
 
 FreeEnergy = Callable[..., Any]
 Energy = Callable[[Array, Quadrature], Array]
@@ -43,29 +42,28 @@ def order_parameters(initial: PyTree) -> PyTree:
     return point
 
 
-def takes_quadrature(free_energy: FreeEnergy) -> bool:
-    """Whether the function has an argument named `quadrature`."""
-    try:
-        return "quadrature" in inspect.signature(free_energy).parameters
-    except ValueError:
-        return False
+class FlatEnergy:
+    """The free energy of a flat point on a given quadrature, with its other arguments fixed.
 
+    Attributes:
+        refinable: Whether a call has used that quadrature.
+    """
 
-def flatten(free_energy: FreeEnergy, like: PyTree, args: tuple, keywords: dict[str, Any]) -> Energy:
-    """The free energy of a flat point on a given quadrature, with its other arguments fixed."""
-    restore = ravel_pytree(like)[1]
+    def __init__(self, free_energy: FreeEnergy, like: PyTree, args: tuple, keywords: dict[str, Any]) -> None:
+        restore = ravel_pytree(like)[1]
+        self._function, self.refinable = lambda point: free_energy(restore(point), *args, **keywords), False
 
-    def energy(point: Array, quadrature: Quadrature) -> Array:
-        settings = {"quadrature": quadrature} if takes_quadrature(free_energy) else {}
-        value = free_energy(restore(point), *args, **keywords, **settings)
+    def __call__(self, point: Array, quadrature: Quadrature) -> Array:
+        default = DefaultQuadrature(quadrature)
+        with default.in_force():
+            value = self._function(point)
+        self.refinable |= default.used
         if not eqx.is_array_like(value) or jnp.shape(value) != () or jnp.iscomplexobj(value):
             raise TypeError(
                 f"the free energy must return one real number, got {value!r:.60}; "
                 "for arrays of parameters use jax.vmap or sweep_extrema"
             )
         return jnp.asarray(value, jnp.float64)
-
-    return energy
 
 
 def expand(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array, Array]:

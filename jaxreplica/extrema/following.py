@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from jaxreplica.extrema.damped import LAST_LEVEL
-from jaxreplica.extrema.energy import FreeEnergy, order_parameters, takes_quadrature
+from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.paths import Axis, Path
 from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
@@ -79,7 +79,7 @@ def _stack(path: Path, stops: list[_Stop], level: int) -> Extremum:
     rows = []
     for _, _, node in stops:
         if node is None:
-            status = Status.INACCURATE_QUADRATURE if takes_quadrature(path.free_energy) else Status.SINGULAR
+            status = Status.INACCURATE_QUADRATURE if path.refinable else Status.SINGULAR
             rows.append((np.full(flat.size, np.nan), np.nan, -1, status, np.nan, 0))
         else:
             point, value, negative, gradient, _ = path.measure(node.place, level + 1)
@@ -157,11 +157,7 @@ def follow_extremum(
         )
     start = np.append(path.box.place(ravel_pytree(first.point)[0]), 0.0)
     level, (stops, ending) = 0, _walk(path, start, 0)
-    while (
-        takes_quadrature(free_energy)
-        and level + 2 < LAST_LEVEL
-        and (ending == "lost" or not all(s.node for s in stops))
-    ):
+    while path.refinable and level + 2 < LAST_LEVEL and (ending == "lost" or not all(s.node for s in stops)):
         level += 2
         stops, ending = _walk(path, start, level)
 

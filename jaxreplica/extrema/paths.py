@@ -1,16 +1,19 @@
 """The equations of a curve of stationary points, in the form that continuation takes, and the check of its points."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxreplica.extrema.damped import PUSH, askew, quadrature_at, tolerance_of
-from jaxreplica.extrema.energy import FreeEnergy, curvatures, expand, flatten
+from jaxreplica.extrema.energy import FlatEnergy, FreeEnergy, curvatures, expand
 from jaxreplica.extrema.ranges import Box
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.phases.continuation import Equations, Node, correct
@@ -50,6 +53,13 @@ class Path:
     axis: Axis
     fixed: dict[str, Any]
     solver: Solver
+
+    @functools.cached_property
+    def refinable(self) -> bool:
+        """Whether the quadrature has any effect."""
+        flat = FlatEnergy(self.free_energy, self.like, (), self.fixed | {self.axis.name: jnp.float64(self.axis.start)})
+        jax.eval_shape(lambda point: flat(point, quadrature_at(0, self.solver)), ravel_pytree(self.like)[0])
+        return flat.refinable
 
     def measure(self, place: np.ndarray, level: int) -> tuple[np.ndarray, ...]:
         """The flat point, the value, the negative modes, the gradient, and the gradient's Jacobian in the place."""
@@ -92,7 +102,7 @@ def _measure(
     level: Any,
 ) -> tuple[Array, ...]:
     def energy(both: Array) -> Array:
-        return flatten(free_energy, like, (), fixed | {name: both[-1]})(both[:-1], quadrature_at(level, solver))
+        return FlatEnergy(free_energy, like, (), fixed | {name: both[-1]})(both[:-1], quadrature_at(level, solver))
 
     point, slopes = box.point(place)
     value, gradient, hessian = expand(energy, jnp.append(point, moving[0]))

@@ -9,7 +9,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxreplica.extrema.damped import find_stationary, quadrature_at
-from jaxreplica.extrema.energy import Energy, FreeEnergy, flatten, order_parameters, takes_quadrature, widen
+from jaxreplica.extrema.energy import Energy, FlatEnergy, FreeEnergy, order_parameters, widen
 from jaxreplica.extrema.ranges import Box, make_box
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
@@ -65,9 +65,10 @@ def locate(
     """`extremize`, for checked arguments."""
     start, restore = ravel_pytree(initial)
     # As a pytree, the energy shows every number that it depends on, whether passed to it or closed over.
-    energy = eqx.filter_closure_convert(flatten(free_energy, initial, args, keywords), start, quadrature_at(0, solver))
+    flat = FlatEnergy(free_energy, initial, args, keywords)
+    energy = eqx.filter_closure_convert(flat.__call__, start, quadrature_at(0, solver))
     start, box = freeze((start, box))
-    found = find_stationary(freeze(energy), start, box, solver, refinable=takes_quadrature(free_energy))
+    found = find_stationary(freeze(energy), start, box, solver, refinable=flat.refinable)
 
     converged, quadrature = found.status == Status.CONVERGED, quadrature_at(found.level, solver)
     guarded = freeze_unless(converged, energy)
@@ -95,8 +96,8 @@ def extremize(
     `hessian`, in `args` and in whatever the function closes over, and a point that fails affects no other.
 
     Args:
-        free_energy: A pure JAX function that returns one number. If it has an argument named `quadrature`, it is
-            given a `Quadrature` to pass to `gaussian_average`, and the result is confirmed on a finer one.
+        free_energy: A pure JAX function that returns one number. Each `gaussian_average` in it that is given no
+            `quadrature` is refined until the result is confirmed.
         initial: Where to start: a number, an array, or any pytree of them.
         *args: Passed on. Floats and arrays are traced; anything else is static.
         ranges: "positive", "unit" for (0, 1), "real", or a pair (low, high); or a pytree of these that matches

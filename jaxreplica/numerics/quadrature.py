@@ -85,6 +85,30 @@ class Quadrature(eqx.Module):
     nodes: int = eqx.field(static=True, default=16)
 
 
+class DefaultQuadrature:
+    """Within `with default.in_force():`, the quadrature of every `gaussian_average` that is given none.
+
+    It is part of `jit`'s cache key, by identity, so a function traced under one default is not reused under another.
+    """
+
+    def __init__(self, quadrature: Quadrature) -> None:
+        self.quadrature, self.used = quadrature, False
+
+    def in_force(self) -> Any:
+        """The context manager."""
+        return _DEFAULT(self)
+
+
+_DEFAULT = jax.make_user_context(None)
+
+
+def _default_quadrature() -> Quadrature:
+    if (default := _DEFAULT.value) is None:
+        return Quadrature()
+    default.used = True
+    return default.quadrature
+
+
 class _Mesh(NamedTuple):
     low: Array
     high: Array
@@ -181,9 +205,9 @@ def gaussian_average(
     Args:
         function: Maps a vector of points to a vector of values, or to a pytree of such vectors.
         features: The function's steps, breaks and support. Without them it must be smooth on the scale of 1.
-        quadrature: How finely to integrate. The default gives about ten digits.
+        quadrature: How finely to integrate. The default gives about ten digits, and `extremize` refines it.
     """
-    features, quadrature = features or Features(), quadrature or Quadrature()
+    features, quadrature = features or Features(), quadrature or _default_quadrature()
 
     def frozen(number: ArrayLike) -> Array:
         return lax.stop_gradient(jnp.asarray(number, jnp.float64))

@@ -61,10 +61,8 @@ def test_a_lost_curve_warns_and_keeps_its_points():
 
 @pytest.mark.slow
 def test_continuation_refines_the_quadrature_or_blames_it():
-    def energy(x, width, quadrature):
-        return x**2 / 2 - x * gaussian_average(
-            lambda t: jnp.exp(-((t / width) ** 2) / 2) / width, quadrature=quadrature
-        )
+    def energy(x, width):
+        return x**2 / 2 - x * gaussian_average(lambda t: jnp.exp(-((t / width) ** 2) / 2) / width)
 
     data = follow_extremum(energy, 0.5, width=(1, 0.01))
     good = data.isel(point=data["converged"])

@@ -150,8 +150,9 @@ def test_a_traced_start_outside_its_range_gives_a_status():
 
 
 def test_the_quadrature_is_refined_or_blamed():
-    def rounded(m, width, quadrature):
-        return gaussian_average(lambda t: jnp.sqrt(width**2 + (t - m) ** 2), quadrature=quadrature) - 0.3 * m
+    @jax.jit
+    def rounded(m, width):
+        return gaussian_average(lambda t: jnp.sqrt(width**2 + (t - m) ** 2)) - 0.3 * m
 
     t, step = np.linspace(-9, 9, 20001, retstep=True)
     weights = step * np.exp(-(t**2) / 2) / np.sqrt(2 * np.pi)
@@ -161,8 +162,8 @@ def test_the_quadrature_is_refined_or_blamed():
 
 
 def test_gradients_pass_through_a_gaussian_average():
-    def energy(q, a, quadrature):
-        return gaussian_average(lambda t: jnp.cosh(jnp.sqrt(q) * t), quadrature=quadrature) - a * q / 2  # q = 2 ln a
+    def energy(q, a):
+        return gaussian_average(lambda t: jnp.cosh(jnp.sqrt(q) * t)) - a * q / 2  # q = 2 ln a
 
     slope = jax.grad(lambda a: extremize(energy, 1.0, a, ranges="positive").point)(1.5)
     np.testing.assert_allclose(slope, 2 / 1.5, rtol=1e-9)
