@@ -133,20 +133,17 @@ class _Mesh(NamedTuple):
 def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
 
-    def unfinished(state: tuple[Array, Array, PyTree]) -> Array:
-        return (state[0] < mesh.high) & (state[1] < _MOST_PANELS)
+    def unfinished(state: tuple[Array, Array, Array, PyTree]) -> Array:
+        return (state[0] < mesh.high) & (state[2] < _MOST_PANELS)
 
-    def advance(state: tuple[Array, Array, PyTree]) -> tuple[Array, Array, PyTree]:
-        left, count, total = state
-        right = mesh.next_edge(left)
-        return (
-            right,
-            count + 1,
-            jax.tree.map(jnp.add, total, evaluate_shared(lambda *edges: panel(*edges), left, right)),
-        )
+    # The far edge is found one turn ahead. Found in the same turn, XLA would repeat the search in every kernel.
+    def advance(state: tuple[Array, Array, Array, PyTree]) -> tuple[Array, Array, Array, PyTree]:
+        left, right, count, total = state
+        terms = evaluate_shared(lambda *edges: panel(*edges), left, right)
+        return right, mesh.next_edge(right), count + 1, jax.tree.map(jnp.add, total, terms)
 
     zero = jax.tree.map(lambda part: jnp.zeros(part.shape), panel.out_struct)
-    reached, _, total = loop(unfinished, advance, (mesh.low, jnp.int32(0), zero))
+    reached, _, _, total = loop(unfinished, advance, (mesh.low, mesh.next_edge(mesh.low), jnp.int32(0), zero))
     # Summing over the nodes only now keeps the loop elementwise, which XLA vectorises far better.
     return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part.sum(0), jnp.nan), total)
 
