@@ -1,12 +1,15 @@
 """Roots of many increasing scalar functions at once."""
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.control import loop
+
+T = TypeVar("T")
 
 _MOST_STEPS = 200
 
@@ -33,11 +36,24 @@ def bracketed_root(
         tolerance: On the last step, relative to 1 + |root|.
         wanted: Entries where this is false stay at their start.
     """
+    return root_with_findings(lambda x: (*function(x), ()), low, high, start, (), tolerance, wanted)[0]
+
+
+def root_with_findings(
+    function: Callable[[Array], tuple[Array, Array, T]],
+    low: ArrayLike,
+    high: ArrayLike,
+    start: Array,
+    blank: T,
+    tolerance: float,
+    wanted: ArrayLike,
+) -> tuple[Array, T]:
+    """`bracketed_root`, with a third result of the function at its last evaluation, or `blank` if there was none."""
     first, last = (jnp.broadcast_to(jnp.asarray(end, jnp.float64), start.shape) for end in (low, high))
 
     def advance(state: tuple) -> tuple:
-        x, below, above, moved, running, count = state
-        value, slope = function(x)
+        x, below, above, moved, running, count, _ = state
+        value, slope, findings = function(x)
         below, above = jnp.where(value < 0, x, below), jnp.where(value > 0, x, above)
         left, right = jnp.maximum(below, first), jnp.minimum(above, last)
         newton = x - value / slope
@@ -49,7 +65,7 @@ def bracketed_root(
         moved = jnp.abs(following - x)
         # An end may be a pole, beside which Newton's step is short however far away the root is.
         least = jnp.where((x == first) | (x == last), 0.0, tolerance * (1 + jnp.abs(x)))
-        return following, below, above, moved, moved > least, count + 1
+        return following, below, above, moved, moved > least, count + 1, findings
 
     unknown = jnp.full(start.shape, jnp.inf, jnp.float64)
     state = (
@@ -59,9 +75,10 @@ def bracketed_root(
         unknown,
         jnp.broadcast_to(wanted, start.shape),
         jnp.int32(0),
+        blank,
     )
-    root, *_, running, _ = loop(lambda state: jnp.any(state[4]) & (state[5] < _MOST_STEPS), advance, state)
-    return lax.stop_gradient(jnp.where(running, jnp.nan, root))
+    root, *_, running, _, findings = loop(lambda state: jnp.any(state[4]) & (state[5] < _MOST_STEPS), advance, state)
+    return lax.stop_gradient((jnp.where(running, jnp.nan, root), findings))
 
 
 def implicit_elementwise(function: Callable[[Array], Array], root: Array) -> Array:

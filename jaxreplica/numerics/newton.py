@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.control import choose, loop
@@ -23,6 +24,7 @@ Limits = Callable[[Vector], tuple[Vector, Vector] | None]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
 _REFINEMENT = 1.5
+_ROUGH = 2 / 3
 _LAST_LEVEL = 7
 _NEAR = 3e-2
 _SETTLED = 2e-5
@@ -93,7 +95,7 @@ def _within(point: Vector, limits: Limits) -> Vector:
 
 
 def _fineness(level: Array) -> Array:
-    return jnp.exp((level - 1) * math.log(_REFINEMENT))
+    return jnp.where(level == 0, _ROUGH, jnp.exp((level - 1) * math.log(_REFINEMENT)))
 
 
 def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits, alternate: bool) -> _State:
@@ -109,7 +111,10 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
         return residual, (residual, jnp.any((residual < free) | (residual > free)))
 
     jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
+    # Behind barriers, what follows is the same for every theory, and is neither repeated nor compiled twice.
+    jacobian, residual, pressing = lax.optimization_barrier((jacobian, residual, pressing))
     step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=swapped(state.iterations))
+    step = lax.optimization_barrier(step)
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
@@ -122,6 +127,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
     refine = (settled | stalled) & ~converged
+    finite, settled, converged, refine = lax.optimization_barrier((finite, settled, converged, refine))
     point = jnp.where(
         finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
     )

@@ -111,11 +111,12 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
 
 def evaluate(
     candidate: Candidate, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool
-) -> tuple[Root, Vector]:
+) -> tuple[Root, Observables]:
     """The fields at a candidate's root. Where it does not apply or failed, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))
     if confirm or candidate.confirm:
         root = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
     used = (root.status == Status.CONVERGED) & candidate.applies
     theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen
-    return root, _stack(theory.observables(*follow(theory, root, solver, used)))
+    fields = theory.observables(*follow(theory, root, solver, used))
+    return root, Observables(*(jnp.asarray(field, jnp.float64) for field in fields))

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -135,7 +134,7 @@ def _users_potential(point: Point) -> Plan:
     only_winding = not (several or _has_several_states(point.model) or rule.falls_for_ever)
 
     def restrict(candidate: Candidate) -> Candidate:
-        theory = jax.eval_shape(lambda: candidate.build(point.model, point.alpha))
+        theory = eqx.filter_eval_shape(lambda: candidate.build(point.model, point.alpha))
         reads_potential = not isinstance(theory, VersionSpace | Critical | Unrelated)
         if only_winding and isinstance(theory, GroundState):
             build = candidate.build

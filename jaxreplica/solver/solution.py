@@ -1,6 +1,9 @@
 """The result of a solve."""
 
+import dataclasses
+
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 
@@ -55,3 +58,8 @@ class Solution(eqx.Module):
     status: Int[Array, "*alpha"]
     residual: Float[Array, "*alpha"]
     iterations: Int[Array, "*alpha"]
+
+
+_NOT_REAL = {"stable": np.bool_, "converged": np.bool_, "status": np.int32, "iterations": np.int32}
+FIELD_TYPES = {field.name: np.dtype(_NOT_REAL.get(field.name, np.float64)) for field in dataclasses.fields(Solution)}
+"""The name and type of each field, in order."""

@@ -56,7 +56,7 @@ def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Sol
         chosen = [(one.applies, search(one.build(point.model, point.alpha), solver, one.applies)) for one in candidates]
     count = len(Observables._fields)
     status = jnp.asarray(otherwise, jnp.int32)
-    best = (jnp.full(count, jnp.nan), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
+    best = (Observables(*[jnp.nan] * count), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
     for candidate, (applies, root) in zip(candidates, chosen, strict=True):
         root, fields = evaluate(
             candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
@@ -67,14 +67,15 @@ def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Sol
 
     errors = jnp.isfinite(fields[0]) & jnp.isfinite(fields[1])
     status = jnp.where((status == Status.CONVERGED) & ~errors, Status.NOT_FINITE, status)
+    status = jax.lax.optimization_barrier(status)  # or XLA derives it anew for every field
     converged = status == Status.CONVERGED
-    fields = jnp.stack(_with_losses(Observables(*fields), model, alpha, solver, converged))
-    fields = (
-        jnp.where(converged, fields, jnp.nan)
-        + undefined_slope(~(converged & smooth), (model, alpha), count)
-        + undefined_slope(~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count)
+    zeros = undefined_slope(~(converged & smooth), (model, alpha), count) + undefined_slope(
+        ~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count
     )
-    observables = Observables(*fields)
+    fields = _with_losses(fields, model, alpha, solver, converged)
+    observables = Observables(
+        *(jnp.where(converged, field, jnp.nan) + zero for field, zero in zip(fields, zeros, strict=True))
+    )
     # A count of states cannot be below 1. A theory without replicas has no replicon, and makes no such claim.
     overcounted = (
         isinstance(model.weights, Ising) & (jnp.asarray(observables.entropy) < -1e-9) & ~jnp.isnan(observables.replicon)

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreplica.solver import Solution
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.devices import default_devices, default_tile_size, shrunk_tile_size
 from jaxreplica.sweeps.problem import PointSolver, Problem
 
@@ -53,34 +53,39 @@ class Kernel:
         padded = np.minimum(points.start + np.arange(self.chunk_size), points[-1])
         leaves = jax.tree.leaves(self._problem.inputs(padded))
         rows = (self.chunk_size // self.round_size, self.round_size)
-        solution = self._program(
+        table = self._program(
             [np.asarray(leaf).reshape(*rows, *leaf.shape[1:]) for leaf in leaves],
             np.int32(-(-len(points) // self.round_size)),
         )
-        return {name: np.asarray(field).ravel()[: len(points)] for name, field in vars(solution).items()}
+        columns = np.moveaxis(np.asarray(table), 1, 0)
+        return {
+            name: column.astype(kind).ravel()[: len(points)]
+            for (name, kind), column in zip(FIELD_TYPES.items(), columns, strict=True)
+        }
 
 
 def chunk_program(solve_point: PointSolver, tile: int, devices: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
     """The jitted solve of a chunk, and the types of its arguments: leaves with a row for each round, and a count."""
-    solve_tile = jax.jit(jax.vmap(lambda leaves: solve_point(leaves)))
 
-    def solve_rounds(leaves: list[jax.Array], count: jax.Array) -> Solution:
+    def solve_row(leaves: list[jax.Array]) -> jax.Array:
+        solution = solve_point(leaves)
+        return jnp.stack([getattr(solution, name).astype(jnp.float64) for name in FIELD_TYPES])
+
+    def solve_rounds(leaves: list[jax.Array], count: jax.Array) -> jax.Array:
         def cut(index: Any) -> list[jax.Array]:
             return [jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False) for leaf in leaves]
 
-        def fill(index: jax.Array, chunk: Solution) -> Solution:
-            paste = functools.partial(jax.lax.dynamic_update_index_in_dim, index=index, axis=0)
-            return jax.tree.map(paste, chunk, solve_tile(cut(index)))
+        def fill(index: jax.Array, table: jax.Array) -> jax.Array:
+            return jax.lax.dynamic_update_index_in_dim(table, jax.vmap(solve_row, out_axes=1)(cut(index)), index, 0)
 
-        # `solve_tile` is jitted so that this look at its types and the loop share one trace.
-        blank = jax.tree.map(lambda field: jnp.zeros((_rounds(tile), tile), field.dtype), solve_tile.eval_shape(cut(0)))
-        return jax.lax.fori_loop(0, count, fill, blank)
+        return jax.lax.fori_loop(0, count, fill, jnp.zeros((_rounds(tile), len(FIELD_TYPES), tile)))
 
     mesh, columns, whole = Mesh(np.array(devices), _AXIS), PartitionSpec(None, _AXIS), PartitionSpec()
     program = solve_rounds
     if len(devices) > 1:
         # Each device runs loops of its own, so none waits for another's slowest point and nothing passes between them.
-        program = jax.shard_map(solve_rounds, mesh=mesh, in_specs=(columns, whole), out_specs=columns, check_vma=False)
+        table = PartitionSpec(None, None, _AXIS)
+        program = jax.shard_map(solve_rounds, mesh=mesh, in_specs=(columns, whole), out_specs=table, check_vma=False)
     leaves = [
         jax.ShapeDtypeStruct((_rounds(tile), tile * len(devices), *leaf.shape), leaf.dtype)
         for leaf in solve_point.leaves

@@ -58,8 +58,3 @@ class Problem:
         leaves, structure = jax.tree.flatten(self.inputs(np.zeros(1, int)))
         shapes = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
         return PointSolver(self.family.build, structure, shapes, self.branch, self.solver)
-
-    def field_types(self) -> dict[str, np.dtype]:
-        """The type of each field. This traces the solve, and does not compile it."""
-        solution = jax.eval_shape(self.point_solver, list(self.point_solver.leaves))
-        return {name: field.dtype for name, field in vars(solution).items()}

@@ -11,6 +11,7 @@ import xarray as xr
 from jaxreplica.solver import Status
 from jaxreplica.storage import StoreWriter, load
 from jaxreplica.sweeps.fingerprint import model_fingerprint
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.grid import Grid
 from jaxreplica.sweeps.kernel import Fields
 from jaxreplica.sweeps.problem import Problem
@@ -58,7 +59,7 @@ class StoreSink:
 
     def __init__(self, path: Path, problem: Problem, attributes: dict[str, Any]) -> None:
         shape = tuple(problem.grid.sizes.values())
-        blanks = {name: np.broadcast_to(np.zeros((), kind), shape) for name, kind in problem.field_types().items()}
+        blanks = {name: np.broadcast_to(np.zeros((), kind), shape) for name, kind in FIELD_TYPES.items()}
         identity = {
             "model": model_fingerprint(problem),
             "branch": problem.branch,

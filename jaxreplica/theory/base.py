@@ -5,12 +5,12 @@ import math
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.special import tanh
 
 _FLOOR = 1e-100  # keeps the equations solvable where nothing at all is learnt
 
@@ -130,6 +130,14 @@ def spread_tilts(alpha: Array) -> Array:
     return jnp.stack([-far, -1.8, -0.7, 0.7, 1.4, 2.2, far])
 
 
+@jax.custom_jvp
 def angle(coordinate: Array) -> tuple[Array, Array]:
     """The cosine tanh(z) and its sine, neither by subtraction."""
-    return tanh(coordinate), 1 / jnp.cosh(coordinate)
+    decay = jnp.exp(-jnp.abs(coordinate))
+    return jnp.tanh(coordinate), 2 * decay / (1 + decay**2)
+
+
+@angle.defjvp
+def _angle_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    cosine, sine = angle(*primals)
+    return (cosine, sine), (sine**2 * tangents[0], -cosine * sine * tangents[0])

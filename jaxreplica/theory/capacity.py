@@ -13,7 +13,7 @@ from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.bracketing import bracketed_root
+from jaxreplica.numerics.bracketing import root_with_findings
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
@@ -56,9 +56,14 @@ def capacity(
             jnp.where(start > tilts[0], start - tilts[1] + tilts[0], low),
             jnp.where(start < tilts[-1], start + tilts[1] - tilts[0], high),
         )
-    descent = with_slope(lambda tilt: load_and_descent(tilt)[1])
-    tilt = bracketed_root(descent, low, high, start, tolerance=1e-11, wanted=wanted)
-    return Capacity(load_and_descent(tilt)[0], tilt)
+
+    def equation(tilt: Array) -> tuple[Array, Array, Array]:
+        (load, descent), (_, steepness) = with_slope(load_and_descent)(tilt)
+        return descent, steepness, load
+
+    # The load is stationary at the root, so the last step does not change it.
+    tilt, load = root_with_findings(equation, low, high, start, jnp.float64(jnp.inf), 1e-11, wanted)
+    return Capacity(jnp.where(jnp.isnan(tilt), jnp.nan, load), tilt)
 
 
 class Critical(AbstractKnownState):

@@ -14,6 +14,20 @@ from jaxreplica.numerics.price import gradient_at_zero, slope, with_slope
 from jaxreplica.theory.base import Conjugates, angle
 
 
+@jax.custom_jvp
+def _scale_and_spread(coordinate: Array) -> tuple[Array, Array]:
+    """√q and 1 − q from ½ ln(q/(1 − q)), with slopes that cancel at neither end."""
+    ratio = jnp.exp(jnp.minimum(coordinate, 300.0))
+    root = jax.lax.rsqrt(1 + ratio**2)
+    return ratio * root, root**2
+
+
+@_scale_and_spread.defjvp
+def _scale_and_spread_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple, tuple]:
+    scale, spread = _scale_and_spread(*primals)
+    return (scale, spread), (scale * spread * tangents[0], -2 * scale**2 * spread * tangents[0])
+
+
 class Fields(NamedTuple):
     """The teacher's field is `cosine` · t with variance `doubt`; the student's, `scale` · t with `spread`."""
 
@@ -26,9 +40,7 @@ class Fields(NamedTuple):
     def at(point: Vector) -> "Fields":
         """From the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
         cosine, sine = angle(point[1])
-        # The slope of sigmoid, s(1 − s), would cancel as q → 0.
-        spread = jnp.exp(-jax.nn.softplus(2 * point[0]))
-        return Fields(cosine, sine**2, jnp.sqrt(jax.nn.sigmoid(2 * point[0])), spread)
+        return Fields(cosine, sine**2, *_scale_and_spread(point[0]))
 
     @staticmethod
     def by_overlap(point: Vector) -> "Fields":
