@@ -126,6 +126,8 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
     settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
+    # Where the equations are nearly flat, the rough quadrature's error alone can keep the steps long.
+    stalled |= finite & (state.level == 0) & (norm < 1e-5) & (state.iterations >= _PATIENCE)
     refine = (settled | stalled) & ~converged
     finite, settled, converged, refine = lax.optimization_barrier((finite, settled, converged, refine))
     point = jnp.where(

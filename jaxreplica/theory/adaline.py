@@ -24,10 +24,12 @@ class LeastSquares(AbstractTheory):
         return eqx.tree_at(lambda loss: loss.margin, Square(), jnp.exp(point[2])).proximal(point[0])
 
     def start(self, quadrature: Quadrature) -> Vector:
-        # Each example beyond the first N acts as it does in Hebb's rule.
+        # Each example beyond the first N acts as it does in Hebb's rule, but with only the noise that a linear fit
+        # leaves. From Hebb's own student the iteration can run off to κ = ∞, which is Hebb's rule.
         spare = self.alpha - 1
-        tilt = rough_tilt(self.teacher, spare)
-        return jnp.stack([-jnp.log(spare), tilt, jnp.log(spare) / 2 + jnp.log(angle(tilt)[1])])
+        load = spare / jnp.maximum(1 - jnp.sinh(rough_tilt(self.teacher, jnp.float64(1.0))) ** 2, 0.1)
+        tilt = rough_tilt(self.teacher, load)
+        return jnp.stack([-jnp.log(spare), tilt, jnp.log(load) / 2 + jnp.log(angle(tilt)[1])])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         proximal, (cosine, sine) = self._proximal(point), angle(point[1])

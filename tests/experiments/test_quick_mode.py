@@ -18,10 +18,6 @@ from experiments.harness.scripts import find_scripts
 ROOT = Path(__file__).parents[2]
 SCRIPTS = find_scripts()
 QUICK = [script.name for script in SCRIPTS if not script.slow]
-FLAGGED = {
-    "figure_10": "adaline does not converge at α = 1.17",
-    "figure_11": "Gibbs learning with label noise 0.005 does not converge at 1.000001 α_c",
-}
 
 
 def run(folder, *arguments):
@@ -44,13 +40,7 @@ def finished(out):
     return run(out, "--quick")
 
 
-@pytest.mark.parametrize(
-    "script",
-    [
-        pytest.param(name, marks=[pytest.mark.xfail(reason=FLAGGED[name], strict=True)] if name in FLAGGED else [])
-        for name in QUICK
-    ],
-)
+@pytest.mark.parametrize("script", QUICK)
 def test_no_number_fails(script, out, finished):
     found = rows(out, script)
     assert found
@@ -93,7 +83,7 @@ def test_the_screen_shows_both_numbers_and_what_was_left_out(finished):
     assert re.search(r"α of the jump +1\.245 +1\.24468 +agrees", finished.stdout)
     assert re.search(r"R before the jump +0\.0695 +0\.69376 +differs", finished.stdout)
     assert f"left out: {', '.join(script.name for script in SCRIPTS if script.slow)}." in finished.stdout
-    assert finished.returncode == bool(FLAGGED)
+    assert finished.returncode == 0
 
 
 def test_separable_sets_are_as_many_as_cover_counted(out, finished):
