@@ -1,5 +1,6 @@
 """The list of commands, and how their outcomes become exit codes."""
 
+import gc
 import io
 import os
 import sys
@@ -38,6 +39,7 @@ _BROKEN_PIPE = 141
 def main() -> int:
     """Run as a program: `run`, with the settings that only the owner of a process may change."""
     keep_compiled_programs()
+    gc.freeze()  # the collector would walk every imported object, now and at exit
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])

@@ -59,7 +59,8 @@ class ErrorCounting(AbstractCounting):
             kappa + jnp.sqrt(_NEGLIGIBLE * variance + jnp.minimum(kappa, 0) ** 2),
         )
         error_steps = [] if self.margin is None else [Step(0.0, width)]
-        return Thermal(Features(steps, support=support), error_steps, lambda _: log_partition, averages)
+        last = jnp.maximum(kappa, 0) + 8.5 * width
+        return Thermal(Features(steps, support=support), error_steps, lambda _: log_partition, averages, last=last)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         """An example is raised to κ if that costs less than the error would: from no further than √(2x)."""

@@ -1,6 +1,7 @@
 """What theory asks of a learning rule, and the rules that are resolved by a solve of their own."""
 
 import abc
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
@@ -39,6 +40,7 @@ class Thermal(NamedTuple):
         averages: Given means, the thermal averages of V and of a training error.
         least_force: For a ln Z whose slope can vanish for a blind student: a floor under each example's share of
             q̂, above the rounding error of that slope's square.
+        last: The mean beyond which ln Z and the averages are all negligible.
     """
 
     features: Features
@@ -46,6 +48,7 @@ class Thermal(NamedTuple):
     near: Callable[[Array], Callable[[Array, Array], Array]]
     averages: Callable[[Array], tuple[Array, Array]]
     least_force: float | None = None
+    last: ArrayLike = math.inf
 
 
 class AbstractEnsemble(eqx.Module):

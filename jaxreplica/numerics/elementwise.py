@@ -3,6 +3,7 @@
 Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into NaN. Forward mode does not.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -10,9 +11,12 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.core import Tracer
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica.numerics.digests import Hasher
 from jaxreplica.numerics.price import slope
 
 
@@ -67,12 +71,41 @@ class _Split(eqx.Module):
         return eqx.combine(self.arrays, self.static)(x)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Snapshot:
+    """A plain function as it computes now. Those that compute the same are equal, and so share compiled programs.
+
+    Known by its identity alone, a function would keep its first trace after a variable that it reads had changed.
+    """
+
+    key: Any
+    traced: Callable[[Array], Array] = dataclasses.field(compare=False)
+    function: Callable[[Array], Array] = dataclasses.field(compare=False)
+
+    @staticmethod
+    def of(function: Callable[[Array], Array]) -> "_Snapshot":
+        hasher, program = Hasher(), jax.make_jaxpr(lambda x: function(x))(np.float64(0.0))
+        value = tuple(hasher.program(program, [], 0))
+        # A callback or a derivative rule of the user's own does not show in the hash.
+        opaque = hasher.calls_python or "custom_" in str(program)
+        return _Snapshot((value, function if opaque else None), lambda x: jaxpr_as_fun(program)(x)[0], function)
+
+    def __call__(self, x: Array) -> Array:
+        return self.traced(x)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Snapshot.of, (self.function,)
+
+
 def _widen(leaf: Any) -> Any:
     return jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array(leaf) or isinstance(leaf, float) else leaf
 
 
 def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds."""
+    plain = (
+        function if jax.tree_util.treedef_is_leaf(jax.tree.structure(function)) and jax.tree.leaves(function) else None
+    )
     if isinstance(function, eqx.Module | jax.tree_util.Partial):
         function = jax.tree.map(_widen, function)
     if not all(map(eqx.is_array, jax.tree.leaves(function))):
@@ -83,7 +116,9 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     if getattr(shape, "size", 1 if isinstance(shape, int | float) else 0) != 1:
         raise ValueError(f"a potential must map one number to one number, but it gave {shape}")
     hidden = [leaf for leaf in jax.tree.leaves(converted) if is_traced(leaf) and id(leaf) not in own]
-    return converted if hidden else function
+    if hidden:
+        return converted
+    return _Split(None, _Snapshot.of(plain)) if plain is not None else function
 
 
 def is_traced(tree: Any) -> bool:

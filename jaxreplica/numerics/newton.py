@@ -24,10 +24,10 @@ Limits = Callable[[Vector], tuple[Vector, Vector] | None]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
 _REFINEMENT = 1.5
-_ROUGH = 2 / 3
+_ROUGH = 0.55
 _LAST_LEVEL = 7
 _NEAR = 3e-2
-_SETTLED = 2e-5
+_SETTLED = 1.5e-4
 _CLOSED = 1e-6
 _ESCAPED = 30.0
 _RUNNING = -1
@@ -123,7 +123,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
     # Where the Jacobian is singular to rounding, the residual can vanish far from the root.
     blur = solve_linear(jacobian, jnp.asarray(1e-16 * np.cos(2.0 * np.arange(residual.size))))
     lost = converged & (jnp.max(jnp.abs(blur)) > max(solver.tolerance, 1e-7))
-    settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 0.2 * math.sqrt(solver.tolerance))))
+    settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 1.5 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
     # Where the equations are nearly flat, the rough quadrature's error alone can keep the steps long.
@@ -173,6 +173,7 @@ def find_root(
     wanted: ArrayLike = True,
     bound: Bound = _unbounded,
     mirrored: bool = False,
+    near: ArrayLike = False,
 ) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
@@ -187,6 +188,7 @@ def find_root(
         mirrored: Whether the last unknown's bound holds for its negative too. Such coordinates, the Ising
             conjugates, follow no order of extremisation, so a slow iteration also tries the other nesting. Elsewhere
             that would leave the start's basin.
+        near: Whether the start is so good that the roughest quadrature would not improve it.
     """
     limits = functools.partial(_limits, bound=bound, mirrored=mirrored)
     state = _State(
@@ -195,7 +197,7 @@ def find_root(
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
         norm=jnp.float64(jnp.nan),
-        level=jnp.int32(0),
+        level=jnp.asarray(near, jnp.int32),
         fresh=jnp.asarray(False),
         iterations=jnp.int32(0),
         status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),

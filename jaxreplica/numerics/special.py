@@ -12,6 +12,7 @@ import math
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
@@ -28,6 +29,8 @@ _DENOMINATOR = (
 )  # fmt: skip
 _POLYNOMIAL_LIMIT = 1e20  # the polynomials overflow not far beyond; k is negligible beside a long before
 _EXPONENT_LIMIT = 600.0
+_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ATANH = tuple(2 / power for power in range(21, 0, -2))
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
@@ -128,6 +131,17 @@ def log_normal_mass(low: Array, high: Array) -> Array:
     return near + jnp.log(-jnp.expm1(far - near))
 
 
+def _log_of_product(scale: Array, small: Array) -> Array:
+    """ln(scale · (1 + small)), for a positive product. XLA's own logarithm would keep its whole loop scalar."""
+    product = scale * (1 + small)
+    bits = lax.bitcast_convert_type(product, jnp.int64)
+    power = (bits - _ROOT_HALF_BITS) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (power << 52), jnp.float64)
+    excess = jnp.where((scale == 1) & (power == 0), small, mantissa - 1)
+    ratio = excess / (2 + excess)  # ln(1 + excess) = 2 atanh(ratio)
+    return power * math.log(2) + ratio * _polynomial(_ATANH, ratio**2) + 0 * product
+
+
 def _step_terms(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
     """M(|x|), 1 − |x| M(|x|), and the step's nearer plateau divided by the step's slope."""
     exponent = 0.5 * x * x + jnp.where(x < 0, log_floor, 0.0)
@@ -170,8 +184,9 @@ def log_step(x: Array, log_floor: Array) -> Array:
     ratio, _, plateau = _step_terms(x, log_floor)
     on_floor = (x >= 0) | (plateau > ratio)
     small = jnp.where(on_floor, ratio, plateau) / jnp.where(on_floor, plateau, ratio)
-    base = jnp.log(ratio * (-jnp.expm1(log_floor) / ROOT_TWO_PI)) - 0.5 * x * x
-    return jnp.where(x < 0, jnp.where(on_floor, log_floor, base), 0.0) + jnp.log1p(jnp.where(x < 0, small, -small))
+    small = jnp.where(x < 0, small, -small)
+    scale = jnp.where(on_floor, 1.0, ratio * (-jnp.expm1(log_floor) / ROOT_TWO_PI))
+    return jnp.where(x < 0, jnp.where(on_floor, log_floor, -0.5 * x * x), 0.0) + _log_of_product(scale, small)
 
 
 def _moves(tangent: object) -> bool:

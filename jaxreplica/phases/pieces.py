@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from jaxreplica.numerics.status import Status
 from jaxreplica.theory.base import Observables
@@ -94,7 +94,7 @@ def root_between(function: Callable[[float], float], low: float, high: float) ->
             raise LostCurveError
         return min(max(value, -1e3), 1e3)
 
-    return float(brentq(bounded, low, high, xtol=1e-14, rtol=1e-13, maxiter=300))  # pyright: ignore[reportArgumentType]
+    return float(scipy.optimize.brentq(bounded, low, high, xtol=1e-14, rtol=1e-13, maxiter=300))  # pyright: ignore[reportArgumentType]
 
 
 def geometric(low: float, high: float) -> np.ndarray:

@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.sheets import Sheet
@@ -82,7 +82,7 @@ def _grid_seeds(sheet: Sheet, curves: list[Curve]) -> Iterator[np.ndarray]:
         if any(_crosses(curve, start, end) for curve in curves):
             continue
         with contextlib.suppress(ValueError):  # α leaves the window's reach between the edge's ends
-            share = brentq(lambda t, a=start, b=end: _lift(sheet, a + t * (b - a))[1], 0, 1, xtol=1e-3)
+            share = scipy.optimize.brentq(lambda t, a=start, b=end: _lift(sheet, a + t * (b - a))[1], 0, 1, xtol=1e-3)
             yield _lift(sheet, start + share * (end - start))[0]  # pyright: ignore[reportOperatorIssue]
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 import xarray as xr
-from scipy.optimize import linear_sum_assignment
 
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
@@ -109,7 +109,7 @@ def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
         events = np.flatnonzero(kinds == kind).tolist()
         last = np.reshape([traits[chain[-1]] for chain in growing], (-1, 1, 3))
         distances = np.linalg.norm(last - traits[row, events], axis=-1)
-        pairs = zip(*linear_sum_assignment(distances), strict=True)
+        pairs = zip(*scipy.optimize.linear_sum_assignment(distances), strict=True)
         joined = {new: old for old, new in pairs if distances[old, new] < _FARTHEST}
         yield from (chain for old, chain in enumerate(growing) if old not in joined.values())
         growing = [[*(growing[joined[new]] if new in joined else []), (row, event)] for new, event in enumerate(events)]

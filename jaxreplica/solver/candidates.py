@@ -73,12 +73,15 @@ def _stack(fields: Observables) -> Vector:
     return jnp.stack([jnp.asarray(field, jnp.float64) for field in fields])
 
 
-def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike) -> Root:
-    """The stationary point of a theory, without derivatives."""
-    theory = freeze(theory)
-    start = only_if(wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
+def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike, guess: Vector | None = None) -> Root:
+    """The stationary point of a theory, without derivatives. A `guess` that is not NaN replaces the theory's start."""
+    theory, near = freeze(theory), False if guess is None else ~jnp.isnan(guess[0])
+    start = only_if(jnp.logical_not(near) & wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
     if start.size:
-        return find_root(theory.residual, start, solver, wanted=wanted, bound=theory.bound, mirrored=theory.mirrored)
+        start = start if guess is None else jnp.where(near, guess[: start.size], start)
+        return find_root(
+            theory.residual, start, solver, wanted=wanted, bound=theory.bound, mirrored=theory.mirrored, near=near
+        )
     return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 
 

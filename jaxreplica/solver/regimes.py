@@ -39,6 +39,13 @@ def _has_several_states(model: Model) -> bool:
     return not model.teacher.monotone or wedge_of(model.rule) is not None
 
 
+def is_light(model: Model) -> bool:
+    """Whether a solve takes one start, and single integrals only."""
+    heated = isinstance(model.rule, AbstractPotential | Potential) and model.rule.temperature is not None
+    asks = isinstance(model.rule, HebbQueries | CommitteeQueries)
+    return not (heated or asks or isinstance(model.weights, Ising) or _has_several_states(model))
+
+
 def capacity_excess(point: Point, limit: ProximalMap, wanted: ArrayLike = True) -> tuple[Array, Array]:
     """α/α_c − 1 under the constraint that `limit` projects on, and atanh R at α_c. Far below α_c they are bounds."""
     teacher, several = point.model.teacher, _has_several_states(point.model)

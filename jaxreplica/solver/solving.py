@@ -1,5 +1,7 @@
 """Solve one model: try its candidates, choose among them, report."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,16 @@ from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import choose
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
-from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.newton import Root, Solver, Vector
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Point, evaluate, search
+from jaxreplica.solver.candidates import Candidate, Point, evaluate, search
 from jaxreplica.solver.regimes import plan
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.states import BRANCHES, choose_state
 from jaxreplica.theory.base import Observables
 from jaxreplica.theory.fresh_loss import fresh_loss
+
+PLACE_SIZE = 4
 
 _DEFAULT_SOLVER = Solver()
 
@@ -46,14 +50,38 @@ def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver
     return fields._replace(training_loss=energy / alpha, test_loss=fine)
 
 
-def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
+def _single_states(candidates: list[Candidate], point: Point, hint: Vector | None) -> list[tuple[Any, Root]]:
+    def guess(index: int) -> Vector | None:
+        return None if hint is None else jnp.where(jnp.abs(hint[0] - index) < 1e-9, hint[1:], jnp.nan)
+
+    return [
+        (one.applies, search(one.build(point.model, point.alpha), point.solver, one.applies, guess(index)))
+        for index, one in enumerate(candidates)
+    ]
+
+
+def _place(chosen: list[tuple[Any, Root]]) -> Vector:
+    place = jnp.full(PLACE_SIZE, jnp.nan)
+    for index, (applies, root) in enumerate(chosen):
+        own = jnp.concatenate([jnp.full(1, index), root.point, jnp.zeros(PLACE_SIZE - 1 - root.point.size)])
+        place = jnp.where(applies & (root.status == Status.CONVERGED), own, place)
+    return place
+
+
+def solve_point(
+    model: Model, alpha: Array, branch: str, solver: Solver, hint: Vector | None = None
+) -> tuple[Solution, Vector | None]:
+    """The solution at one α.
+
+    Its *place* is the number of its regime, then its coordinates. A `hint` is a guess of the place, or NaN. If one is
+    given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as every
+    point of such a model must try all starts.
+    """
     valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
     point = Point(*freeze((model, alpha)), solver, valid)
     candidates, otherwise, several = plan(point)
-    if several:
-        chosen = choose_state(candidates, point, branch)
-    else:
-        chosen = [(one.applies, search(one.build(point.model, point.alpha), solver, one.applies)) for one in candidates]
+    chosen = choose_state(candidates, point, branch) if several else _single_states(candidates, point, hint)
+    place = None if hint is None else jnp.full(PLACE_SIZE, jnp.inf) if several else _place(chosen)
     count = len(Observables._fields)
     status = jnp.asarray(otherwise, jnp.int32)
     best = (Observables(*[jnp.nan] * count), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
@@ -87,14 +115,14 @@ def _solve_point(model: Model, alpha: Array, branch: str, solver: Solver) -> Sol
         status=status,
         residual=residual,
         iterations=iterations,
-    )
+    ), place
 
 
 @eqx.filter_jit
 def _solve(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
     if alpha.ndim == 0:
-        return _solve_point(model, alpha, branch, solver)
-    flat = jax.vmap(lambda alpha: _solve_point(model, alpha, branch, solver))(alpha.ravel())
+        return solve_point(model, alpha, branch, solver)[0]
+    flat = jax.vmap(lambda alpha: solve_point(model, alpha, branch, solver)[0])(alpha.ravel())
     return jax.tree.map(lambda field: field.reshape(alpha.shape), flat)
 
 

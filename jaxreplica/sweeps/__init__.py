@@ -1,6 +1,7 @@
 """Grids of parameters to labelled datasets."""
 
 from jaxreplica.sweeps.cluster import connect
+from jaxreplica.sweeps.compiling import keep_traces
 from jaxreplica.sweeps.devices import default_devices, default_tile_size
 from jaxreplica.sweeps.driver import sweep
 from jaxreplica.sweeps.options import SweepOptions
@@ -14,5 +15,6 @@ __all__ = [
     "core_count",
     "default_devices",
     "default_tile_size",
+    "keep_traces",
     "sweep",
 ]

@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 
-_CPU_TILE = 64
+from jaxreplica.sweeps.resources import core_count
+
+_LIGHT_CPU_TILE, _HEAVY_CPU_TILE = 128, 16
 # With a panel's nodes beside each point, the largest tile gives a million threads, which fill any present GPU.
 _LARGEST_TILE = 2**16
 # A first guess, ample for a single integral. The compiled program then tells what it really needs.
@@ -21,10 +23,17 @@ def default_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
-def default_tile_size(devices: Sequence[Any]) -> int:
+def default_tile_size(devices: Sequence[Any], *, light: bool = True) -> int:
     """How many points each device solves in step, unless the model proves too big for that."""
     memory = _memory(devices)
-    return _CPU_TILE if memory is None else min(_LARGEST_TILE, _power_of_two(memory / _BYTES_A_POINT))
+    if memory is None:
+        return _LIGHT_CPU_TILE if light else _HEAVY_CPU_TILE
+    return min(_LARGEST_TILE, _power_of_two(memory / _BYTES_A_POINT))
+
+
+def default_workers(devices: Sequence[Any]) -> int:
+    """How many threads keep the devices busy."""
+    return max(1, core_count() // len(devices)) if devices[0].platform == "cpu" else 2
 
 
 def shrunk_tile_size(tile: int, program: Any, devices: Sequence[Any]) -> int:

@@ -81,7 +81,7 @@ def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> None:
     if not (runs := sink.missing()):
         return
     # Compiling comes before the bar, whose rate it would spoil.
-    kernel = Kernel(problem, options.tile_size, options.devices) if options.client is None else None
+    kernel = Kernel(problem, options.tile_size, options.devices, options.workers) if options.client is None else None
     size = problem.grid.size
     with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs))) as bar:
 

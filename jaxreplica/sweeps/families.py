@@ -30,7 +30,9 @@ class Family:
 
 
 @dataclass(frozen=True)
-class _FromParameters:
+class FromParameters:
+    """Builds a preset from its numbers."""
+
     name: str
     words: tuple[tuple[str, str], ...]
 
@@ -59,7 +61,7 @@ def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
 
 def _of_preset(name: str, grid: Grid) -> Family:
     keywords = [keyword for keyword in grid.numbers if keyword != "alpha"]
-    build = _FromParameters(name, tuple(sorted(grid.words.items())))
+    build = FromParameters(name, tuple(sorted(grid.words.items())))
     build({keyword: grid.numbers[keyword].values.item(0) for keyword in keywords})
     for keyword in keywords:
         PARAMETERS[keyword].check(grid.numbers[keyword].values)

@@ -6,11 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreplica.models import Model
-from jaxreplica.solver import Solution, Solver, solve
-from jaxreplica.sweeps.families import make_family
+from jaxreplica.models.parameters import unknown_name
+from jaxreplica.solver import Solution, Solver
+from jaxreplica.solver.regimes import is_light
+from jaxreplica.solver.solving import solve_point
+from jaxreplica.solver.states import BRANCHES
+from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid
 
 
@@ -32,15 +37,33 @@ class PointSolver:
     branch: str
     solver: Solver
 
-    def __call__(self, leaves: list[jax.Array]) -> Solution:
+    @property
+    def name(self) -> str | None:
+        """Words that say all about a preset's solve. A user's parts cannot be put in words."""
+        return repr(self) if isinstance(self.build, FromParameters) else None
+
+    def __call__(self, leaves: list[jax.Array], hint: jax.Array | None = None) -> tuple[Solution, jax.Array | None]:
         prepared, alpha = jax.tree.unflatten(self.structure, leaves)
-        return solve(self.build(prepared), alpha, branch=self.branch, solver=self.solver)
+        return solve_point(self.build(prepared), jnp.asarray(alpha, jnp.float64), self.branch, self.solver, hint)
+
+    @functools.cached_property
+    def is_light(self) -> bool:
+        """Whether a point takes a few single integrals, and so about as long as the bookkeeping around them."""
+
+        def judge(leaves: list[jax.Array]) -> None:
+            verdict.append(is_light(self.build(jax.tree.unflatten(self.structure, leaves)[0])))
+
+        verdict: list[bool] = []
+        jax.eval_shape(judge, list(self.leaves))
+        return verdict[0]
 
 
 class Problem:
     """Everything that decides a sweep's results. It can be pickled, and is then checked and prepared anew."""
 
     def __init__(self, what: str | Model | Callable[..., Model], grid: Grid, branch: str, solver: Solver) -> None:
+        if branch not in BRANCHES:
+            raise unknown_name("branch", branch, BRANCHES)
         self.what, self.grid, self.branch, self.solver = what, grid, branch, solver
         self.family = make_family(what, grid)
 

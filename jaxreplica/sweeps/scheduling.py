@@ -5,8 +5,8 @@ import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
+from jaxreplica.sweeps.devices import default_workers
 from jaxreplica.sweeps.kernel import Fields, Kernel
-from jaxreplica.sweeps.resources import core_count
 
 Receiver = Callable[[range, Fields], None]
 
@@ -18,8 +18,7 @@ _POINTS_AHEAD = 2**17
 
 def run_on_threads(kernel: Kernel, runs: Sequence[range], workers: int | None, receive: Receiver) -> None:
     """Solve the runs of points, and give each finished piece to `receive` on the calling thread."""
-    if workers is None:
-        workers = max(1, core_count() // len(kernel.devices)) if kernel.devices[0].platform == "cpu" else 2
+    workers = workers or default_workers(kernel.devices)
     ahead = max(PIECES_A_WORKER * workers, _POINTS_AHEAD // kernel.chunk_size)
     pool = ThreadPoolExecutor(workers, thread_name_prefix="jaxreplica")
     try:

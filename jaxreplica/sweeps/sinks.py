@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import StoreWriter, load
 from jaxreplica.sweeps.fingerprint import model_fingerprint
-from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.grid import Grid
 from jaxreplica.sweeps.kernel import Fields
 from jaxreplica.sweeps.problem import Problem

@@ -11,7 +11,7 @@ from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.theory.base import AbstractTheory, Observables, angle
-from jaxreplica.theory.ground import imbalance, rough_tilt, unique_student
+from jaxreplica.theory.ground import imbalance, unique_student
 
 
 class LeastSquares(AbstractTheory):
@@ -24,12 +24,17 @@ class LeastSquares(AbstractTheory):
         return eqx.tree_at(lambda loss: loss.margin, Square(), jnp.exp(point[2])).proximal(point[0])
 
     def start(self, quadrature: Quadrature) -> Vector:
-        # Each example beyond the first N acts as it does in Hebb's rule, but with only the noise that a linear fit
-        # leaves. From Hebb's own student the iteration can run off to κ = ∞, which is Hebb's rule.
-        spare = self.alpha - 1
-        load = spare / jnp.maximum(1 - jnp.sinh(rough_tilt(self.teacher, jnp.float64(1.0))) ** 2, 0.1)
-        tilt = rough_tilt(self.teacher, load)
-        return jnp.stack([-jnp.log(spare), tilt, jnp.log(load) / 2 + jnp.log(angle(tilt)[1])])
+        # A linear fit of the labels to u, with what it leaves as noise on the other weights. From a rougher start
+        # the iteration can run off to κ = ∞, which is Hebb's rule.
+        cosine, doubt, spare = 0.8, jnp.float64(0.36), self.alpha - 1
+        first, second = gaussian_average(
+            lambda t: [self.teacher.aligned(cosine * t, doubt) * power for power in (t, t**2 - doubt)],
+            features=self.teacher.aligned_features(doubt).scaled(cosine),
+            quadrature=quadrature,
+        )
+        along = cosine * first / second
+        across = jnp.sqrt((1 - first**2 / second) / spare)
+        return jnp.stack([-jnp.log(spare), jnp.arcsinh(along / across), -jnp.log(jnp.hypot(along, across))])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         proximal, (cosine, sine) = self._proximal(point), angle(point[1])

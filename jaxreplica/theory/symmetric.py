@@ -153,7 +153,9 @@ class AbstractSymmetric(AbstractTheory):
                 terms.append(slope(slope(lambda m: log_partition(m, fields.spread)))(mean) ** 2)
             return [weight * term for term in terms[:count]]
 
-        everywhere = Features([*thermal.features.steps, *thermal.error_steps], thermal.features.breaks)
+        everywhere = Features(
+            [*thermal.features.steps, *thermal.error_steps], thermal.features.breaks, (-math.inf, thermal.last)
+        )
         return gaussian_average(densities, features=self._features(fields, everywhere), quadrature=quadrature)
 
     def entropy(self, point: Vector, quadrature: Quadrature) -> Array:
