@@ -67,3 +67,15 @@ def test_integers_and_single_precision_numbers_are_widened():
         (0.25, np.float64, False),
         (1.0, np.float64, False),
     ]
+
+
+def test_a_potential_keeps_the_variables_that_its_function_read_when_it_was_made():
+    settings = {"margin": 1.0}
+
+    def cost(stability):
+        return (settings["margin"] - stability) ** 2
+
+    first, same = Potential(cost), Potential(lambda stability: (1.0 - stability) ** 2)
+    settings["margin"] = 2.0
+    assert (first(0.0), Potential(cost)(0.0)) == (1, 4)
+    assert jax.tree.structure(first) == jax.tree.structure(same)

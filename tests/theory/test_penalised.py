@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from points import assert_reference
 from scipy import integrate, optimize, stats
+from variations import PLAIN, TEACHERS
 
 from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, Prior, Spectrum, Status, preset, solve
 
@@ -230,3 +231,22 @@ ABSOLUTE = Potential(jnp.abs, kinks=0, bends=0)
 def test_refusals(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("teacher", TEACHERS)
+@pytest.mark.parametrize(
+    ("rule", "penalty"),
+    [
+        pytest.param(rule, penalty, marks=() if (rule, penalty) == ("perceptron", "ridge") else pytest.mark.slow)
+        for rule in ("hebb", "perceptron", "adatron", "square", "logistic")
+        for penalty in ("ridge", "lasso")
+        if (rule, penalty) != ("hebb", "lasso")
+    ],
+)
+def test_every_teacher_and_loss(rule, penalty, teacher):
+    model = preset(rule, **PLAIN | TEACHERS[teacher], **{penalty: 0.1})
+    for alpha in (0.4, 3.0, 300.0):
+        found = solve(model, alpha)
+        assert found.stable
+        assert found.training_loss < found.test_loss or "selection_threshold" in TEACHERS[teacher]
+        assert (found.teacher_overlap < 0) == (teacher == "wide wedge")

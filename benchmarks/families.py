@@ -1,0 +1,83 @@
+"""Time a point of every family of models, and a gradient, beside a point of Gibbs learning.
+
+Usage: python benchmarks/families.py [NAME ...]
+"""
+
+import sys
+import timeit
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxreplica
+from jaxreplica import Model, Potential, SignTeacher, preset
+
+ROUNDS = 3
+OPTIONS = jaxreplica.SweepOptions(progress=False)
+
+
+def own(**settings: object) -> Callable[..., Model]:
+    """Models that learn with a smooth potential, written as a user would."""
+    rule = Potential(lambda stability: jnp.sqrt(1 + stability**2) - stability, **settings)
+    return lambda label_noise: Model(teacher=SignTeacher(label_noise=label_noise), rule=rule)
+
+
+def swept(what: object, side: int, **fixed: object) -> Callable[[], int]:
+    """A job that sweeps side × side values of α and label noise, and returns their number."""
+    axes = {"alpha": np.geomspace(0.1, 100, side), "label_noise": np.linspace(0.01, 0.25, side)} | fixed
+
+    def job() -> int:
+        data = jaxreplica.sweep(what, options=OPTIONS, **axes)
+        if failed := int((~data["converged"]).sum()):
+            raise RuntimeError(f"{failed} points of {what} failed")
+        return data["converged"].size
+
+    return job
+
+
+def mapped(transform: Callable) -> Callable[[], int]:
+    """A job that applies a transformed `solve` to 16,384 points of (α, T, label noise), 64 at a time."""
+
+    def error(point: jax.Array) -> jax.Array:
+        model = preset("gibbs", temperature=point[1], label_noise=point[2])
+        return jaxreplica.solve(model, point[0]).generalization_error
+
+    grid = np.meshgrid(np.geomspace(0.1, 100, 64), np.linspace(0.1, 1, 32), np.linspace(0, 0.25, 8), indexing="ij")
+    points = jnp.stack([axis.ravel() for axis in grid], axis=1)
+    program = jax.jit(lambda points: jax.lax.map(transform(error), points, batch_size=64))
+    return lambda: len(jax.tree.leaves(jax.block_until_ready(program(points)))[0])
+
+
+JOBS = {
+    "gibbs": lambda: swept("gibbs", 200, temperature=0.3),
+    "ground-state": lambda: swept("perceptron", 200),
+    "logistic": lambda: swept("logistic", 200),
+    "own-cold": lambda: swept(own(), 200),
+    "own-cold-declared": lambda: swept(own(bends=0, minimum=float("inf")), 200),
+    "own-warm": lambda: swept(own(temperature=0.3, bends=0, minimum=float("inf")), 16),
+    "ising": lambda: swept("gibbs", 16, weights="ising", temperature=0.3),
+    "wedge": lambda: swept("gibbs", 16, wedge=0.5, temperature=0.3),
+    "ridge": lambda: swept("logistic", 200, ridge=0.01),
+    "solve": lambda: mapped(lambda error: error),
+    "gradient": lambda: mapped(jax.value_and_grad),
+}
+
+
+def main() -> None:
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    print(f"{'family':20}{'first call, s':>14}{'µs a point':>12}{'over Gibbs':>12}")
+    gibbs = JOBS["gibbs"]()
+    for name in sys.argv[1:] or JOBS:
+        job, counts = JOBS[name](), []
+        first = timeit.timeit(lambda job=job, counts=counts: counts.append(job()), number=1)
+        # Taking turns exposes both to the same drift of the machine.
+        counts.append(gibbs())
+        seconds = np.min([[timeit.timeit(one, number=1) for one in (job, gibbs)] for _ in range(ROUNDS)], axis=0)
+        each, unit = seconds / counts
+        print(f"{name:20}{first:14.0f}{1e6 * each:12.1f}{each / unit:12.1f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
