@@ -98,7 +98,9 @@ def _fineness(level: Array) -> Array:
     return jnp.where(level == 0, _ROUGH, jnp.exp((level - 1) * math.log(_REFINEMENT)))
 
 
-def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits, alternate: bool) -> _State:
+def _advance(
+    state: _State, equations: Equations, solver: Solver, limits: Limits, alternate: bool, strict: bool
+) -> _State:
     def swapped(iterations: Array) -> Array | bool:
         return alternate and iterations // _PATIENCE % 2 == 1
 
@@ -122,7 +124,7 @@ def _advance(state: _State, equations: Equations, solver: Solver, limits: Limits
     converged = close & ~pressing & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
     # Where the Jacobian is singular to rounding, the residual can vanish far from the root.
     blur = solve_linear(jacobian, jnp.asarray(1e-16 * np.cos(2.0 * np.arange(residual.size))))
-    lost = converged & (jnp.max(jnp.abs(blur)) > max(solver.tolerance, 1e-7))
+    lost = strict and converged & (jnp.max(jnp.abs(blur)) > max(solver.tolerance, 1e-7))
     settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 1.5 * math.sqrt(solver.tolerance))))
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
@@ -174,6 +176,7 @@ def find_root(
     bound: Bound = _unbounded,
     mirrored: bool = False,
     near: ArrayLike = False,
+    strict: bool = False,
 ) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
@@ -189,6 +192,7 @@ def find_root(
             conjugates, follow no order of extremisation, so a slow iteration also tries the other nesting. Elsewhere
             that would leave the start's basin.
         near: Whether the start is so good that the roughest quadrature would not improve it.
+        strict: Whether a root is refused if rounding could move it. Not where a limit, such as q = 0, is a root.
     """
     limits = functools.partial(_limits, bound=bound, mirrored=mirrored)
     state = _State(
@@ -204,7 +208,7 @@ def find_root(
     )
     state = loop(
         lambda state: state.status == _RUNNING,
-        lambda state: _advance(state, equations, solver, limits, mirrored),
+        lambda state: _advance(state, equations, solver, limits, mirrored, strict),
         state,
     )
     return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))

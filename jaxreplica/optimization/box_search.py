@@ -87,7 +87,7 @@ class _Search:
         if not (np.isfinite(hessian).all() and np.isfinite(here.gradient).all()):
             return step, "unsettled"
         bends, slopes = np.abs(np.diag(hessian)), np.abs(here.gradient) / self.box.stride
-        idle = bends + slopes <= _IDLE * abs(here.value)
+        idle = 1e-3 * bends + slopes <= _IDLE * abs(here.value)  # differencing magnifies the slopes' rounding
         free = ~idle & ~(self.pinned(here) & (slopes > _SETTLED / 10 * bends))
         scales = np.sqrt(bends + slopes)[free]
         values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] / np.outer(scales, scales))

@@ -80,7 +80,14 @@ def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike, guess: Vec
     if start.size:
         start = start if guess is None else jnp.where(near, guess[: start.size], start)
         return find_root(
-            theory.residual, start, solver, wanted=wanted, bound=theory.bound, mirrored=theory.mirrored, near=near
+            theory.residual,
+            start,
+            solver,
+            wanted=wanted,
+            bound=theory.bound,
+            mirrored=theory.mirrored,
+            near=near,
+            strict=theory.strict,
         )
     return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 

@@ -80,6 +80,11 @@ class AbstractTheory(eqx.Module):
         """Whether the last coordinate's bound holds for its negative too."""
         return False
 
+    @property
+    def strict(self) -> bool:
+        """Whether every state is a regular root, so that one which rounding could move is none."""
+        return False
+
     def starts(self, quadrature: Quadrature) -> Array:
         """One guess in each basin that there may be, for a model with several states."""
         return self.start(quadrature)[None]

@@ -61,6 +61,10 @@ class _AbstractPenalised(AbstractTheory):
     def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector: ...
 
     @property
+    def strict(self) -> bool:
+        return True
+
+    @property
     def _greatest_variance(self) -> Array | float:
         inputs = self.weights.inputs
         return 1.0 if inputs is None else jax.lax.stop_gradient(jnp.max(inputs.eigenvalues))

@@ -29,7 +29,7 @@ kernel._compile = lambda *arguments: programs.append(compile(*arguments)) or pro
 name, folder = sys.argv[1:]
 axes = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 7)}
 jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(store=f"{folder}/four.zarr"))
-shards = programs[-1].output_shardings.generalization_error
+shards = programs[-1].output_shardings
 assert len(shards.device_set) == 4 and not shards.is_fully_replicated
 assert not re.search("all-reduce|all-gather|all-to-all|collective", programs[-1].as_text())
 
@@ -37,7 +37,7 @@ with jax.default_device(jax.devices()[2]):
     assert default_devices() == jax.devices()[2:3]
 one = jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(devices=jax.devices()[3:]))
 jaxreplica.save(one, f"{folder}/one.nc")
-assert programs[-1].output_shardings.generalization_error.device_set == {jax.devices()[3]}
+assert programs[-1].output_shardings.device_set == {jax.devices()[3]}
 """
 
 

@@ -37,7 +37,9 @@ def cold():
 
 def assert_same(data, cold):
     assert data["converged"].all()
-    xr.testing.assert_allclose(*(one.drop_vars(["residual", "iterations"]) for one in (data, cold)), rtol=1e-8, atol=1e-9)
+    xr.testing.assert_allclose(
+        *(one.drop_vars(["residual", "iterations"]) for one in (data, cold)), rtol=1e-8, atol=1e-9
+    )
 
 
 def test_neighbours_save_iterations_and_change_no_field(cold):
