@@ -99,35 +99,33 @@ class _Search:
 
     def descend(self, here: _Place) -> tuple[_Place, _Finding]:
         for _ in range(_MOST_STEPS):
-            step, kind = self.newton_step(here)
+            (step, kind), before = self.newton_step(here), here
             step /= max(1.0, np.max(np.abs(step) / self.box.stride) / 2)
             for share in 0.25 ** np.arange(10):
                 trial = self.at((here.z + share * step).clip(self.box.bottom, self.box.top))
                 if trial.value <= here.value + _NOISE * abs(here.value) and step.any():
                     here = trial
                     break
-            else:
-                return here, kind
             if kind != "unsettled":
                 return here, kind
-        return here, "unsettled"
+            if here is before:
+                break
+        # Steps wander for ever where the gradient is rounding error.
+        level = np.abs(here.gradient) * self.box.stride <= _NOISE * abs(here.value)
+        return here, "idle" if np.all(level | self.pinned(here)) and np.isfinite(here.gradient).all() else "unsettled"
 
     def to_edges(self, here: _Place, kind: _Finding) -> tuple[np.ndarray, Kind]:
         """Move each number to the end of its range if it presses against it, or if that end alone is as good."""
-        z, pinned, allowed = here.z, self.pinned(here), here.value + _NOISE * abs(here.value)
-        flat, on_edge = kind == "flat", False
-        for index, top in enumerate(self.box.top):
-            ends = [self.at(_moved(here.z, index, end)) for end in (0.0, top)]
-            good = [end.value <= allowed for end in ends]
-            if all(good):
-                flat = True
-            elif pinned[index] or (any(good) and kind == "idle"):
-                side = int(here.z[index] == top) if pinned[index] else good.index(True)
-                if not good[side] and ends[side].value < math.inf:
-                    return z, "unsettled"  # the minimum is between the end and the search's own bound
-                z, on_edge = _moved(z, index, ends[side].z[index]), True
-        if not on_edge or allowed < self.at(z).value < math.inf:
-            z, on_edge = here.z, np.any((here.z == 0) | (here.z == self.box.top))
+        top, allowed = self.box.top, here.value + _NOISE * abs(here.value)
+        z, flat = np.where(self.pinned(here) & (here.z < top), 0.0, here.z), kind == "flat"
+        if allowed < self.at(z).value < math.inf:
+            return z, "unsettled"  # the minimum is between an end and the search's own bound
+        for index in range(z.size):
+            good = [end for end in (0.0, top[index]) if self.at(_moved(z, index, end)).value <= allowed]
+            flat |= len(good) == 2
+            if len(good) == 1 and kind == "idle":
+                z = _moved(z, index, good[0])
+        on_edge = np.any((z == 0) | (z == top))
         return z, "flat" if flat or (kind == "idle" and not on_edge) else "edge" if on_edge else "interior"
 
 

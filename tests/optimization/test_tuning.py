@@ -30,6 +30,9 @@ def test_an_optimum_at_either_end_is_reported_as_such():
     assert (found["optimum"] == "edge").all() and found["converged"].all()
     assert found["ridge"].values.tolist() == [[0, 1], [0, 1]]
     np.testing.assert_allclose(found["generalization_error"].sel(output_noise=0), [0.5, 0], atol=1e-12)
+    # Without noise the error is level at ridge 0, so that its gradient there is rounding error.
+    clean = best_ridge(alpha=[0.1, 0.5, 0.9], output_noise=0.0)
+    assert (clean["optimum"] == "edge").all() and (clean["ridge"] == 0).all()
 
 
 def test_ties_and_missing_slopes_are_not_taken_for_an_optimum():
