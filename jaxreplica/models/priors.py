@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxreplica.models.parameters import PARAMETERS, Parameter, columns
+from jaxreplica.numerics.elementwise import is_traced
 
 _SHARES = Parameter("shares", "", 0)
 _MEANS = Parameter("means", "")
@@ -33,7 +34,7 @@ class Prior(eqx.Module):
     def __init__(self, *, shares: Any = 1.0, means: Any = 0.0, variances: Any = 1.0) -> None:
         shares, means, variances = columns({_SHARES: shares, _MEANS: means, _VARIANCES: variances})
         power = jnp.sum(shares * (means**2 + variances))
-        if not isinstance(power, jax.core.Tracer) and power == 0:
+        if not is_traced(power) and power == 0:
             raise ValueError("a prior needs a component with a positive share and weights that are not all 0")
         scale = jnp.sum(shares) / power
         self.shares, self.means, self.variances = shares / jnp.sum(shares), means * jnp.sqrt(scale), variances * scale

@@ -1,7 +1,7 @@
 """Costs of the residual y − λ of a real label."""
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.linear_teacher import LinearTeacher
@@ -24,7 +24,7 @@ class AbstractResidualLoss(AbstractRule, AbstractLoss):
         zero = jnp.float64(0.0)
         return Minimum(zero, zero, zero, jnp.asarray(True))
 
-    def _clipped(self, log_step: Array, pull: ArrayLike, keep: ArrayLike, slope: ArrayLike) -> ProximalMap:
+    def _clipped(self, log_step: Array, pull: Array | float, keep: Array | float, slope: Array | float) -> ProximalMap:
         """Move by `pull` of the way to 0, which leaves `keep`, but no further than x · `slope`."""
         farthest = jnp.exp(log_step) * slope
         edge = farthest / pull

@@ -68,7 +68,9 @@ class SignTeacher(AbstractTeacher):
         if self.teacher_gain is None:
             return function(self.field_variance)
         shares, variances = logistic_mixture()
-        each = jax.vmap(function, out_axes=-1)(self.field_variance + variances / (self.teacher_gain + _LEAST_GAIN) ** 2)
+        each = jax.vmap(function, out_axes=-1)(
+            self.field_variance + jnp.asarray(variances) / (self.teacher_gain + _LEAST_GAIN) ** 2
+        )
         return jnp.sum(each * shares, axis=-1)
 
     @property

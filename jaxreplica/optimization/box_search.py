@@ -75,7 +75,7 @@ class _Search:
         """The Hessian, from differences of the gradient."""
         ends = (here.z + 1e-3 * self.box.stride * np.array([[-1], [1]])).clip(self.box.bottom, self.box.top)
         sides = [[self.at(_moved(here.z, index, z)).gradient for index, z in enumerate(side)] for side in ends]
-        hessian = np.subtract(*sides) / np.subtract(*ends)[:, None]
+        hessian = np.subtract(sides[1], sides[0]) / (ends[1] - ends[0])[:, None]
         return (hessian + hessian.T) / 2
 
     def pinned(self, here: _Place) -> np.ndarray:

@@ -67,7 +67,7 @@ def _read_ranges(ranges: Any, axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
     return {name: np.asarray(ends, np.float64) for name, ends in ranges.items()}
 
 
-def _models(what: Any, grid: Grid) -> tuple[Callable[[dict[str, Array]], Model], dict[str, str]]:
+def _models(what: str | Callable[..., Model], grid: Grid) -> tuple[Callable[[dict[str, Array]], Model], dict[str, str]]:
     """From one point's numbers to its model, and what the dataset says of it."""
     if not (isinstance(what, str) or callable(what)):
         raise TypeError(f"tune takes a preset's name or a function that builds models, not {what!r:.60}")
@@ -94,7 +94,7 @@ def _tune_point(evaluate: Callable[[np.ndarray], Any], box: Box, sign: float) ->
     if kind != "unsettled":
         return numbers, kind, fields
     if fields["converged"]:
-        fields["status"] = np.int32(Status.ITERATION_LIMIT if np.isfinite(value) else Status.NOT_FINITE)
+        fields["status"] = np.asarray(Status.ITERATION_LIMIT if np.isfinite(value) else Status.NOT_FINITE, np.int32)
     blank = dict.fromkeys((*Observables._fields, "objective"), np.nan) | {"converged": False, "stable": False}
     return numbers * np.nan, kind, fields | blank
 

@@ -62,7 +62,8 @@ def free_limits(model: Model, loss: Any, window: tuple[float, float], doubts: li
     low, high = (math.nan,) * 2 if least is None or not least.exists else map(float, least[:2])
     if low == high and (not real or low == 0):
         inputs = weights.inputs
-        exact = real and teacher.noise_variance == 0 and (inputs is None or inputs.hidden == 0)
+        clean = isinstance(teacher, LinearTeacher) and teacher.noise_variance == 0
+        exact = clean and (inputs is None or inputs.hidden == 0)
         alpha = math.inf if exact else 1.0 if inputs is None else float(inputs.rank)
     elif not real and (isinstance(loss, Logistic) or high == math.inf):
         if math.isnan(alpha := float(bind(_separable_up_to, model)(np.float64(2 * window[1])))):

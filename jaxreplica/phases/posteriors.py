@@ -55,7 +55,8 @@ class _Curve:
 
     def nodes(self, window: tuple[float, float]) -> list[float]:
         """A grid in z, with the bottom of each dip in the slope: two folds may lie closer than the spacing."""
-        grid = np.arange(*(np.log(window) / 2 + _REACH), _SPACING).tolist()
+        first, last = np.log(window) / 2 + _REACH
+        grid = np.arange(first, last, _SPACING).tolist()
         grid = [z for z in grid if math.isfinite(sum(self.at(z)))]
         slopes = np.array([self.at(z)[1] for z in grid])
         middle = slopes[1:-1]
@@ -102,8 +103,9 @@ def posterior_pieces(model: Model, window: tuple[float, float]) -> list[Piece]:
     if len(nodes := curve.nodes(window)) < 2:
         return []
     cuts: list[tuple[float, Ending]] = [(z, "fold") for z in curve.folds(nodes)]
+    cuts = [(nodes[0], "lost"), *cuts, (nodes[-1], "lost")]
     pieces = (
         _piece(curve, [first, *(z for z in nodes if first < z < last), last], [start, end], window)
-        for (first, start), (last, end) in itertools.pairwise([(nodes[0], "lost"), *cuts, (nodes[-1], "lost")])
+        for (first, start), (last, end) in itertools.pairwise(cuts)
     )
     return [piece for piece in pieces if piece is not None]

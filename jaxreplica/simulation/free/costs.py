@@ -15,7 +15,7 @@ _BESIDE = 1e-12
 
 
 @eqx.filter_jit
-def _derivatives(rule: Any, places: Array) -> Array:
+def _derivatives(rule: Any, places: Any) -> Array:
     return jnp.stack([rule(places), slope(rule)(places), slope(slope(rule))(places)])
 
 
