@@ -6,6 +6,7 @@ import jaxreplica
 from experiments import Report
 from jaxreplica import plot
 
+SLOW = True
 NOISE = 0.5
 
 
@@ -13,8 +14,8 @@ def run(report: Report) -> None:
     alpha, ridges = np.arange(1, 301) / 100, [0.02, 1e-4, NOISE**2, 2.0]
     data = report.save("theory", jaxreplica.sweep("least-squares", alpha=alpha, ridge=ridges, output_noise=NOISE))
     model = jaxreplica.preset("least-squares", ridge=0.02, output_noise=NOISE)
-    loads, count = ([1.0], 4) if report.quick else ([0.3, 0.7, 1.0, 1.3, 2.0, 2.7], 40)
-    runs = report.save("runs", jaxreplica.simulate(model, loads, dimension=200, realizations=count, seed=0))
+    loads = [0.3, 0.7, 1.0, 1.3, 2.0, 2.7]
+    runs = report.save("runs", jaxreplica.simulate(model, loads, dimension=200, realizations=40, seed=0))
 
     left, right = report.axes(2)
     plot.error_bars(runs, label="ridge = 0.02, N = 200", ax=left)

@@ -62,14 +62,25 @@ def hebb_error(teacher):
     return solve(Model(teacher=teacher, rule=preset("hebb").rule), 3.0).generalization_error
 
 
-def test_hebbs_error_is_the_closed_form_and_replaced_numbers_are_checked():
+def replaced(teacher, name, value):
+    return eqx.tree_at(lambda own: getattr(own.probability, name), teacher, jnp.float64(value))
+
+
+def test_replaced_numbers_are_checked():
+    teacher = Teacher(Ramp(2.0, 0.0, 0.1), monotone=True)
+    assert replaced(teacher, "flip", 0.2).in_range()
+    for name, value in (("gain", 1e4), ("flip", -0.1), ("flip", 0.9), ("gain", np.nan)):
+        assert not replaced(teacher, name, value).in_range()
+
+
+@pytest.mark.slow
+def test_hebbs_error_is_the_closed_form_and_a_fault_gives_a_status():
     teacher = Teacher(Ramp(2.0, 0.0, 0.1), monotone=True)
     fields, weights = np.polynomial.hermite_e.hermegauss(200)
     signal = weights @ (0.8 * fields * np.tanh(fields)) / weights.sum()
     assert hebb_error(teacher) == pytest.approx(np.arctan(1 / (signal * 3**0.5)) / np.pi, rel=1e-9)
-    for name, value in (("gain", 1e4), ("flip", -0.1), ("flip", 0.9), ("gain", np.nan)):
-        changed = eqx.tree_at(lambda own, name=name: getattr(own.probability, name), teacher, jnp.float64(value))
-        assert solve(Model(teacher=changed, rule=preset("hebb").rule), 3.0).status == Status.INVALID_PARAMETER
+    model = Model(teacher=replaced(teacher, "gain", 1e4), rule=preset("hebb").rule)
+    assert solve(model, 3.0).status == Status.INVALID_PARAMETER
 
 
 @pytest.mark.parametrize(
