@@ -149,6 +149,11 @@ class Potential(AbstractRule):
             raise ValueError(f"minimum must be a number or a pair with low ≤ high, got {minimum!r:.60}")
         if not is_traced((self.function, self.kinks)):
             _refuse_faults(self.function, self.kinks)
+            if not jax.tree.leaves(self.function) and not self.kinks.size:
+                # A function without numbers of its own never changes, so what it does not need is not compiled.
+                convex, bottomless = _shape(self.function)
+                if not is_traced(convex) and convex:
+                    self.bends, self.falls_for_ever = 0, self.falls_for_ever or (minimum is None and bool(bottomless))
 
     def __call__(self, stability: ArrayLike) -> Array:
         """V(Δ), elementwise."""
@@ -166,6 +171,13 @@ class Potential(AbstractRule):
 def _fatal_faults(function: Callable[[Array], Array], kinks: Array) -> tuple[Array, Array]:
     faults = find_faults(Elementwise(function), jnp.sort(kinks))
     return faults.undefined, faults.unbounded
+
+
+@eqx.filter_jit
+def _shape(function: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Whether a smooth function is convex, and whether it has no least value."""
+    found = survey(Elementwise(function), jnp.zeros(0), 0)
+    return found.unsplit > -1e-12, jnp.isnan(found.least[0])
 
 
 def _refuse_faults(function: Callable[[Array], Array], kinks: Array) -> None:

@@ -14,6 +14,14 @@ T = TypeVar("T")
 _MOST_STEPS = 200
 
 
+def _middle(left: Array, right: Array) -> Array:
+    """The midpoint on a scale that is linear near 0 and logarithmic far out. It needs no logarithm."""
+    product = jnp.where(left > 0, 1 + left, 1.0) * jnp.where(right > 0, 1 + right, 1.0)
+    divisor = jnp.where(left < 0, 1 - left, 1.0) * jnp.where(right < 0, 1 - right, 1.0)
+    size = jnp.sqrt(jnp.maximum(product, divisor) / jnp.minimum(product, divisor)) - 1
+    return jnp.where(product > divisor, size, -size)
+
+
 def bracketed_root(
     function: Callable[[Array], tuple[Array, Array]],
     low: ArrayLike,
@@ -58,14 +66,17 @@ def root_with_findings(
         left, right = jnp.maximum(below, first), jnp.minimum(above, last)
         newton = x - value / slope
         quick = (slope > 0) & (slope < jnp.inf) & (jnp.abs(newton - x) <= 0.7 * moved)
-        middle = jnp.clip(jnp.sinh((jnp.arcsinh(left) + jnp.arcsinh(right)) / 2), left, right)
+        middle = jnp.clip(_middle(left, right), left, right)
         untried = jnp.where(value > 0, jnp.where(below < first, first, middle), jnp.where(above > last, last, middle))
         following = jnp.where(value == 0, x, jnp.where(quick & (newton >= left) & (newton <= right), newton, untried))
         following = jnp.where(running, jnp.where(jnp.isnan(value), jnp.nan, following), x)
-        moved = jnp.abs(following - x)
+        following = lax.optimization_barrier(following)  # or XLA derives it anew for each use
+        before, moved = moved, jnp.abs(following - x)
         # An end may be a pole, beside which Newton's step is short however far away the root is.
         least = jnp.where((x == first) | (x == last), 0.0, tolerance * (1 + jnp.abs(x)))
-        return following, below, above, moved, moved > least, count + 1, findings
+        # A Newton step that is the square of the one before leaves an error of its own square.
+        squaring = (following == newton) & (before < 1e-3) & (moved < 10 * before**2) & (100 * moved**2 < least)
+        return following, below, above, moved, (moved > least) & ~squaring, count + 1, findings
 
     unknown = jnp.full(start.shape, jnp.inf, jnp.float64)
     state = (

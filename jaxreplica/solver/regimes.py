@@ -130,6 +130,8 @@ def _users_potential(point: Point) -> Plan:
     # Where V is least in separate places, the students that fit every example are not one connected set.
     cold, _ = split_temperature(rule.temperature)
     single = ~(cold & found.ambiguous)
+    if rule.bends == 0 and not rule.kinks.size:
+        defined &= ~found.winding  # it was said to be convex, and is searched from one start
     usable = defined & smooth & feasible
     otherwise = jnp.select(
         [~defined, ~smooth, ~feasible, ~single],
@@ -138,7 +140,8 @@ def _users_potential(point: Point) -> Plan:
     )
 
     # A V that winds can have several ground states, even with a teacher that allows only one basin otherwise.
-    only_winding = not (several or _has_several_states(point.model) or rule.falls_for_ever)
+    convex = rule.bends == 0 and not rule.kinks.size
+    only_winding = not (several or _has_several_states(point.model) or rule.falls_for_ever or convex)
 
     def restrict(candidate: Candidate) -> Candidate:
         theory = eqx.filter_eval_shape(lambda: candidate.build(point.model, point.alpha))

@@ -1,5 +1,7 @@
 """The states of Ising students that no ordinary saddle finds: the teacher itself, and the frozen state."""
 
+import math
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -18,7 +20,12 @@ from jaxreplica.theory.errors import fresh_teachers, own_averages
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
 _COLDEST = 1e-4  # the lowest temperature at which freezing is looked for
+_LOG_BETA_OF_LIMIT = 11.5
 _BRACKET = 0.02  # the width in ln β at which Newton's method takes over
+
+
+def _is_limit(point: Vector) -> Array:
+    return jnp.abs(point[2] - _LOG_BETA_OF_LIMIT) < 1e-3
 
 
 def _at_zero_entropy(fields: Observables, temperature: Array | None, marginal_energy: ArrayLike) -> Observables:
@@ -56,7 +63,8 @@ class Perfect(AbstractKnownState):
 class Frozen(AbstractTheory):
     """Below the temperature T_g at which the entropy is zero, the students stay as they were at T_g.
 
-    The coordinates are the replica-symmetric ones, and ln(1/T_g).
+    The coordinates are the replica-symmetric ones, and ln(1/T_g). Weights that are nearly independent freeze only
+    at a T_g too low to resolve, and the liquid's limit T → 0 then takes the frozen state's place.
     """
 
     teacher: AbstractTeacher
@@ -101,7 +109,10 @@ class Frozen(AbstractTheory):
             jnp.asarray(False),
         )
         hot, _, found, crossed = loop(unfinished, halve, state)
-        return jnp.where(crossed, jnp.append(found, hot), jnp.nan)
+        # At T = 0, a liquid that is still alive at the cold end stands for its own limit. √q̂ grows as β.
+        alive = (hot > -math.log(_COLDEST)) & split_temperature(self.loss.temperature)[0]
+        limit = jnp.stack([found[0] + _LOG_BETA_OF_LIMIT - hot, found[1], _LOG_BETA_OF_LIMIT])
+        return jnp.where(crossed, jnp.append(found, hot), jnp.where(alive, limit, jnp.nan))
 
     def start(self, quadrature: Quadrature) -> Vector:
         return self._cool(jnp.int32(0), quadrature)
@@ -112,12 +123,19 @@ class Frozen(AbstractTheory):
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         liquid = self._liquid(point[2])
-        return jnp.append(liquid.residual(point[:2], quadrature), liquid.entropy(point[:2], quadrature))
+        last = jnp.where(_is_limit(point), _LOG_BETA_OF_LIMIT - point[2], liquid.entropy(point[:2], quadrature))
+        return jnp.append(liquid.residual(point[:2], quadrature), last)
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         fields = self._liquid(point[2]).observables(point[:2], quadrature)
+        fields = fields._replace(
+            self_overlap=jnp.where(_is_limit(point), 1.0, fields.self_overlap),
+            replicon=jnp.where(_is_limit(point), -jnp.inf, fields.replicon),
+        )
         return _at_zero_entropy(fields, self.loss.temperature, fields.information_gain * jnp.exp(-point[2]))
 
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
         cold, beta = split_temperature(self.loss.temperature)
-        return Standing.of(self.observables(point, quadrature), cold | (point[2] <= jnp.log(beta) + 1e-7))
+        # The limit is off by about 10/q̂.
+        valid = jnp.where(_is_limit(point), cold & (point[0] > 9.5), cold | (point[2] <= jnp.log(beta) + 1e-7))
+        return Standing.of(self.observables(point, quadrature), valid)

@@ -125,3 +125,11 @@ def test_the_uninformed_branch_stays_behind():
 def test_the_teacher_does_not_win_because_its_rivals_were_cut_short():
     found = solve(preset("annealed", weights="ising"), 1.0, solver=Solver(max_iterations=2))
     assert found.status == Status.ITERATION_LIMIT
+
+
+@pytest.mark.slow
+def test_weights_that_freeze_too_late_to_resolve_get_the_limit_of_the_liquid():
+    """The liquid's 1 − R is 2.598878e-6 at T = 0.00185 and 2.598437e-6 at T = 0.001, and it moves as T²."""
+    found = ising(3.0, "adatron", selection_threshold=0.5)
+    assert 1 - found.teacher_overlap == pytest.approx(2.598255e-6, rel=2e-6)
+    assert not found.stable
