@@ -1,6 +1,6 @@
 """Solve seeded random points over the whole documented range, then again with the quadrature doubled.
 
-Usage: python benchmarks/random_points.py [--points N] [--doubled N] [PRESET ...]
+Usage: python benchmarks/random_points.py [--points N] [--doubled N] [--ridge] [PRESET ...]
 """
 
 import argparse
@@ -20,9 +20,9 @@ DIAGNOSTICS = ("stable", "converged", "status", "residual", "iterations")
 FLOORS = collections.defaultdict(lambda: 1e-5, replicon=1.0, entropy=1e-3, free_entropy=1e-3)
 
 
-def random_axes(preset: str, count: int, seed: int = 0) -> dict[str, xr.DataArray]:
+def random_axes(preset: str, count: int, ridge: bool) -> dict[str, xr.DataArray]:
     """α and T are log-uniform, the rest uniform. Every parameter but α is exactly 0 at a quarter of the points."""
-    generator = np.random.default_rng(seed)
+    generator = np.random.default_rng(0)
     draws = {
         "alpha": 10 ** generator.uniform(-3, 4, count),
         "temperature": 10 ** generator.uniform(-2, 2, count),
@@ -31,6 +31,9 @@ def random_axes(preset: str, count: int, seed: int = 0) -> dict[str, xr.DataArra
         "input_noise": generator.uniform(0, 3, count),
         "weight_noise": generator.uniform(0, 3, count),
     }
+    if ridge:  # at T = 0, and with a margin that pulls the student away from J = 0
+        del draws["temperature"], draws["margin"]
+        draws |= {"ridge": 10 ** generator.uniform(-8, 3, count), "output_noise": generator.uniform(0, 3, count)}
     return {
         name: xr.DataArray(values if name == "alpha" else values * (generator.random(count) > 0.25), dims="point")
         for name, values in draws.items()
@@ -47,9 +50,9 @@ def move(plain: np.ndarray, doubled: np.ndarray, floor: float) -> np.ndarray:
     return change
 
 
-def check(preset: str, count: int, repeated: int) -> bool:
+def check(preset: str, count: int, repeated: int, ridge: bool) -> bool:
     """Print how the points ended and how far the first `repeated` moved, and say whether all is well."""
-    axes, begun = random_axes(preset, count), time.perf_counter()
+    axes, begun = random_axes(preset, count, ridge), time.perf_counter()
     plain, doubled = (
         jaxreplica.sweep(
             preset,
@@ -83,6 +86,7 @@ if __name__ == "__main__":
     parser.add_argument("presets", nargs="*", default=list(PRESETS))
     parser.add_argument("--points", type=int, default=10_000)
     parser.add_argument("--doubled", type=int, help="how many of the points to solve again (default: all)")
+    parser.add_argument("--ridge", action="store_true", help="free the norm, with a ridge of 0 or in [1e-8, 1e3]")
     arguments = parser.parse_args()
     repeated = min(arguments.doubled or arguments.points, arguments.points)
-    sys.exit(sum(not check(preset, arguments.points, repeated) for preset in arguments.presets))
+    sys.exit(sum(not check(preset, arguments.points, repeated, arguments.ridge) for preset in arguments.presets))

@@ -52,14 +52,14 @@ class FreeWeights(AbstractWeightSpace):
         """λ, kept above 0."""
         if self.ridge is None:
             return jnp.float64(_LEAST_RIDGE if self.lasso is None else _RIDGE_BESIDE_LASSO)
-        return self.ridge + _LEAST_RIDGE
+        return self.ridge + jnp.where(self.ridge == 0, _LEAST_RIDGE, 0.0)
 
     @property
     def linear(self) -> Array:
         """The weight of the ℓ¹ penalty, kept above 0 if it is the only one."""
         if self.lasso is None:
             return jnp.float64(0.0)
-        return self.lasso + _LEAST_LASSO if self.ridge is None else self.lasso
+        return self.lasso + jnp.where((self.ridge is None) & (self.lasso == 0), _LEAST_LASSO, 0.0)
 
     @property
     def vanishing(self) -> Array:

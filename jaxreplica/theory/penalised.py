@@ -85,7 +85,9 @@ class _AbstractPenalised(AbstractTheory):
 
     def _report(self, fields: Observables, own: Response, stiffness: Array, jumps: Array) -> Observables:
         """Add the weights' fields, and take a penalty of 0 to its limit."""
-        diverged = (own.step * self._greatest_variance > _DIVERGED) & (self.weights.quadratic < 1e-25)
+        weights = self.weights
+        held_by_floor = (weights.ridge is None or weights.ridge == 0) & (weights.quadratic * own.step > 1e-3)
+        diverged = (own.step > _DIVERGED) & (weights.vanishing | held_by_floor)
         least = self.loss.least()
         escapes = diverged & (True if least is None else ~least.exists)
         replicon = 1 - self.alpha * stiffness * own.replicon_factor
@@ -106,8 +108,8 @@ class _AbstractPenalised(AbstractTheory):
             mean_squared_error=jnp.where(escapes, jnp.inf, fields.mean_squared_error),
         )
         # At such a limit the slope in the penalty is a difference of terms of order 1e30.
-        singular = self.weights.vanishing & (diverged | (self.weights.lasso is not None))
-        spoil = undefined_slope(singular, (self.weights.ridge, self.weights.lasso), len(fields))
+        singular = weights.vanishing & (diverged | (weights.lasso is not None))
+        spoil = undefined_slope(singular, (weights.ridge, weights.lasso), len(fields))
         return Observables(*(field + zero for field, zero in zip(fields, spoil, strict=True)))
 
 
