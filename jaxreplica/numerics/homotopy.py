@@ -27,7 +27,7 @@ class _State(NamedTuple):
     point: Vector
     length: Array
     tries: Array
-    count: Array
+    spent: Array
 
 
 def descend_path(
@@ -48,11 +48,12 @@ def descend_path(
     """
 
     def unfinished(state: _State) -> Array:
-        return (state.anchor.parameter > last) & (state.count < _MOST_STEPS) & (state.length > _SHORTEST) & wanted
+        return (state.anchor.parameter > last) & (state.spent < _MOST_STEPS) & (state.length > _SHORTEST) & wanted
 
     def advance(state: _State) -> _State:
         def joint(both: Vector) -> tuple[Vector, Vector]:
-            return (equations(both[:-1], both[-1]),) * 2
+            residual = equations(both[:-1], both[-1])
+            return residual, residual
 
         jacobian, residual = jax.jacfwd(joint, has_aux=True)(jnp.append(state.point, state.parameter))
         correction, tangent = (-solve_linear(jacobian[:, :-1], column) for column in (residual, jacobian[:, -1]))
@@ -76,7 +77,7 @@ def descend_path(
             ),
             length,
             jnp.where(again & ~starting, state.tries + 1, 0),
-            state.count + jnp.where(starting, 10, 1),
+            state.spent + jnp.where(starting, 10, 1),
         )
 
     nowhere = _Anchor(jnp.float64(jnp.inf), guess, jnp.zeros_like(guess))

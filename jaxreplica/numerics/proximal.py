@@ -203,14 +203,14 @@ def _finite(place: Array) -> Array:
 
 def general_proximal(function: Elementwise, kinks: Array, found: Survey, step: Array, reach: ArrayLike) -> ProximalMap:
     """A surveyed function's proximal map for |h| < reach. It is NaN where x exposes a concave stretch with no split."""
-    reach = lax.stop_gradient(jnp.float64(reach)) + 1
+    far: Array = lax.stop_gradient(jnp.asarray(reach, jnp.float64)) + 1
     pieces = _with_kinks(function, smooth_pieces(function, kinks, found, step), kinks)
     limits, jumps, gaps = jnp.zeros(0), jnp.zeros(0), jnp.zeros(0)
     if pieces.low.size > 1:
-        crossings, winner, gaps = _crossings(function, pieces, step, reach)
+        crossings, winner, gaps = _crossings(function, pieces, step, far)
         limits = lax.cummax(crossings)
-        reached = crossings > jnp.concatenate([-reach[None], limits[:-1]])
-        real = reached & (crossings < reach) & (gaps >= _SAME_POINT)
+        reached = crossings > jnp.concatenate([-far[None], limits[:-1]])
+        real = reached & (crossings < far) & (gaps >= _SAME_POINT)
         harmless = jnp.sum(limits < 0)
         both = pieces.take(jnp.where(real, jnp.stack([jnp.arange(limits.size), winner]), harmless))
         known = jnp.where(real, crossings, 0.0)

@@ -227,7 +227,8 @@ def gaussian_average(
         # Other edges may stay where they are, because the integrand is continuous across them.
         moving = edge
         for place in features.breaks:
-            moving = jnp.where(edge == place, place, moving)
+            # XLA may round two copies of a place differently.
+            moving = jnp.where(jnp.abs(edge - place) <= 4e-16 * jnp.abs(edge), place, moving)
         return moving
 
     def panel(left: Array, right: Array) -> PyTree:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential
+from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
@@ -30,7 +30,8 @@ _DEFAULT_SOLVER = Solver()
 def _is_built_in(model: Model) -> bool:
     """Whether every part is known to declare all of its features, so that its fields need no second quadrature."""
     parts = (model.teacher, model.weights, model.rule)
-    return all(type(part).__module__.startswith("jaxreplica.") for part in parts)
+    ours = all(type(part).__module__.startswith("jaxreplica.") for part in parts)
+    return ours and not isinstance(model.teacher, Teacher)
 
 
 def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver, converged: Array) -> Observables:
@@ -39,7 +40,8 @@ def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver
         return fields
     teacher, rule, overlap = freeze_unless(converged, (model.teacher, model.rule, fields.teacher_overlap))
     energy, alpha = freeze_unless(converged & (alpha > 0), (fields.energy, alpha))
-    breaks = list(rule.kinks if isinstance(rule, Potential) else rule.breaks())
+    assert isinstance(rule, AbstractPotential | Potential)
+    breaks, overlap = list(rule.kinks if isinstance(rule, Potential) else rule.breaks()), jnp.asarray(overlap)
 
     def test_loss(fineness: float) -> Array:
         return fresh_loss(teacher, rule, breaks, overlap, Quadrature(fineness * converged, solver.nodes))

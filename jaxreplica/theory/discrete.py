@@ -109,8 +109,8 @@ class Frozen(AbstractTheory):
             jnp.asarray(False),
         )
         hot, _, found, crossed = loop(unfinished, halve, state)
-        # At T = 0, a liquid that is still alive at the cold end stands for its own limit. √q̂ grows as β.
-        alive = (hot > -math.log(_COLDEST)) & split_temperature(self.loss.temperature)[0]
+        # At T = 0, a liquid whose √q̂ grows as β, and is still alive at the cold end, stands for its own limit.
+        alive = (hot > -math.log(_COLDEST)) & (found[0] > 7) & split_temperature(self.loss.temperature)[0]
         limit = jnp.stack([found[0] + _LOG_BETA_OF_LIMIT - hot, found[1], _LOG_BETA_OF_LIMIT])
         return jnp.where(crossed, jnp.append(found, hot), jnp.where(alive, limit, jnp.nan))
 
