@@ -3,9 +3,11 @@
 Importing the package turns on JAX's 64-bit floats.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 import jax
 
-from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
 from jaxreplica.models import (
     AbstractTeacher,
     AbstractWeights,
@@ -21,21 +23,24 @@ from jaxreplica.models import (
     Teacher,
     preset,
 )
-from jaxreplica.optimization import (
-    PotentialResult,
-    ScheduleResult,
-    Staircase,
-    evaluate_schedule,
-    load_potential,
-    optimize_potential,
-    optimize_schedule,
-    tune,
-)
-from jaxreplica.phases import Transition, branches, entropy_profile, phase_diagram, transitions
-from jaxreplica.simulation import is_separable, simulate
 from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
 from jaxreplica.storage import load, save
 from jaxreplica.sweeps import SweepOptions, sweep
+
+if TYPE_CHECKING:
+    from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
+    from jaxreplica.optimization import (
+        PotentialResult,
+        ScheduleResult,
+        Staircase,
+        evaluate_schedule,
+        load_potential,
+        optimize_potential,
+        optimize_schedule,
+        tune,
+    )
+    from jaxreplica.phases import Transition, branches, entropy_profile, phase_diagram, transitions
+    from jaxreplica.simulation import is_separable, simulate
 
 jax.config.update("jax_enable_x64", True)
 
@@ -82,3 +87,16 @@ __all__ = [
     "transitions",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import the layers above `sweeps` on first use, so that a plain sweep starts sooner."""
+    if name in __all__:
+        for layer in ("simulation", "phases", "optimization", "extrema"):
+            if name in (module := importlib.import_module(f"jaxreplica.{layer}")).__all__:
+                return getattr(module, name)
+    raise AttributeError(f"module 'jaxreplica' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,34 +1,20 @@
 """The list of commands, and how their outcomes become exit codes."""
 
+import atexit
 import gc
+import importlib
 import io
 import os
 import sys
 from collections.abc import Sequence
 
-from jaxreplica.cli import (
-    devices_command,
-    models_command,
-    optimize_command,
-    plot_command,
-    simulate_command,
-    sweep_command,
-    transitions_command,
-)
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
 from jaxreplica.storage import package_version
 
-# A command is a module with `configure(parser)` and `execute(arguments) -> exit code`. Its docstring is its help.
-_COMMANDS = {
-    "sweep": sweep_command,
-    "transitions": transitions_command,
-    "optimize": optimize_command,
-    "simulate": simulate_command,
-    "models": models_command,
-    "plot": plot_command,
-    "devices": devices_command,
-}
+# A command is a module `<name>_command` with `configure(parser)` and `execute(arguments) -> exit code`.
+# Its docstring is its help.
+_COMMANDS = ("sweep", "transitions", "optimize", "simulate", "models", "plot", "devices")
 
 _BAD_INPUT = 2
 # What a shell reports for a process ended by SIGINT and by SIGPIPE.
@@ -39,7 +25,10 @@ _BROKEN_PIPE = 141
 def main() -> int:
     """Run as a program: `run`, with the settings that only the owner of a process may change."""
     keep_compiled_programs()
-    gc.freeze()  # the collector would walk every imported object, now and at exit
+    # The collector would walk every imported object again and again, for a tenth of a short run.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
@@ -56,13 +45,16 @@ def run(words: Sequence[str]) -> int:
     parser = Parser(prog="jaxreplica", description="Learning curves of perceptrons, by the replica method.")
     parser.add_argument("--version", action="version", version=f"jaxreplica {package_version()}")
     commands = parser.add_subparsers(dest="command", title="commands")
-    for name, command in _COMMANDS.items():
+    # Only the command that is asked for is imported, with the layers under it.
+    names = words[:1] if words and words[0] in _COMMANDS else _COMMANDS
+    modules = {name: importlib.import_module(f"jaxreplica.cli.{name}_command") for name in names}
+    for name, command in modules.items():
         command.configure(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
     try:
         arguments = parser.parse_args(words)
         if arguments.command is None:
             raise ValueError(f"give a command: {', '.join(_COMMANDS)} (--help describes them)")
-        code = _COMMANDS[arguments.command].execute(arguments)
+        code = modules[arguments.command].execute(arguments)
         sys.stdout.flush()
     except BrokenPipeError:
         return _BROKEN_PIPE

@@ -7,7 +7,6 @@ from typing import Any
 from jaxreplica.cli.axes import flag
 from jaxreplica.cli.parsing import file_path
 from jaxreplica.models import PARAMETERS, PRESETS, Model, preset
-from jaxreplica.optimization import load_potential
 
 # Its only parameter beside the teacher's and the weights' is the temperature, as for a `Potential`.
 _TEMPLATE = "logistic"
@@ -20,6 +19,8 @@ def is_file_name(word: str) -> bool:
 
 def saved_models(word: str, axes: dict[str, Any]) -> Callable[..., Model]:
     """Check the flags' values, and give the function from them to a model that learns with the file's potential."""
+    from jaxreplica.optimization import load_potential
+
     rule = load_potential(file_path(word))
     allowed = ["alpha", *(name for name in PRESETS[_TEMPLATE].parameters if name != "temperature")]
     for name, values in axes.items():

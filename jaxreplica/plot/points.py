@@ -7,7 +7,6 @@ import xarray as xr
 
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS, curves
-from jaxreplica.simulation import average
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,6 +37,8 @@ def error_bars(
     Returns:
         The axes.
     """
+    from jaxreplica.simulation import average
+
     points = average(data, field)
     for name, values in (("data", points["mean"]), ("theory", None if theory is None else theory.get(field))):
         if values is not None and (others := selection.other_dims(values.to_dataset(name=field), field, "alpha")):

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxreplica.models import Spherical
-from jaxreplica.optimization import PotentialResult
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
 from jaxreplica.solver import optimal_potential
@@ -13,11 +12,13 @@ from jaxreplica.solver import optimal_potential
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from jaxreplica.optimization import PotentialResult
+
 _STABILITIES = np.linspace(-2, 3, 501)
 _ANCHOR = 300  # Δ = 1, where examples lie at every α
 
 
-def potentials(result: PotentialResult, *, ax: "Axes | None" = None) -> "Axes":
+def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes":
     """Draw the potential that a search found, and dotted the analytic optimum, for up to eight of its points.
 
     At zero temperature the scale and offset of V do not matter. So each found curve is multiplied by its point's
@@ -30,6 +31,8 @@ def potentials(result: PotentialResult, *, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
     """
+    from jaxreplica.optimization import PotentialResult
+
     if not isinstance(result, PotentialResult):
         raise TypeError(f"potentials takes a result of optimize_potential, got {result!r:.60}")
     ax = selection.axes_or_new(ax)

@@ -129,7 +129,8 @@ def test_the_teacher_does_not_win_because_its_rivals_were_cut_short():
 
 @pytest.mark.slow
 def test_weights_that_freeze_too_late_to_resolve_get_the_limit_of_the_liquid():
-    """The liquid's 1 − R is 2.598878e-6 at T = 0.00185 and 2.598437e-6 at T = 0.001, and it moves as T²."""
+    temperatures = np.geomspace(3, 1e-3, 14)[-3:]
+    liquid = [2.600404703e-6, 2.598877873e-6, 2.598437064e-6]  # 1 − R there
     found = ising(3.0, "adatron", selection_threshold=0.5)
-    assert 1 - found.teacher_overlap == pytest.approx(2.598255e-6, rel=2e-6)
+    assert 1 - found.teacher_overlap == pytest.approx(np.polyfit(temperatures, liquid, 2)[-1], rel=2e-6)
     assert not found.stable
