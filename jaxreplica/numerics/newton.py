@@ -24,7 +24,7 @@ Limits = Callable[[Vector], tuple[Vector, Vector] | None]
 
 # Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
 _REFINEMENT = 1.5
-_ROUGH = 0.55
+_ROUGH = 2 / 3
 _LAST_LEVEL = 7
 _NEAR = 3e-2
 _SETTLED = 1.5e-4
@@ -129,7 +129,12 @@ def _advance(
     # A bracket that closes without a root points to the quadrature's own error, or to a jump.
     stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
     # Where the equations are nearly flat, the rough quadrature's error alone can keep the steps long.
-    stalled |= finite & (state.level == 0) & (norm < 1e-5) & (state.iterations >= _PATIENCE)
+    stalled |= (
+        finite
+        & (state.level == 0)
+        & (norm < 1e-4)
+        & ((state.iterations >= _PATIENCE) | (state.inner.radius > 2) | (state.outer.radius > 2))
+    )
     refine = (settled | stalled) & ~converged
     finite, settled, converged, refine = lax.optimization_barrier((finite, settled, converged, refine))
     point = jnp.where(

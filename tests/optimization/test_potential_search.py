@@ -62,6 +62,7 @@ def test_with_label_noise_the_command_finds_the_analytic_shape(capsys, monkeypat
     assert np.any(jaxreplica.load_potential("v.nc").function.heights < 0)
 
 
+@pytest.mark.slow
 def test_one_convex_potential_serves_several_points_and_sweeps_from_its_file(tmp_path):
     def worst(solution):
         return jnp.max(solution.generalization_error)
@@ -80,6 +81,7 @@ def test_one_convex_potential_serves_several_points_and_sweeps_from_its_file(tmp
     np.testing.assert_allclose(jaxreplica.load(tmp_path / "r.nc")["generalization_error"], errors, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_your_own_module_is_trained_by_your_own_optimiser():
     result = optimize_potential(own(), 2.0, optimizer=optax.adam(0.3), steps=4)
     assert result.confirmed

@@ -42,6 +42,7 @@ def test_pieces_rise_in_alpha_and_hold_the_events():
 
 
 @pytest.mark.parametrize("width", [0.4, math.sqrt(2 * math.log(2)), 1.5])
+@pytest.mark.slow
 def test_sweep_in_any_order_lies_on_the_dominant_pieces(width):
     data = wedge(width)
     pieces = [piece for _, piece in data.groupby("branch") if piece["kind"].values[0] == "dominant"]

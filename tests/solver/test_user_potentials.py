@@ -92,6 +92,7 @@ def test_a_mirrored_winding_potential_has_the_mirrored_ground_state():
     assert against.teacher_overlap == pytest.approx(-float(along.teacher_overlap), rel=1e-7)
 
 
+@pytest.mark.slow
 def test_a_network_with_an_activation_is_a_potential():
     network = eqx.nn.MLP("scalar", "scalar", 1, 1, activation=jax.nn.softplus, key=jax.random.key(0))
     layers = [value for layer in network.layers for value in (layer.weight, layer.bias)]

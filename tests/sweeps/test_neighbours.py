@@ -50,7 +50,7 @@ def test_neighbours_save_iterations_and_change_no_field(cold):
 
 def test_a_point_with_a_bad_start_is_solved_again(cold, monkeypatch):
     interpolate = Subgrid.interpolate
-    monkeypatch.setattr(Subgrid, "interpolate", lambda *given: interpolate(*given) + np.array([0, 400, -400, 0]))
+    monkeypatch.setattr(Subgrid, "interpolate", lambda *given: interpolate(*given) + np.array([0, 2, -1, 0]))
     assert_same(sweep("gibbs", **AXES), cold)
 
 

@@ -121,6 +121,7 @@ def test_correlated_inputs():
     assert error(part) == pytest.approx(0.2 + 0.8 * marchenko_pastur(2.0, 0.1, 0.5), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_robust_regression_has_the_classical_variance_at_large_alpha():
     def error(name, **given):
         noise = {"output_noise": 0.5, "outlier_share": 0.1, "outlier_noise": 5.0}
@@ -134,6 +135,7 @@ def test_robust_regression_has_the_classical_variance_at_large_alpha():
     assert error("huber", huber_width=0.7) == pytest.approx((square + 0.49 * (1 - inside)) / inside**2, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_basis_pursuit_turns_perfect_on_the_donoho_tanner_line():
     def needed(k):
         return 0.2 * (1 + k**2) + 1.6 * ((1 + k**2) * stats.norm.sf(k) - k * stats.norm.pdf(k))
