@@ -20,6 +20,7 @@ from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.bracketing import implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
+from jaxreplica.numerics.ordering import sort
 from jaxreplica.numerics.proximal import ProximalMap, general_proximal, local_minimisers, smooth_pieces
 from jaxreplica.numerics.quadrature import REACH
 from jaxreplica.numerics.smoothing import Wells, smoothing
@@ -164,12 +165,12 @@ class Potential(AbstractRule):
 
     def survey(self) -> Survey:
         """Scan V. The result has no derivatives."""
-        return survey(Elementwise(self.function), jnp.sort(self.kinks), self.bends)
+        return survey(Elementwise(self.function), sort(self.kinks), self.bends)
 
 
 @eqx.filter_jit
 def _fatal_faults(function: Callable[[Array], Array], kinks: Array) -> tuple[Array, Array]:
-    faults = find_faults(Elementwise(function), jnp.sort(kinks))
+    faults = find_faults(Elementwise(function), sort(kinks))
     return faults.undefined, faults.unbounded
 
 

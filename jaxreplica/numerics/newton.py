@@ -87,7 +87,7 @@ def _unbounded(point: Vector) -> None:
 def _limits(point: Vector, bound: Bound, mirrored: bool) -> tuple[Vector, Vector] | None:
     if (edge := bound(point)) is None:
         return None
-    return jnp.full(point.size, -1e100).at[-1].set(-edge[-1] if mirrored else -1e100), edge
+    return jnp.where((np.arange(point.size) == point.size - 1) & mirrored, -edge, -1e100), edge
 
 
 def _within(point: Vector, limits: Limits) -> Vector:

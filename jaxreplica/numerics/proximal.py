@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.ordering import ascending, sort
 from jaxreplica.numerics.quadrature import Features, Step
 from jaxreplica.numerics.survey import FAR, SCANNED, Survey, nudge
 
@@ -90,8 +91,7 @@ class Pieces(NamedTuple):
 
 def smooth_pieces(function: Elementwise, kinks: Array, found: Survey, step: Array) -> Pieces:
     """The intervals between kinks and splits. Those that stand for an unused split lie at `FAR`."""
-    cuts = jnp.concatenate([kinks, found.splits])
-    cuts = cuts[jnp.argsort(lax.stop_gradient(cuts))]
+    cuts = sort(jnp.concatenate([kinks, found.splits]))
     low, high = jnp.concatenate([jnp.array([-FAR]), cuts]), jnp.concatenate([cuts, jnp.array([FAR])])
     inner_low = low + nudge(low)
     inner_high = jnp.where(high - low > 4 * nudge(low), high - nudge(high), inner_low)
@@ -147,7 +147,7 @@ def _with_kinks(function: Elementwise, pieces: Pieces, kinks: Array) -> Pieces:
     inner = jnp.where(function(below) < function(above), below, above)
     points = Pieces(kinks, kinks, inner, inner, *freeze((inner, inner)))
     joined = jax.tree.map(lambda *fields: jnp.concatenate(fields), pieces, points)
-    return joined.take(jnp.argsort(lax.stop_gradient(joined.low + joined.high)))
+    return joined.take(ascending(joined.low + joined.high))
 
 
 def _crossings(function: Elementwise, pieces: Pieces, step: Array, reach: Array) -> tuple[Array, Array, Array]:
@@ -168,8 +168,9 @@ def _crossings(function: Elementwise, pieces: Pieces, step: Array, reach: Array)
     facing = jnp.stack([both.last[0], both.first[1]])
     guesses = jnp.where(both.low < both.high, facing + step * function.derivative(facing), jnp.nan)
     field = bracketed_root(lead, -reach, reach, jnp.nan_to_num(jnp.nanmean(guesses, axis=0)))
-    table = jnp.full((count - 1, count), jnp.inf).at[tuple(pairs)].set(field)
-    gaps = jnp.zeros((count - 1, count)).at[tuple(pairs)].set(lead(field)[1])
+    numbers = np.full((count - 1, count), -1)
+    numbers[tuple(pairs)] = np.arange(field.size)
+    table, gaps = jnp.where(numbers < 0, jnp.inf, field[numbers]), jnp.where(numbers < 0, 0.0, lead(field)[1][numbers])
     winner = jnp.argmin(table, axis=1)
     return jnp.min(table, axis=1), winner, gaps[np.arange(count - 1), winner]
 

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from jaxreplica.numerics.control import loop
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.serial import is_serial
 from jaxreplica.numerics.sharing import evaluate_shared
 from jaxreplica.numerics.special import normal_density
 
@@ -129,6 +130,20 @@ class _Mesh(NamedTuple):
         return right
 
 
+def _add(first: PyTree, second: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, first, second)
+
+
+def _sum_together(terms: PyTree) -> PyTree:
+    """Sums over the first axis. Terms of one shape share a reduction, and so one loop that repeats no operation."""
+    leaves, structure = jax.tree.flatten(terms)
+    for shape in dict.fromkeys([leaf.shape for leaf in leaves if len(leaf) > 1]):
+        group = {i: jnp.asarray(leaf, jnp.float64) for i, leaf in enumerate(leaves) if leaf.shape == shape}
+        for i, total in lax.reduce(group, dict.fromkeys(group, 0.0), _add, (0,)).items():
+            leaves[i] = total[None]
+    return structure.unflatten(leaves)
+
+
 @eqx.filter_custom_jvp
 def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
@@ -140,11 +155,12 @@ def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     def advance(state: tuple[Array, Array, Array, PyTree]) -> tuple[Array, Array, Array, PyTree]:
         left, right, count, total = state
         terms = evaluate_shared(lambda *edges: panel(*edges), left, right)
-        return right, mesh.next_edge(right), count + 1, jax.tree.map(jnp.add, total, terms)
+        return right, mesh.next_edge(right), count + 1, _add(total, _sum_together(terms) if serial else terms)
 
-    zero = jax.tree.map(lambda part: jnp.zeros(part.shape), panel.out_struct)
+    # A batch sums over the nodes only at the end, which keeps its loop elementwise, so that XLA can vectorise it.
+    serial = is_serial()
+    zero = jax.tree.map(lambda part: jnp.zeros((1, *part.shape[1:]) if serial else part.shape), panel.out_struct)
     reached, _, _, total = loop(unfinished, advance, (mesh.low, mesh.next_edge(mesh.low), jnp.int32(0), zero))
-    # Summing over the nodes only now keeps the loop elementwise, which XLA vectorises far better.
     return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part.sum(0), jnp.nan), total)
 
 

@@ -38,7 +38,7 @@ def least_elsewhere(function: Callable[[Array, Array], Array], grid: np.ndarray,
             jnp.where(end > middle, end, high),
             jnp.where(better, value, depth),
         )
-        return values.at[index].set(value, mode="drop"), bracket
+        return jnp.where(np.arange(grid.size) == index, value, values), bracket
 
     state = (jnp.full(grid.size, jnp.inf, jnp.float64), tuple(jnp.zeros(4)))
     values, (*_, depth) = lax.fori_loop(0, grid.size + _NARROWINGS, visit, state)

@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.ordering import greatest, merge
 from jaxreplica.numerics.rules import gauss_legendre
 
 FAR = 1e7
@@ -72,7 +73,7 @@ class _Cells(NamedTuple):
 
     @staticmethod
     def of(function: Elementwise, kinks: Array) -> "_Cells":
-        edges = jnp.sort(jnp.concatenate([_GRID, kinks])) if kinks.size else jnp.asarray(_GRID)
+        edges = merge(_GRID, kinks)
         at_kink, middle = jnp.any(edges[:, None] == kinks, axis=1), (edges[:-1] + edges[1:]) / 2
         return _Cells(edges[:-1], edges[1:], middle, function(middle), at_kink[:-1], at_kink[1:])
 
@@ -127,7 +128,7 @@ def _least(function: Elementwise, kinks: Array, cells: _Cells) -> tuple[Array, A
     value = jnp.where(jnp.isnan(cells.value), jnp.inf, cells.value)
 
     # Single points: the two best dips of the scan, refined within their piece, and either side of each kink.
-    _, dips = lax.top_k(jnp.where(_local_minima(value), -value, -jnp.inf), 2)
+    dips = greatest(jnp.where(_local_minima(value), -value, -jnp.inf), 2)
     ends = cells.inner_ends
     low = jnp.where(cells.after_kink[dips], ends[0, dips], ends[0, dips - 1])
     high = jnp.where(cells.before_kink[dips], ends[1, dips], ends[1, dips + 1])
@@ -164,7 +165,9 @@ def survey(function: Elementwise, kinks: Array, bends: int) -> Survey:
     cells = _Cells.of(function, kinks)
     curvature = function.derivative.derivative(cells.middle)
     curvature = jnp.where(jnp.isfinite(curvature) & jnp.isfinite(cells.value), curvature, 0.0)
-    depths, deepest = lax.top_k(jnp.where(_local_minima(curvature) & (curvature < -1e-9), -curvature, 0.0), bends + 1)
+    troughs = jnp.where(_local_minima(curvature) & (curvature < -1e-9), -curvature, 0.0)
+    deepest = greatest(troughs, bends + 1)
+    depths = troughs[deepest]
     splits = jnp.where(depths[:bends] > 0, cells.middle[deepest[:bends]], FAR)
 
     piece = jnp.sum(cells.middle[:, None] > jnp.concatenate([kinks, splits]), axis=1)

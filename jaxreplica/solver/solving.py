@@ -1,5 +1,6 @@
 """Solve one model: try its candidates, choose among them, report."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -11,9 +12,10 @@ from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, 
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import choose
+from jaxreplica.numerics.control import choose, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Root, Solver, Vector
+from jaxreplica.numerics.serial import is_serial
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Point, evaluate, search
 from jaxreplica.solver.regimes import plan
@@ -88,9 +90,10 @@ def solve_point(
     status = jnp.asarray(otherwise, jnp.int32)
     best = (Observables(*[jnp.nan] * count), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
     for candidate, (applies, root) in zip(candidates, chosen, strict=True):
-        root, fields = evaluate(
-            candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
+        report = functools.partial(
+            evaluate, candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
         )
+        root, fields = only_if(applies, report) if is_serial() else report()
         found = (fields, root.status, root.residual, root.iterations, candidate.smooth, candidate.smooth_in_temperature)
         best = choose(applies, found, best)
     fields, status, residual, iterations, smooth, smooth_in_temperature = best

@@ -1,4 +1,4 @@
-"""Compiling a sweep's program, and keeping its trace on disk for the next process."""
+"""Lowering a sweep's program, keeping its trace on disk for the next process, and XLA's options for tiles."""
 
 import functools
 import hashlib
@@ -14,10 +14,10 @@ import jax.numpy as jnp
 from jaxreplica.storage import replacing
 
 # Each core works on a tile of its own, so splitting a kernel between threads only adds waiting. The barriers that
-# the solver sets against repeated work must outlast fusion.
+# the solver sets against repeated work must outlast fusion, and XLA cannot make one kernel of a loop that has any.
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
 }
 
 _folders: list[Path] = []
@@ -29,7 +29,7 @@ def keep_traces(folder: Path) -> None:
 
 
 @functools.cache
-def _options(device: Any) -> dict[str, Any]:
+def tile_options(device: Any) -> dict[str, Any]:
     """The options that suit the device, if this version of XLA still takes them."""
     if device.platform != "cpu":
         return {}
@@ -61,9 +61,9 @@ def _kept(program: Any, arguments: tuple, platform: str, name: str) -> Callable[
     return jax.export.deserialize(content).call
 
 
-def compile_program(program: Any, arguments: tuple, devices: tuple[Any, ...], name: str | None) -> Any:
-    """Compile a jitted program. A `name` must say all that decides the program, beside the package's own code."""
+def lower(program: Any, arguments: tuple, devices: tuple[Any, ...], name: str | None) -> Any:
+    """Lower a jitted program. A `name` must say all that decides the program, beside the package's own code."""
     if name is not None and _folders and devices == tuple(jax.local_devices()) and len(devices) == 1:
         platform = jax.export.default_export_platform()
         program = jax.jit(_kept(program, arguments, platform, name))
-    return program.lower(*arguments).compile(_options(devices[0]))
+    return program.lower(*arguments)

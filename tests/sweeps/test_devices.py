@@ -14,8 +14,9 @@ import xarray as xr
 from jaxreplica import Model, Potential, Solver, SweepOptions, load, sweep
 from jaxreplica.sweeps import default_devices, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.kernel import Kernel, chunk_program
+from jaxreplica.sweeps.kernel import Kernel
 from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.programs import chunk_program, compile_program
 
 ON_FOUR_DEVICES = """
 import re, sys
@@ -24,12 +25,12 @@ jax.config.update("jax_num_cpu_devices", 4)
 import jaxreplica
 from jaxreplica.sweeps import default_devices, kernel
 
-programs, compile = [], kernel._compile
-kernel._compile = lambda *arguments: programs.append(compile(*arguments)) or programs[-1]
+programs, compile = [], kernel.compile_program
+kernel.compile_program = lambda *arguments: programs.append(compile(*arguments).compiled) or compile(*arguments)
 name, folder = sys.argv[1:]
 axes = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 7)}
 jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(store=f"{folder}/four.zarr"))
-shards = programs[-1].output_shardings
+shards = programs[-1].output_shardings[0]
 assert len(shards.device_set) == 4 and not shards.is_fully_replicated
 assert not re.search("all-reduce|all-gather|all-to-all|collective", programs[-1].as_text())
 
@@ -37,7 +38,7 @@ with jax.default_device(jax.devices()[2]):
     assert default_devices() == jax.devices()[2:3]
 one = jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(devices=jax.devices()[3:]))
 jaxreplica.save(one, f"{folder}/one.nc")
-assert programs[-1].output_shardings.device_set == {jax.devices()[3]}
+assert programs[-1].output_shardings[0].device_set == {jax.devices()[3]}
 """
 
 
@@ -89,8 +90,10 @@ def test_a_tile_shrinks_until_its_program_fits(monkeypatch):
     problem, memory = problem_of("annealed", temperature=0.3), 2**21
     monkeypatch.setattr("jaxreplica.sweeps.devices._memory", lambda devices: memory)
     monkeypatch.setattr("jaxreplica.sweeps.devices._BYTES_A_POINT", 64)
+    monkeypatch.setattr("jaxreplica.sweeps.one_kernel.is_offered", lambda device: False)
+    monkeypatch.setattr("jaxreplica.sweeps.kernel.compile_program", compile_program.__wrapped__)
     kernel = Kernel(problem, devices=default_devices()[:1])
     assert 1 < kernel.round_size < default_tile_size(kernel.devices)
-    assert memory / 8 < kernel._program.memory_analysis().temp_size_in_bytes < memory
+    assert memory / 8 < kernel._program.compiled.memory_analysis().temp_size_in_bytes < memory
     usual = sweep("annealed", alpha=[1, 2], temperature=0.3, options=SweepOptions(tile_size=64))
     np.testing.assert_allclose(kernel(range(2))["generalization_error"], usual["generalization_error"], rtol=1e-10)

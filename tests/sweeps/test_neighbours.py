@@ -56,7 +56,7 @@ def test_a_point_with_a_bad_start_is_solved_again(cold, monkeypatch):
 
 def test_a_kept_trace_is_read_back_and_a_damaged_one_replaced(tmp_path, monkeypatch):
     monkeypatch.setattr(compiling, "_folders", [tmp_path])
-    monkeypatch.setattr(kernel, "_compile", kernel._compile.__wrapped__)
+    monkeypatch.setattr(kernel, "compile_program", kernel.compile_program.__wrapped__)
     first = sweep("annealed", alpha=[1, 2])
     (path,) = tmp_path.iterdir()
     with monkeypatch.context() as patch:

@@ -1,0 +1,67 @@
+"""Having XLA compile a whole program, loops and all, into one function for a CPU.
+
+Left alone, XLA makes a kernel of every few operations and calls each from its runtime. It makes an exception for
+tiny loops, which it marks with an attribute. The same mark on a whole solve halves both compiling and running. It is
+no documented interface, so it is used only if this XLA still sets it itself, and tiles remain to fall back on.
+"""
+
+import functools
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.experimental.xla_metadata import set_xla_metadata
+
+_MARK = "xla_cpu_small_call"
+
+OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_experimental_ynn_fusion_type": "",  # no operation may be handed to a library
+}
+"""What such a program must be compiled with."""
+
+# Operations that need XLA's runtime. The custom calls that are let through only annotate, or stand for arithmetic.
+_NEEDS_RUNTIME = re.compile(
+    r"stablehlo\.(sort|scatter|fft)\b|top_?k\b|custom_call @(?!Sharding|SPMD|xla\.sdy\.|mhlo\.(?!topk))"
+)
+
+
+@functools.cache
+def is_offered(device: Any) -> bool:
+    """Whether this device's compiler takes the options and knows the mark."""
+    if device.platform != "cpu":
+        return False
+    with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
+        probe = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 9, lambda x: x * x + 1, x))
+        return _MARK in (probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(OPTIONS).as_text() or "")
+    return False
+
+
+def is_self_contained(lowered: Any) -> bool:
+    """Whether a lowered program can do without XLA's runtime."""
+    return not _NEEDS_RUNTIME.search(lowered.as_text())
+
+
+def as_one_kernel(function: Callable[..., jax.Array]) -> Callable[..., tuple[jax.Array, jax.Array]]:
+    """The function, marked. Its second result means nothing, but must be a result of the compiled program.
+
+    Up to JAX 0.12.0, XLA aborts the process if such a kernel has an argument that it never reads. So empty arguments
+    are made anew inside it, and the second result reads each of the others.
+    """
+
+    def marked(*arguments: Any) -> tuple[jax.Array, jax.Array]:
+        leaves, structure = jax.tree.flatten(arguments)
+
+        def kernel(given: dict[int, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            whole = [given[i] if i in given else jnp.zeros(leaf.shape, leaf.dtype) for i, leaf in enumerate(leaves)]
+            firsts = [leaf.ravel()[0].astype(jnp.float64) for leaf in given.values()]
+            return function(*structure.unflatten(whole)), jnp.stack(firsts)[None]
+
+        result, firsts = jax.jit(kernel)({i: leaf for i, leaf in enumerate(leaves) if leaf.size})
+        return set_xla_metadata(result, **{_MARK: "true", "inlineable": "false"}), firsts
+
+    return marked
