@@ -6,26 +6,29 @@ Importing the package turns on JAX's 64-bit floats.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import jax
+from jaxreplica._collector import paused_collector
 
-from jaxreplica.models import (
-    AbstractTeacher,
-    AbstractWeights,
-    FreeWeights,
-    Ising,
-    LinearTeacher,
-    Model,
-    Potential,
-    Prior,
-    SignTeacher,
-    Spectrum,
-    Spherical,
-    Teacher,
-    preset,
-)
-from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
-from jaxreplica.storage import load, save
-from jaxreplica.sweeps import SweepOptions, sweep
+with paused_collector():
+    import jax
+
+    from jaxreplica.models import (
+        AbstractTeacher,
+        AbstractWeights,
+        FreeWeights,
+        Ising,
+        LinearTeacher,
+        Model,
+        Potential,
+        Prior,
+        SignTeacher,
+        Spectrum,
+        Spherical,
+        Teacher,
+        preset,
+    )
+    from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
+    from jaxreplica.storage import load, save
+    from jaxreplica.sweeps import SweepOptions, sweep
 
 if TYPE_CHECKING:
     from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema

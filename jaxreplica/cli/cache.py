@@ -1,4 +1,4 @@
-"""The cache of traced and compiled programs, which only the command line turns on."""
+"""The cache of compiled programs, which only the command line turns on."""
 
 import os
 from contextlib import suppress
@@ -6,13 +6,13 @@ from pathlib import Path
 
 import jax
 
-from jaxreplica.sweeps import keep_traces
+from jaxreplica.sweeps import keep_programs
 
 
 def keep_compiled_programs() -> None:
     """Cache in the user's cache folder, unless JAX has been given another or this one cannot be written."""
     if (chosen := cache_folder()) is not None:
-        keep_traces(Path(chosen))
+        keep_programs(Path(chosen))
         return
     with suppress(OSError, RuntimeError):
         base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
@@ -20,7 +20,7 @@ def keep_compiled_programs() -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            keep_traces(folder)
+            keep_programs(folder)
 
 
 def cache_folder() -> str | None:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
+from jaxreplica.cli.startup import spare_dask_arrays
 from jaxreplica.storage import package_version
 
 # A command is a module `<name>_command` with `configure(parser)` and `execute(arguments) -> exit code`.
@@ -24,11 +25,12 @@ _BROKEN_PIPE = 141
 
 def main() -> int:
     """Run as a program: `run`, with the settings that only the owner of a process may change."""
-    keep_compiled_programs()
     # The collector would walk every imported object again and again, for a tenth of a short run.
     gc.freeze()
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    keep_compiled_programs()
+    spare_dask_arrays()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])

@@ -13,6 +13,7 @@ from jaxreplica.storage import check_writable, replacing
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+DRAWING_MODULES = ("matplotlib.figure", "matplotlib.backends.backend_agg")
 _SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 
 

@@ -10,16 +10,17 @@ import numpy as np
 from jaxreplica.cli.axes import add_parameter_flags, read_axes
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import check_picture, write_picture
+from jaxreplica.cli.pictures import DRAWING_MODULES, check_picture, write_picture
 from jaxreplica.cli.saved_potentials import is_file_name, saved_models
+from jaxreplica.cli.startup import importing_meanwhile
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
-from jaxreplica.solver import Solution
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.states import BRANCHES
 from jaxreplica.storage import check_destination, is_store_name, save, write_csv
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
-_FIELDS = [field.name for field in dataclasses.fields(Solution)]
+_FIELDS = list(FIELD_TYPES)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +73,11 @@ def execute(arguments: argparse.Namespace) -> int:
     label = file_path(arguments.preset).name if saved else None
     what = saved_models(arguments.preset, axes) if saved else arguments.preset
     options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress, label=label, store=store)
-    with ending_at_once(), nullcontext() if arguments.scheduler is None else connect(arguments.scheduler) as client:
+    with (
+        ending_at_once(),
+        nullcontext() if arguments.scheduler is None else connect(arguments.scheduler) as client,
+        importing_meanwhile(*DRAWING_MODULES) if arguments.plot else nullcontext(),
+    ):
         data = sweep(what, options=dataclasses.replace(options, client=client), **axes)
 
     # Files come first, so that a reader who closes the pipe early still gets them.

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.control import loop
+from jaxreplica.numerics.control import barrier, loop
+from jaxreplica.numerics.serial import is_serial
+from jaxreplica.numerics.sharing import shared
 
 T = TypeVar("T")
 
@@ -58,10 +61,14 @@ def root_with_findings(
 ) -> tuple[Array, T]:
     """`bracketed_root`, with a third result of the function at its last evaluation, or `blank` if there was none."""
     first, last = (jnp.broadcast_to(jnp.asarray(end, jnp.float64), start.shape) for end in (low, high))
+    if is_serial():
+        function = shared(function, jax.ShapeDtypeStruct(start.shape, jnp.float64))
 
     def advance(state: tuple) -> tuple:
         x, below, above, moved, running, count, _ = state
         value, slope, findings = function(x)
+        if is_serial():
+            value, slope = barrier((value, slope))
         below, above = jnp.where(value < 0, x, below), jnp.where(value > 0, x, above)
         left, right = jnp.maximum(below, first), jnp.minimum(above, last)
         newton = x - value / slope
@@ -70,7 +77,7 @@ def root_with_findings(
         untried = jnp.where(value > 0, jnp.where(below < first, first, middle), jnp.where(above > last, last, middle))
         following = jnp.where(value == 0, x, jnp.where(quick & (newton >= left) & (newton <= right), newton, untried))
         following = jnp.where(running, jnp.where(jnp.isnan(value), jnp.nan, following), x)
-        following = lax.optimization_barrier(following)  # or XLA derives it anew for each use
+        following = barrier(following)  # or XLA derives it anew for each use
         before, moved = moved, jnp.abs(following - x)
         # An end may be a pole, beside which Newton's step is short however far away the root is.
         least = jnp.where((x == first) | (x == last), 0.0, tolerance * (1 + jnp.abs(x)))

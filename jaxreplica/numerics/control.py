@@ -6,7 +6,10 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, ArrayLike
+
+from jaxreplica.numerics.serial import is_serial
 
 T = TypeVar("T")
 
@@ -16,11 +19,21 @@ def choose(condition: ArrayLike, first: T, second: T) -> T:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
+def barrier(tree: T) -> T:
+    """The same pytree. XLA computes it once and stores it, where it might have repeated the work for each use."""
+    if is_serial():
+        # A serial kernel drops barriers, but not a call that is kept out of line.
+        return set_xla_metadata(jax.jit(lax.optimization_barrier)(tree), inlineable="false")
+    return lax.optimization_barrier(tree)
+
+
 def loop(unfinished: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, arranged so that `vmap` traces the body once.
 
     Left alone it traces the body again until the set of batched carries settles, which multiplies in nested loops.
     """
+    if is_serial():
+        return lax.while_loop(unfinished, advance, state)
     return lax.while_loop(unfinished, jax.jit(advance), choose(unfinished(state), state, state))
 
 
@@ -31,4 +44,11 @@ def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
     """
     compiled = jax.jit(compute)
     blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), compiled.eval_shape())
+    if is_serial():
+        return lax.cond(wanted, compiled, lambda: blank)
     return loop(lambda state: state[0], lambda _: (jnp.asarray(False), compiled()), (jnp.asarray(wanted), blank))[1]
+
+
+def if_needed(needed: ArrayLike, compute: Callable[[], T]) -> T:
+    """compute(), except that a serial kernel gives zeros where it is not `needed`."""
+    return only_if(needed, compute) if is_serial() else compute()

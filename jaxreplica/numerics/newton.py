@@ -10,10 +10,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.control import choose, loop
+from jaxreplica.numerics.control import barrier, choose, loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
 from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step
@@ -114,9 +113,9 @@ def _advance(
 
     jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
     # Behind barriers, what follows is the same for every theory, and is neither repeated nor compiled twice.
-    jacobian, residual, pressing = lax.optimization_barrier((jacobian, residual, pressing))
+    jacobian, residual, pressing = barrier((jacobian, residual, pressing))
     step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=swapped(state.iterations))
-    step = lax.optimization_barrier(step)
+    step = barrier(step)
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
 
     finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
@@ -136,7 +135,7 @@ def _advance(
         & ((state.iterations >= _PATIENCE) | (state.inner.radius > 2) | (state.outer.radius > 2))
     )
     refine = (settled | stalled) & ~converged
-    finite, settled, converged, refine = lax.optimization_barrier((finite, settled, converged, refine))
+    finite, settled, converged, refine = barrier((finite, settled, converged, refine))
     point = jnp.where(
         finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
     )

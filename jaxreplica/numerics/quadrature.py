@@ -14,7 +14,7 @@ from jaxreplica.numerics.control import loop
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.serial import is_serial
-from jaxreplica.numerics.sharing import evaluate_shared
+from jaxreplica.numerics.sharing import shared
 from jaxreplica.numerics.special import normal_density
 
 REACH = 8.5
@@ -147,6 +147,8 @@ def _sum_together(terms: PyTree) -> PyTree:
 @eqx.filter_custom_jvp
 def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
+    serial = is_serial()
+    evaluate = shared(lambda *edges: panel(*edges), mesh.low, mesh.low)
 
     def unfinished(state: tuple[Array, Array, Array, PyTree]) -> Array:
         return (state[0] < mesh.high) & (state[2] < _MOST_PANELS)
@@ -154,11 +156,10 @@ def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     # The far edge is found one turn ahead. Found in the same turn, XLA would repeat the search in every kernel.
     def advance(state: tuple[Array, Array, Array, PyTree]) -> tuple[Array, Array, Array, PyTree]:
         left, right, count, total = state
-        terms = evaluate_shared(lambda *edges: panel(*edges), left, right)
+        terms = evaluate(left, right)
         return right, mesh.next_edge(right), count + 1, _add(total, _sum_together(terms) if serial else terms)
 
     # A batch sums over the nodes only at the end, which keeps its loop elementwise, so that XLA can vectorise it.
-    serial = is_serial()
     zero = jax.tree.map(lambda part: jnp.zeros((1, *part.shape[1:]) if serial else part.shape), panel.out_struct)
     reached, _, _, total = loop(unfinished, advance, (mesh.low, mesh.next_edge(mesh.low), jnp.int32(0), zero))
     return jax.tree.map(lambda part: jnp.where(reached >= mesh.high, part.sum(0), jnp.nan), total)

@@ -12,8 +12,9 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike
+
+from jaxreplica.numerics.elementary import log_of_product, polynomial
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
@@ -29,24 +30,13 @@ _DENOMINATOR = (
 )  # fmt: skip
 _POLYNOMIAL_LIMIT = 1e20  # the polynomials overflow not far beyond; k is negligible beside a long before
 _EXPONENT_LIMIT = 600.0
-_ROOT_HALF_BITS = 0x3FE6A09E667F3BCD
-_ATANH = tuple(2 / power for power in range(21, 0, -2))
-
-
-def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    """Estrin's scheme, whose short chains of dependent operations suit a CPU's pipelines."""
-    terms: list = list(coefficients[::-1])
-    while len(terms) > 1:
-        terms = [terms[i] + terms[i + 1] * x if i + 1 < len(terms) else terms[i] for i in range(0, len(terms), 2)]
-        x = x * x
-    return terms[0]
 
 
 @jax.jit
 def _remainder(a: Array) -> Array:
     """k(a). It ends in a division, so XLA keeps the result and does not repeat the polynomials for each use."""
     a = jnp.where(a > _POLYNOMIAL_LIMIT, _POLYNOMIAL_LIMIT, a)
-    return _polynomial(_NUMERATOR, a) / _polynomial(_DENOMINATOR, a)
+    return polynomial(_NUMERATOR, a) / polynomial(_DENOMINATOR, a)
 
 
 def _mills(a: Array) -> tuple[Array, Array]:
@@ -131,17 +121,6 @@ def log_normal_mass(low: Array, high: Array) -> Array:
     return near + jnp.log(-jnp.expm1(far - near))
 
 
-def _log_of_product(scale: Array, small: Array) -> Array:
-    """ln(scale · (1 + small)), for a positive product. XLA's own logarithm would keep its whole loop scalar."""
-    product = scale * (1 + small)
-    bits = lax.bitcast_convert_type(product, jnp.int64)
-    power = (bits - _ROOT_HALF_BITS) >> 52
-    mantissa = lax.bitcast_convert_type(bits - (power << 52), jnp.float64)
-    excess = jnp.where((scale == 1) & (power == 0), small, mantissa - 1)
-    ratio = excess / (2 + excess)  # ln(1 + excess) = 2 atanh(ratio)
-    return power * math.log(2) + ratio * _polynomial(_ATANH, ratio**2) + 0 * product
-
-
 def _step_terms(x: Array, log_floor: Array) -> tuple[Array, Array, Array]:
     """M(|x|), 1 − |x| M(|x|), and the step's nearer plateau divided by the step's slope."""
     exponent = 0.5 * x * x + jnp.where(x < 0, log_floor, 0.0)
@@ -186,7 +165,7 @@ def log_step(x: Array, log_floor: Array) -> Array:
     small = jnp.where(on_floor, ratio, plateau) / jnp.where(on_floor, plateau, ratio)
     small = jnp.where(x < 0, small, -small)
     scale = jnp.where(on_floor, 1.0, ratio * (-jnp.expm1(log_floor) / ROOT_TWO_PI))
-    return jnp.where(x < 0, jnp.where(on_floor, log_floor, -0.5 * x * x), 0.0) + _log_of_product(scale, small)
+    return jnp.where(x < 0, jnp.where(on_floor, log_floor, -0.5 * x * x), 0.0) + log_of_product(scale, small)
 
 
 def _moves(tangent: object) -> bool:

@@ -11,6 +11,7 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import loop, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
+from jaxreplica.numerics.serial import is_serial
 from jaxreplica.numerics.status import Status
 from jaxreplica.theory.base import AbstractTheory, Observables, Standing
 
@@ -98,7 +99,7 @@ def follow(theory: AbstractTheory, root: Root, solver: Solver, used: Array) -> t
     return implicit_root(theory.residual, root.point, quadrature) if root.point.size else root.point, quadrature
 
 
-def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) -> Root:
+def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) -> tuple[Root, Observables]:
     """Refine until two quadratures agree on every field too, for parts that may hide features from the mesh."""
     most = 4
 
@@ -114,9 +115,9 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
         return wanted & ~state[3] & (state[0] <= most)
 
     blank = jnp.zeros(len(Observables._fields))
-    _, fineness, _, agreed = loop(unsettled, refine, (0, root.fineness / 1.5**2, blank, jnp.asarray(False)))
+    _, fineness, fields, agreed = loop(unsettled, refine, (0, root.fineness / 1.5**2, blank, jnp.asarray(False)))
     status = jnp.where(wanted & ~agreed, Status.INACCURATE_QUADRATURE, root.status)
-    return root._replace(status=status.astype(jnp.int32), fineness=fineness)
+    return root._replace(status=status.astype(jnp.int32), fineness=fineness), Observables(*fields)
 
 
 def evaluate(
@@ -125,7 +126,9 @@ def evaluate(
     """The fields at a candidate's root. Where it does not apply or failed, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))
     if confirm or candidate.confirm:
-        root = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
+        root, fields = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
+        if is_serial():
+            return root, fields  # another pass would only add their derivatives
     used = (root.status == Status.CONVERGED) & candidate.applies
     theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen
     fields = theory.observables(*follow(theory, root, solver, used))

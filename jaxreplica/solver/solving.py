@@ -12,10 +12,9 @@ from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, 
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import choose, only_if
+from jaxreplica.numerics.control import barrier, choose, if_needed
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Root, Solver, Vector
-from jaxreplica.numerics.serial import is_serial
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Point, evaluate, search
 from jaxreplica.solver.regimes import plan
@@ -93,14 +92,14 @@ def solve_point(
         report = functools.partial(
             evaluate, candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
         )
-        root, fields = only_if(applies, report) if is_serial() else report()
+        root, fields = if_needed(applies, report)
         found = (fields, root.status, root.residual, root.iterations, candidate.smooth, candidate.smooth_in_temperature)
         best = choose(applies, found, best)
     fields, status, residual, iterations, smooth, smooth_in_temperature = best
 
     errors = jnp.isfinite(fields[0]) & jnp.isfinite(fields[1])
     status = jnp.where((status == Status.CONVERGED) & ~errors, Status.NOT_FINITE, status)
-    status = jax.lax.optimization_barrier(status)  # or XLA derives it anew for every field
+    status = barrier(status)  # or XLA derives it anew for every field
     converged = status == Status.CONVERGED
     zeros = undefined_slope(~(converged & smooth), (model, alpha), count) + undefined_slope(
         ~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count

@@ -1,9 +1,9 @@
 """Grids of parameters to labelled datasets."""
 
 from jaxreplica.sweeps.cluster import connect
-from jaxreplica.sweeps.compiling import keep_traces
 from jaxreplica.sweeps.devices import default_devices, default_tile_size
 from jaxreplica.sweeps.driver import sweep
+from jaxreplica.sweeps.keeping import keep_programs
 from jaxreplica.sweeps.options import SweepOptions
 from jaxreplica.sweeps.resources import check_axes_fit, check_fits, core_count
 
@@ -15,6 +15,6 @@ __all__ = [
     "core_count",
     "default_devices",
     "default_tile_size",
-    "keep_traces",
+    "keep_programs",
     "sweep",
 ]

@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import require_double_precision
-from jaxreplica.solver import Solution
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import package_version
 from jaxreplica.sweeps.cluster import run_on_cluster
 from jaxreplica.sweeps.grid import make_grid
@@ -21,7 +21,6 @@ from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.sweeps.scheduling import run_on_threads
 from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
 
-_FIELDS = [field.name for field in dataclasses.fields(Solution)]
 _DEFAULTS = SweepOptions()
 
 
@@ -57,7 +56,7 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
     grid = make_grid(axes, streamed=options.store is not None)
     if "alpha" not in grid.numbers:
         raise ValueError("a sweep needs numbers for alpha, the examples per weight, such as alpha=[0.5, 1, 2]")
-    if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in _FIELDS]:
+    if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in FIELD_TYPES]:
         raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
     PARAMETERS["alpha"].check(grid.numbers["alpha"].values)
     problem = Problem(what, grid, options.branch, options.solver)

@@ -17,17 +17,26 @@ from jax.experimental.xla_metadata import set_xla_metadata
 
 _MARK = "xla_cpu_small_call"
 
-OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_experimental_ynn_fusion_type": "",  # no operation may be handed to a library
-}
-"""What such a program must be compiled with."""
+_THREADING = "cpu-parallel-task-assigner"
+_HOISTING = "while-loop-invariant-code-motion,simplify-while-loops,while-loop-constant-sinking"
 
 # Operations that need XLA's runtime. The custom calls that are let through only annotate, or stand for arithmetic.
 _NEEDS_RUNTIME = re.compile(
     r"stablehlo\.(sort|scatter|fft)\b|top_?k\b|custom_call @(?!Sharding|SPMD|xla\.sdy\.|mhlo\.(?!topk))"
 )
+
+
+def options(*, hoisting: bool) -> dict[str, Any]:
+    """What such a program must be compiled with.
+
+    `hoisting` moves constant work out of loops, for a third more compilation. It pays where a user's function is
+    scanned anew at each point.
+    """
+    return {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_disable_hlo_passes": _THREADING if hoisting else f"{_THREADING},{_HOISTING}",
+        "xla_cpu_experimental_ynn_fusion_type": "",  # no operation may be handed to a library
+    }
 
 
 @functools.cache
@@ -37,7 +46,8 @@ def is_offered(device: Any) -> bool:
         return False
     with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
         probe = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 9, lambda x: x * x + 1, x))
-        return _MARK in (probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(OPTIONS).as_text() or "")
+        compiled = probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(options(hoisting=True))
+        return _MARK in (compiled.as_text() or "")
     return False
 
 

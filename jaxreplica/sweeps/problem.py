@@ -38,9 +38,14 @@ class PointSolver:
     solver: Solver
 
     @property
+    def is_preset(self) -> bool:
+        """Whether the model has no part of a user's."""
+        return isinstance(self.build, FromParameters)
+
+    @property
     def name(self) -> str | None:
         """Words that say all about a preset's solve. A user's parts cannot be put in words."""
-        return repr(self) if isinstance(self.build, FromParameters) else None
+        return repr(self) if self.is_preset else None
 
     def __call__(self, leaves: list[jax.Array], hint: jax.Array | None = None) -> tuple[Solution, jax.Array | None]:
         prepared, alpha = jax.tree.unflatten(self.structure, leaves)

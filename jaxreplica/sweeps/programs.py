@@ -17,16 +17,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jaxreplica._collector import paused_collector
 from jaxreplica.numerics.serial import serially
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.solving import PLACE_SIZE
 from jaxreplica.sweeps import one_kernel
-from jaxreplica.sweeps.compiling import lower, tile_options
 from jaxreplica.sweeps.devices import default_tile_size, shrunk_tile_size
+from jaxreplica.sweeps.keeping import kept
 from jaxreplica.sweeps.problem import PointSolver
 
 _POINTS_A_CHUNK = 4096  # for each device
 _AXIS = "points"
+# Each core works on a tile of its own, so splitting a kernel between threads only adds waiting. The barriers that
+# the solver sets against repeated work must outlast fusion, and XLA cannot make one kernel of a loop that has any.
+_CPU_TILE_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
+}
 
 
 class Program(NamedTuple):
@@ -85,32 +92,43 @@ def _rounds(tile: int) -> int:
     return max(1, _POINTS_A_CHUNK // tile)
 
 
-def _serial(solve_point: PointSolver, devices: tuple[Any, ...]) -> Program | None:
-    """The serial program, unless the devices or an operation of the model rule it out."""
-    if one_kernel.is_offered(devices[0]):
-        name = solve_point.name and f"serial {solve_point.name}"
-        lowered = lower(*chunk_program(solve_point, 1, devices, serial=True), devices, name)
+@paused_collector()
+def _lower(solve_point: PointSolver, tile: int, devices: tuple[Any, ...], *, serial: bool = False) -> Any:
+    program, arguments = chunk_program(solve_point, tile, devices, serial=serial)
+    return program.lower(*arguments)
+
+
+@functools.cache
+def _tile_options(device: Any) -> dict[str, Any]:
+    """The options that suit the device, if this version of XLA still takes them."""
+    if device.platform != "cpu":
+        return {}
+    with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
+        probe = jax.jit(lambda x: jax.lax.optimization_barrier(x + 1) * 2)
+        probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(_CPU_TILE_OPTIONS)
+        return _CPU_TILE_OPTIONS
+    return {}
+
+
+def _compile(solve_point: PointSolver, tile: int | None, devices: tuple[Any, ...]) -> Any:
+    if tile in (None, 1) and one_kernel.is_offered(devices[0]):
+        lowered = _lower(solve_point, 1, devices, serial=True)
         if one_kernel.is_self_contained(lowered):
             with suppress(jax.errors.JaxRuntimeError):
-                return Program(lowered.compile(one_kernel.OPTIONS), len(devices), _rounds(1))
-    return None
-
-
-def _tiled(solve_point: PointSolver, tile: int, devices: tuple[Any, ...]) -> Program:
-    lowered = lower(*chunk_program(solve_point, tile, devices), devices, solve_point.name)
-    return Program(lowered.compile(tile_options(devices[0])), tile * len(devices), _rounds(tile))
+                return lowered.compile(one_kernel.options(hoisting=not solve_point.is_preset))
+    size = tile or default_tile_size(devices, light=solve_point.is_light)
+    while True:
+        compiled = _lower(solve_point, size, devices).compile(_tile_options(devices[0]))
+        if tile or (smaller := shrunk_tile_size(size, compiled, devices)) == size:
+            return compiled
+        size = smaller
 
 
 # Bounded, because a model's structure can hold a user's functions.
 @functools.lru_cache(maxsize=32)
 def compile_program(solve_point: PointSolver, tile: int | None, devices: tuple[Any, ...]) -> Program:
-    """The program for this tile size, or else the one that suits the devices."""
-    if tile in (None, 1) and (program := _serial(solve_point, devices)):
-        return program
-    if tile is not None:
-        return _tiled(solve_point, tile, devices)
-    tile = default_tile_size(devices, light=solve_point.is_light)
-    program = _tiled(solve_point, tile, devices)
-    while (smaller := shrunk_tile_size(tile, program.compiled, devices)) < tile:
-        tile, program = smaller, _tiled(solve_point, smaller, devices)
-    return program
+    """The program for this tile size. Without one it is serial if it can be, and else has tiles that fit."""
+    name = solve_point.name and repr((solve_point.name, tile, default_tile_size(devices)))
+    compiled = kept(lambda: _compile(solve_point, tile, devices), name, devices)
+    rounds, _, round_size = compiled.out_info[0].shape
+    return Program(compiled, round_size, rounds)

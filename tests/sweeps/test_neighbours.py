@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 from jaxreplica import sweep
-from jaxreplica.sweeps import compiling, kernel
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.neighbours import Subgrid
 
@@ -52,17 +51,3 @@ def test_a_point_with_a_bad_start_is_solved_again(cold, monkeypatch):
     interpolate = Subgrid.interpolate
     monkeypatch.setattr(Subgrid, "interpolate", lambda *given: interpolate(*given) + np.array([0, 2, -1, 0]))
     assert_same(sweep("gibbs", **AXES), cold)
-
-
-def test_a_kept_trace_is_read_back_and_a_damaged_one_replaced(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiling, "_folders", [tmp_path])
-    monkeypatch.setattr(kernel, "compile_program", kernel.compile_program.__wrapped__)
-    first = sweep("annealed", alpha=[1, 2])
-    (path,) = tmp_path.iterdir()
-    with monkeypatch.context() as patch:
-        patch.setattr(compiling.jax.export, "export", None)
-        xr.testing.assert_identical(sweep("annealed", alpha=[1, 2]), first)
-    path.write_bytes(path.read_bytes()[:-9])
-    damaged = path.stat().st_size
-    xr.testing.assert_identical(sweep("annealed", alpha=[1, 2]), first)
-    assert path.stat().st_size > damaged
