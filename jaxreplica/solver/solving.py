@@ -53,9 +53,14 @@ def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver
     return fields._replace(training_loss=energy / alpha, test_loss=fine)
 
 
+def names_regime(first: Any, number: Any) -> Any:
+    """Whether a hint's first entry is this regime's number. One interpolated across two regimes names neither."""
+    return abs(first - number) < 1e-9
+
+
 def _single_states(candidates: list[Candidate], point: Point, hint: Vector | None) -> list[tuple[Any, Root]]:
     def guess(index: int) -> Vector | None:
-        return None if hint is None else jnp.where(jnp.abs(hint[0] - index) < 1e-9, hint[1:], jnp.nan)
+        return None if hint is None else jnp.where(names_regime(hint[0], index), hint[1:], jnp.nan)
 
     return [
         (one.applies, search(one.build(point.model, point.alpha), point.solver, one.applies, guess(index)))

@@ -9,9 +9,9 @@ from typing import Any
 
 from jaxreplica.storage import package_version
 from jaxreplica.sweeps.fingerprint import model_fingerprint
-from jaxreplica.sweeps.kernel import Fields, Kernel
+from jaxreplica.sweeps.kernel import Fields, Kernel, Receiver
 from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.scheduling import PIECES_A_WORKER, Receiver, cut, dispatch
+from jaxreplica.sweeps.scheduling import PIECES_A_WORKER, cut, dispatch
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 64, 2**16
 _SECONDS_TO_CONNECT = 10

@@ -18,7 +18,6 @@ from jaxreplica.sweeps.kernel import Fields, Kernel
 from jaxreplica.sweeps.options import SweepOptions
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.progress import progress_bar
-from jaxreplica.sweeps.scheduling import run_on_threads
 from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
 
 _DEFAULTS = SweepOptions()
@@ -91,4 +90,4 @@ def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> None:
         if kernel is None:
             run_on_cluster(options.client, problem, options.tile_size, runs, receive)
         else:
-            run_on_threads(kernel, runs, options.workers, receive)
+            kernel.run(runs, receive)

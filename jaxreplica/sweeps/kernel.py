@@ -1,20 +1,21 @@
 """Solving a range of a grid's points on this machine's devices."""
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.solver.solving import PLACE_SIZE
+from jaxreplica.solver.solving import PLACE_SIZE, names_regime
 from jaxreplica.sweeps.devices import default_devices, default_workers
 from jaxreplica.sweeps.neighbours import Subgrid
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.programs import compile_program
+from jaxreplica.sweeps.scheduling import run_on_threads
 
 Fields = dict[str, np.ndarray]
+Receiver = Callable[[range, Fields], None]
 
 _FARTHEST_ROOT = 0.1
 
@@ -51,16 +52,22 @@ class Kernel:
             name: row.astype(kind, copy=False) for (name, kind), row in zip(FIELD_TYPES.items(), table, strict=False)
         }
 
+    def run(self, runs: Sequence[range], receive: Receiver) -> None:
+        """Solve runs of points on all the workers, and give each finished piece to `receive` on this thread."""
+        run_on_threads(self, runs, self._workers, self.round_size, self.chunk_size, receive)
+
     def _solve_subgrid(self) -> np.ndarray:
-        points, workers = self._subgrid.points(), self._workers
-        count = workers * max(2, -(-points.size // (workers * self.chunk_size)))
-        size = self.round_size * -(-points.size // (count * self.round_size))
-        pool = ThreadPoolExecutor(workers, thread_name_prefix="jaxreplica")
-        try:
-            pieces = (points[at : at + size] for at in range(0, points.size, size))
-            return np.concatenate(list(pool.map(lambda piece: self._solve(piece)[-PLACE_SIZE:].T.copy(), pieces)))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        points = self._subgrid.points()
+        places = np.empty((points.size, PLACE_SIZE))
+
+        def solve(piece: range) -> np.ndarray:
+            return self._solve(points[piece.start : piece.stop])
+
+        def receive(piece: range, table: np.ndarray) -> None:
+            places[piece.start : piece.stop] = table[-PLACE_SIZE:].T
+
+        run_on_threads(solve, [range(points.size)], self._workers, self.round_size, self.chunk_size, receive)
+        return places
 
     def _solve_run(self, run: range) -> np.ndarray:
         points = np.arange(run.start, run.stop)
@@ -69,7 +76,7 @@ class Kernel:
         hints = self._subgrid.interpolate(self._places, run)
         table = self._solve(points, hints)
         # A root far from its neighbours' may be another than the point's own start leads to.
-        used = np.abs(hints[:, 0] - np.rint(hints[:, 0])) < 1e-9
+        used = names_regime(hints[:, 0], np.rint(hints[:, 0]))
         if (again := used & ~(np.abs(table[-PLACE_SIZE:] - hints.T).max(axis=0) < _FARTHEST_ROOT)).any():
             table = table.copy()
             table[:, again] = self._solve(points[again])

@@ -3,8 +3,9 @@
 A start depends on the grid and the point alone, not on how the points are shared out, so results are repeatable.
 """
 
+import functools
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,13 +13,15 @@ from jaxreplica.sweeps.grid import Grid
 
 _STENCIL = 8
 _MOST_NODES = 256  # along one dimension
+_LONGEST_TABLE = 2**12  # a longer dimension gets its weights chunk by chunk
 _LEAST_POINTS = 2048
 _GREATEST_SHARE = 0.25
 _MOST_POINTS = 2**20
 _WIDEST_SLAB = 2**15  # every chunk interpolates a slab across all dimensions but the first
 
 
-class _Dimension(NamedTuple):
+@dataclass(frozen=True)
+class _Dimension:
     """The length of a dimension, and the indices that the subgrid keeps, which may be all."""
 
     size: int
@@ -28,9 +31,16 @@ class _Dimension(NamedTuple):
         """For each index, the first node that it is interpolated from, and Lagrange's weights from there on."""
         if self.nodes.size == self.size:
             return indices, np.ones((indices.size, 1))
-        if indices.size > self.size:
-            first, weights = self.stencils(np.arange(self.size))
-            return first[indices], weights[indices]
+        if self.size > _LONGEST_TABLE:
+            return self._lagrange(indices)
+        first, weights = self._table
+        return first.take(indices), weights.take(indices, axis=0)
+
+    @functools.cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._lagrange(np.arange(self.size))
+
+    def _lagrange(self, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         first = np.clip(np.searchsorted(self.nodes, indices) - _STENCIL // 2, 0, self.nodes.size - _STENCIL)
         places = self.nodes[first[:, None] + np.arange(_STENCIL)].astype(float)
         factors = (indices[:, None] - places)[:, None] / (places[:, :, None] - places[:, None] + np.eye(_STENCIL))
@@ -71,8 +81,8 @@ class Subgrid:
 
     def points(self) -> np.ndarray:
         """The numbers of its points in the grid."""
-        sizes, nodes = zip(*self._dimensions, strict=True)
-        return np.ravel_multi_index(np.ix_(*nodes), sizes).ravel()
+        nodes = np.ix_(*(dimension.nodes for dimension in self._dimensions))
+        return np.ravel_multi_index(nodes, [dimension.size for dimension in self._dimensions]).ravel()
 
     def interpolate(self, known: np.ndarray, points: range) -> np.ndarray:
         """Rows for these points, from a row for each of `points()`. A NaN spreads to all that lean on it."""

@@ -4,46 +4,60 @@ import itertools
 import queue
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
-from jaxreplica.sweeps.devices import default_workers
-from jaxreplica.sweeps.kernel import Fields, Kernel
-
-Receiver = Callable[[range, Fields], None]
+T = TypeVar("T")
 
 # Several pieces for each worker, so that none idles while another finishes a slow stretch of the grid.
 PIECES_A_WORKER = 4
 # Enough work for the threads to go on with while a block is being written.
 _POINTS_AHEAD = 2**17
+_SHORTEST_TAPER = 256  # a call costs about as much as a hundred cheap points
 
 
-def run_on_threads(kernel: Kernel, runs: Sequence[range], workers: int | None, receive: Receiver) -> None:
-    """Solve the runs of points, and give each finished piece to `receive` on the calling thread."""
-    workers = workers or default_workers(kernel.devices)
-    ahead = max(PIECES_A_WORKER * workers, _POINTS_AHEAD // kernel.chunk_size)
+def run_on_threads(
+    solve: Callable[[range], T],
+    runs: Sequence[range],
+    workers: int,
+    unit: int,
+    most: int,
+    receive: Callable[[range, T], None],
+) -> None:
+    """Solve the runs of points as they are `cut`, and give each finished piece to `receive` on the calling thread."""
+    ahead = max(PIECES_A_WORKER * workers, _POINTS_AHEAD // most)
     pool = ThreadPoolExecutor(workers, thread_name_prefix="jaxreplica")
     try:
-        pieces = cut(runs, workers, kernel.round_size, kernel.chunk_size)
-        dispatch(lambda piece: pool.submit(kernel, piece), pieces, lambda: ahead, receive)
+        dispatch(lambda piece: pool.submit(solve, piece), cut(runs, workers, unit, most), lambda: ahead, receive)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def cut(runs: Sequence[range], workers: int, unit: int, most: int) -> Iterator[range]:
-    """The runs in pieces of whole units, none longer than `most`."""
-    size = min(most, unit * max(1, sum(map(len, runs)) // (unit * workers * PIECES_A_WORKER)))
-    return (run[at : at + size] for run in runs for at in range(0, len(run), size))
+    """The runs in pieces of whole units, none longer than `most`. The last shrink, so that the workers end together."""
+    left = sum(map(len, runs))
+    usual = min(most, left // (workers * PIECES_A_WORKER))
+    for run in runs:
+        while run:
+            size = min(usual, max(left // (workers + 1), usual // 8, _SHORTEST_TAPER))
+            size = unit * max(1, size // unit)
+            piece, run = run[:size], run[size:]
+            left -= len(piece)
+            yield piece
 
 
 def dispatch(
-    submit: Callable[[range], Future[Fields]], pieces: Iterable[range], ahead: Callable[[], int], receive: Receiver
+    submit: Callable[[range], Future[T]],
+    pieces: Iterable[range],
+    ahead: Callable[[], int],
+    receive: Callable[[range, T], None],
 ) -> None:
     """Keep `ahead()` pieces under way, and receive them as they end. So memory does not grow with the grid.
 
     A dask future serves as well as the standard library's.
     """
     pieces = iter(pieces)
-    running: dict[Future[Fields], range] = {}
-    ended: queue.SimpleQueue[Future[Fields]] = queue.SimpleQueue()
+    running: dict[Future[T], range] = {}
+    ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
     try:
         while True:
             for piece in itertools.islice(pieces, max(0, ahead() - len(running))):
