@@ -13,5 +13,9 @@ def paused_collector() -> Iterator[None]:
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # This makes all objects old. As young ones they would be walked twice on their way there.
+            gc.freeze()
+            gc.unfreeze()
         if running:
             gc.enable()

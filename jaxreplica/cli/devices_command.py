@@ -6,6 +6,7 @@ import jax
 
 from jaxreplica.cli.cache import cache_folder
 from jaxreplica.sweeps import core_count, default_devices, default_tile_size
+from jaxreplica.sweeps.one_kernel import is_offered
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +24,8 @@ def execute(arguments: argparse.Namespace) -> int:
         kind = f"{core_count()} cores" if device.platform == "cpu" else device.device_kind
         print(f"{device.platform}:{device.id}  {kind}")
     names = ", ".join(f"{device.platform}:{device.id}" for device in devices)
-    print(f"Sweeps run on {names}, in tiles of up to {default_tile_size(devices):,} points.")
+    tiles = f"in tiles of up to {default_tile_size(devices):,} points"
+    print(f"Sweeps run on {names}, {'point by point on every core' if is_offered(devices[0]) else tiles}.")
     if devices[0].platform == "cpu":
         print("JAX sees no GPU. For an NVIDIA card, install jaxreplica with its `cuda` extra.")
     folder = cache_folder()

@@ -15,7 +15,7 @@ from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
-from jaxreplica.solver import Solution
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps import check_fits, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.progress import progress_bar
@@ -24,7 +24,7 @@ from jaxreplica.sweeps.progress import progress_bar
 def _check_size(shape: list[int], like: PyTree) -> None:
     numbers = sum(leaf.size for leaf in jax.tree.leaves(like)) + len(dataclasses.fields(Extremum))
     try:
-        check_fits([*shape, math.ceil(numbers / len(dataclasses.fields(Solution)))])
+        check_fits([*shape, math.ceil(numbers / len(FIELD_TYPES))])
     except ValueError:
         raise ValueError(
             f"the results of a grid of {math.prod(shape):,} points cannot fit in memory; "

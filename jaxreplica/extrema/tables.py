@@ -6,13 +6,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import jax
-import numpy as np
 import xarray as xr
 from jaxtyping import PyTree
 
 from jaxreplica.extrema.stationary import Extremum
 from jaxreplica.numerics.newton import Solver
-from jaxreplica.numerics.status import Status
+from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.storage import package_version
 
 _FIELDS = [field.name for field in dataclasses.fields(Extremum) if field.name != "point"]
@@ -50,9 +49,6 @@ def tabulate(
         )
         for name, column in columns.items()
     }
-    variables["status"].attrs = {
-        "flag_values": np.array(list(Status), np.int32),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    variables["status"].attrs = flag_attributes(variables["status"].dtype)
     attributes = {"solver": json.dumps(dataclasses.asdict(solver)), "jaxreplica_version": package_version()}
     return xr.Dataset(variables, coords=coordinates, attrs=attributes)

@@ -4,6 +4,7 @@ import equinox as eqx
 
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.regression import AbstractResidualLoss
 from jaxreplica.models.rules import AbstractRule, Bayes
@@ -48,3 +49,8 @@ class Model(eqx.Module):
         """The space that the teacher's weights are drawn from."""
         kind = self.teacher.weight_kind
         return self.weights if kind is None else Ising() if kind == "ising" else Spherical()
+
+
+def has_basins(model: Model) -> bool:
+    """Whether the energy can have more than one basin in R."""
+    return not model.teacher.monotone or wedge_of(model.rule) is not None

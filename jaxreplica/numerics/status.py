@@ -1,6 +1,9 @@
 """How a solve ended."""
 
 import enum
+from typing import Any
+
+import numpy as np
 
 
 class Status(enum.IntEnum):
@@ -23,6 +26,14 @@ class Status(enum.IntEnum):
     def advice(self) -> str:
         """What the status means, and what to try."""
         return _ADVICE[self]
+
+
+def flag_attributes(dtype: Any) -> dict[str, Any]:
+    """The attributes that explain a variable of statuses in a file, by the CF conventions."""
+    return {
+        "flag_values": np.array(list(Status), dtype),
+        "flag_meanings": " ".join(status.name.lower() for status in Status),
+    }
 
 
 _ADVICE = {

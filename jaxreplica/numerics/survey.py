@@ -11,6 +11,7 @@ from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.ordering import greatest, merge
 from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.status import Status
 
 FAR = 1e7
 """Stands for infinity, where an end must be a finite number."""
@@ -32,6 +33,12 @@ class Faults(NamedTuple):
     undefined: Array
     kink: Array
     unbounded: Array  # whether it falls faster than a parabola
+
+    @property
+    def status(self) -> Array:
+        """What they make of a solve: `CONVERGED` if there are none."""
+        faults = [~jnp.isnan(self.undefined) | self.unbounded, ~jnp.isnan(self.kink)]
+        return jnp.select(faults, [Status.NOT_FINITE, Status.INACCURATE_QUADRATURE], Status.CONVERGED)
 
 
 class Survey(NamedTuple):

@@ -12,9 +12,11 @@ import xarray as xr
 
 from jaxreplica.models import Model
 from jaxreplica.numerics.adaptive import refine_panels
+from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.optimization.schedule_shapes import Formula, Staircase, as_schedule
 from jaxreplica.optimization.schedule_solving import Course
-from jaxreplica.solver import Solution, Solver, Status
+from jaxreplica.solver import Solver
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import package_version
 
 _DEFAULT_SOLVER = Solver()
@@ -77,10 +79,7 @@ def evaluate_schedule(
     solutions = [course.settle(shape.mixtures(alpha), alpha) for alpha in alphas]
 
     data = xr.Dataset(
-        {
-            field.name: ("alpha", np.array([getattr(solution, field.name) for solution in solutions]))
-            for field in dataclasses.fields(Solution)
-        },
+        {name: ("alpha", np.array([getattr(solution, name) for solution in solutions])) for name in FIELD_TYPES},
         coords={"alpha": alphas, "selection_threshold": ("alpha", [float(shape(alpha)) for alpha in alphas])},
         attrs={
             "label": "threshold schedule",
@@ -90,10 +89,7 @@ def evaluate_schedule(
             "jaxreplica_version": package_version(),
         },
     )
-    data["status"].attrs = {
-        "flag_values": np.array(list(Status), dtype=data["status"].dtype),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    data["status"].attrs = flag_attributes(data["status"].dtype)
     if isinstance(shape, Staircase):
         data.attrs |= {"starts": shape.starts.tolist(), "thresholds": shape.thresholds.tolist()}
     return data

@@ -13,16 +13,18 @@ from jaxtyping import Array
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter, require_double_precision, unknown_name
+from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.optimization.box_search import Box, Kind, minimise_in_box
 from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import package_version
 from jaxreplica.sweeps.families import make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.theory.base import Observables
 
-_FIELDS = [field.name for field in dataclasses.fields(Solution)]
+_FIELDS = list(FIELD_TYPES)
 _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
 
@@ -162,8 +164,5 @@ def tune(
     )
     for name, (low, high) in ends.items():
         data[name].attrs = {"low": low, "high": high}
-    data["status"].attrs = {
-        "flag_values": np.array(list(Status), np.int32),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    data["status"].attrs = flag_attributes(data["status"].dtype)
     return data

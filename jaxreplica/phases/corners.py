@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 
 from jaxreplica.models import AbstractTeacher, Model
+from jaxreplica.models.model import has_basins
 from jaxreplica.models.teachers import Mirrored
-from jaxreplica.phases.limits import has_basins
 from jaxreplica.phases.pieces import Piece, State, geometric
 from jaxreplica.phases.sheets import known_states
 from jaxreplica.theory.base import AbstractTheory

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from jaxreplica.models import Ising, Model, Spherical
+from jaxreplica.models.model import has_basins
 from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.models.rules import AbstractCounting, Annealed
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve
 from jaxreplica.phases.corners import corner_pieces
 from jaxreplica.phases.cutting import cut, freezing_points
-from jaxreplica.phases.limits import Limit, has_basins, temperature_of
+from jaxreplica.phases.limits import Limit, temperature_of
 from jaxreplica.phases.pieces import Piece, State, geometric
 from jaxreplica.phases.seeds import find_curves, follow
 from jaxreplica.phases.sheets import Sheet

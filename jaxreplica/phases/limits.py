@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxreplica.models import Model, Spherical
-from jaxreplica.models.outputs import wedge_of
+from jaxreplica.models.model import has_basins
 from jaxreplica.models.potentials import Potential, SurveyedPotential
 from jaxreplica.models.rules import AbstractHeatedLoss, Adaline, MaxStability
 from jaxreplica.numerics import Quadrature
@@ -29,11 +29,6 @@ def temperature_of(model: Model) -> float:
     """T, which is 0 for a rule that has none."""
     temperature = getattr(model.rule, "temperature", None)
     return 0.0 if temperature is None else float(temperature)
-
-
-def has_basins(model: Model) -> bool:
-    """Whether the energy can have more than one basin in R."""
-    return not model.teacher.monotone or wedge_of(model.rule) is not None
 
 
 def loss_of(model: Model) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models import Ising, Model
-from jaxreplica.numerics.status import Status
+from jaxreplica.numerics.status import Status, flag_attributes
 from jaxreplica.phases.landscape import explore, failures, warn_of
 from jaxreplica.phases.pieces import NEAR, Piece, State
 from jaxreplica.phases.ranking import Span
@@ -109,8 +109,5 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
         },
         attrs={"content": "branches", "doubts": "; ".join(map(str, doubts)), "jaxreplica_version": package_version()},
     )
-    data["status"].attrs = {
-        "flag_values": np.array(list(Status), np.int32),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    data["status"].attrs = flag_attributes(data["status"].dtype)
     return data

@@ -15,7 +15,7 @@ from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
-from jaxreplica.numerics.status import Status
+from jaxreplica.numerics.status import Status, flag_attributes
 from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
 from jaxreplica.simulation.batches import batch_size, check_memory
 from jaxreplica.simulation.examples import draw_lessons
@@ -158,8 +158,5 @@ def _dataset(results: dict[str, np.ndarray], alphas: np.ndarray, counts: np.ndar
             "dimension": dimension,
         },
     )
-    data["status"].attrs = {
-        "flag_values": np.array(list(Status), dtype=status.dtype),
-        "flag_meanings": " ".join(member.name.lower() for member in Status),
-    }
+    data["status"].attrs = flag_attributes(data["status"].dtype)
     return data if alphas.ndim else data.isel(alpha=0)

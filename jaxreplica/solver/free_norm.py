@@ -65,8 +65,7 @@ def free_norm_plan(point: Point) -> Plan:
         return Plan([posterior, unfitted], several=weights.prior is not None)
     if isinstance(rule, Potential):
         found = rule.survey()
-        faults = [~jnp.isnan(found.faults.undefined) | found.faults.unbounded, ~jnp.isnan(found.faults.kink)]
-        status = jnp.select(faults, [Status.NOT_FINITE, Status.INACCURATE_QUADRATURE], Status.CONVERGED)
+        status = found.faults.status
         return _penalised(point, lambda m: SurveyedPotential(m.rule, found), status, confirm=True)  # pyright: ignore[reportArgumentType]
     if isinstance(rule, Logistic):
         wanted = point.valid & weights.vanishing

@@ -8,7 +8,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxreplica.models import Model, Potential
-from jaxreplica.models.outputs import wedge_of
+from jaxreplica.models.model import has_basins
 from jaxreplica.models.rules import AbstractCounting, Annealed, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.numerics import Quadrature
@@ -31,7 +31,7 @@ def _corners(
     corner: Callable[[Model, Array, float], AbstractTheory],
 ) -> list[Candidate]:
     """J = T, and J = −T if it may be a good student. Each applies if it pulls in a student at the interior's edge."""
-    sides = (1.0, -1.0) if _has_basins(point.model) else (1.0,)
+    sides = (1.0, -1.0) if _either_sign(point.model) else (1.0,)
 
     def attracts(side: Array) -> Array:
         theory = interior(Mirrored(point.model.teacher, side))
@@ -45,9 +45,9 @@ def _corners(
     return [Candidate(lambda m, alpha, side=side: corner(m, alpha, side), drawn[i]) for i, side in enumerate(sides)]
 
 
-def _has_basins(model: Model) -> bool:
+def _either_sign(model: Model) -> bool:
     """Whether a student may do well with an R of either sign, as it can for a loss of the user's."""
-    return not model.teacher.monotone or wedge_of(model.rule) is not None or isinstance(model.rule, Potential)
+    return has_basins(model) or isinstance(model.rule, Potential)
 
 
 def _liquids(point: Point, loss: Callable[[Model], Any]) -> list[Candidate]:
@@ -90,7 +90,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
         melted, too_cold = melted | valid[0], too_cold | jnp.any(converged & ~valid)
         liquids.append(liquid._replace(states=states._replace(standing=states.standing._replace(valid=valid))))
 
-    may_freeze = ~realisable & (alpha > 0) & (too_cold | ~melted | _has_basins(model))
+    may_freeze = ~realisable & (alpha > 0) & (too_cold | ~melted | _either_sign(model))
     candidates = [*liquids, Candidate(lambda m, alpha: Frozen(m.teacher, m.weights, loss(m), alpha), may_freeze)]
     if binary:
         warm = rule.at_temperature(jnp.where(cold, 0.01, 1 / split_temperature(rule.temperature)[1]))

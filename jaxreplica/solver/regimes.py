@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import FreeWeights, Ising, Model, Spherical
+from jaxreplica.models.model import has_basins
 from jaxreplica.models.optimal import OptimalPotential
-from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
@@ -34,21 +34,16 @@ _AT_CAPACITY = 1e-9  # the relative distance from α_c within which the critical
 _UNTRAINED = {"training_error": 0.0, "self_overlap": 0.0, "energy": 0.0, "replicon": 1.0}
 
 
-def _has_several_states(model: Model) -> bool:
-    """Whether the energy can have more than one basin in R."""
-    return not model.teacher.monotone or wedge_of(model.rule) is not None
-
-
 def is_light(model: Model) -> bool:
     """Whether a solve takes one start, and single integrals only."""
     heated = isinstance(model.rule, AbstractPotential | Potential) and model.rule.temperature is not None
     asks = isinstance(model.rule, HebbQueries | CommitteeQueries)
-    return not (heated or asks or isinstance(model.weights, Ising) or _has_several_states(model))
+    return not (heated or asks or isinstance(model.weights, Ising) or has_basins(model))
 
 
 def capacity_excess(point: Point, limit: ProximalMap, wanted: ArrayLike = True) -> tuple[Array, Array]:
     """α/α_c − 1 under the constraint that `limit` projects on, and atanh R at α_c. Far below α_c they are bounds."""
-    teacher, several = point.model.teacher, _has_several_states(point.model)
+    teacher, several = point.model.teacher, has_basins(point.model)
     found = capacity(teacher, limit, 2 * point.alpha, point.solver.nodes, wanted=point.valid & wanted, several=several)
     return jnp.where(wanted, point.alpha / found.alpha - 1, jnp.inf), found.tilt
 
@@ -126,22 +121,21 @@ def _users_potential(point: Point) -> Plan:
         feasible = ~walled | (
             capacity_excess(point, projection(found.allowed[0], found.allowed[1]), walled)[0] <= _AT_CAPACITY
         )
-    defined, smooth = jnp.isnan(found.faults.undefined) & ~found.faults.unbounded, jnp.isnan(found.faults.kink)
     # Where V is least in separate places, the students that fit every example are not one connected set.
     cold, _ = split_temperature(rule.temperature)
     single = ~(cold & found.ambiguous)
-    if rule.bends == 0 and not rule.kinks.size:
-        defined &= ~found.winding  # it was said to be convex, and is searched from one start
-    usable = defined & smooth & feasible
+    convex, fault = rule.bends == 0 and not rule.kinks.size, found.faults.status
+    if convex:
+        fault = jnp.where(found.winding, Status.NOT_FINITE, fault)  # it was said to be, and is searched from one start
+    usable = (fault == Status.CONVERGED) & feasible
     otherwise = jnp.select(
-        [~defined, ~smooth, ~feasible, ~single],
-        [Status.NOT_FINITE, Status.INACCURATE_QUADRATURE, Status.NO_SUCH_STUDENT, Status.SINGULAR],
+        [fault != Status.CONVERGED, ~feasible, ~single],
+        [fault, Status.NO_SUCH_STUDENT, Status.SINGULAR],
         Status.NOT_FINITE,
     )
 
     # A V that winds can have several ground states, even with a teacher that allows only one basin otherwise.
-    convex = rule.bends == 0 and not rule.kinks.size
-    only_winding = not (several or _has_several_states(point.model) or rule.falls_for_ever or convex)
+    only_winding = not (several or has_basins(point.model) or rule.falls_for_ever or convex)
 
     def restrict(candidate: Candidate) -> Candidate:
         theory = eqx.filter_eval_shape(lambda: candidate.build(point.model, point.alpha))
@@ -252,7 +246,7 @@ def plan(point: Point) -> Plan:
         candidates, otherwise, several = free_norm_plan(point)
     elif planners := [planner for kind, planner in _PLANS.items() if isinstance(model.rule, kind)]:
         candidates, otherwise, several = planners[0](point)
-        several = several or _has_several_states(model)
+        several = several or has_basins(model)
     else:
         raise ValueError(f"there is no theory for the rule {type(model.rule).__name__}: wrap a cost in Potential")
     return Plan(

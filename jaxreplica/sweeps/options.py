@@ -22,7 +22,7 @@ class SweepOptions:
         branch: Which solution to report where there are several, as for `solve`.
         label: A name for the model, kept in the dataset's attributes and shown on plots.
         progress: Whether work that lasts over two seconds shows a bar on stderr.
-        tile_size: How many points are solved in step. The default suits the device.
+        tile_size: How many points are solved in step. The default suits the device: on a CPU it is mostly 1.
         workers: How many threads feed the device. The default is one for each CPU core, or two for a GPU.
         store: A folder whose name ends in `.zarr`. Results stream to it, and the same sweep resumes from it.
         devices: The JAX devices that share the work. The default is all of this process's GPUs, or else its CPU.

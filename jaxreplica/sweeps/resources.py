@@ -1,15 +1,14 @@
 """The cores and the memory that this process may use."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from jaxreplica.solver import Solution
+from jaxreplica.solver.solution import FIELD_TYPES
 
-_BYTES_A_POINT = 8 * len(dataclasses.fields(Solution))
+_BYTES_A_POINT = 8 * len(FIELD_TYPES)
 # An axis is held as given, as converted, as an index and as encoded.
 _BYTES_A_VALUE = 32
 # Saving or plotting the results takes as much memory again.

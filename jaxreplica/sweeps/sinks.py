@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import xarray as xr
 
-from jaxreplica.solver import Status
+from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import StoreWriter, load
 from jaxreplica.sweeps.fingerprint import model_fingerprint
@@ -98,8 +98,5 @@ def _empty_like(fields: Fields, size: int) -> Fields:
 
 def _labelled(fields: Fields, grid: Grid, attributes: dict[str, Any]) -> xr.Dataset:
     variables = {name: xr.Variable(tuple(grid.sizes), values) for name, values in fields.items()}
-    variables["status"].attrs = {
-        "flag_values": np.array(list(Status), dtype=variables["status"].dtype),
-        "flag_meanings": " ".join(status.name.lower() for status in Status),
-    }
+    variables["status"].attrs = flag_attributes(variables["status"].dtype)
     return xr.Dataset(variables, coords=grid.coordinates, attrs=attributes)

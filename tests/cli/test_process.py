@@ -1,6 +1,11 @@
+import gc
 import os
 import subprocess
 import sys
+
+import pytest
+
+from jaxreplica._collector import paused_collector
 
 
 def launch(*words, cache, **streams):
@@ -29,3 +34,27 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
     with os.fdopen(writing, "w") as pipe:
         done = launch("models", cache=tmp_path, stdout=pipe, stderr=subprocess.PIPE)
     assert (done.returncode, done.stderr) == (141, "")
+
+
+def test_a_second_run_finds_its_program_and_leaves_dask_arrays_alone(tmp_path, monkeypatch):
+    words = ("sweep", "annealed", "--alpha", "0.1:100:5:log", "--plot", str(tmp_path / "curves.png"))
+    first = launch(*words, cache=tmp_path, capture_output=True)
+    monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    second = launch(*words, cache=tmp_path, capture_output=True)
+    assert (first.returncode, second.returncode, second.stdout) == (0, 0, first.stdout)
+    assert "Compiling jit(marked)" not in second.stderr
+    assert "matplotlib.axes" in second.stderr
+    assert "dask.array.core" not in second.stderr
+
+
+@pytest.mark.parametrize("running", [True, False])
+def test_the_collector_is_left_as_it_was_found(running):
+    (gc.enable if running else gc.disable)()
+    try:
+        with pytest.raises(ZeroDivisionError), paused_collector():
+            assert not gc.isenabled()
+            raise ZeroDivisionError
+        assert gc.isenabled() == running
+    finally:
+        gc.enable()

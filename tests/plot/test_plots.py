@@ -156,3 +156,12 @@ def test_what_cannot_be_drawn_is_explained(ax):
 def test_importing_loads_neither_matplotlib_nor_h5netcdf():
     code = "import sys, jaxreplica.cli, jaxreplica.plot; print({'matplotlib', 'h5netcdf'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("greatest", "label"), [(100, "0.02"), (1e6, "10^{-5}")])
+def test_a_figure_writes_out_moderate_decades(greatest, label):
+    figure = Figure()
+    data = results(alpha=np.geomspace(0.1, greatest, 20))
+    (panel,) = plot.fill_figure(data.assign(generalization_error=data["generalization_error"] * 1.5), figure=figure)
+    figure.draw_without_rendering()
+    assert any(label in text.get_text() for text in panel.get_yticklabels(which="both"))

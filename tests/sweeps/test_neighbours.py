@@ -1,4 +1,4 @@
-"""Starts from a coarse subgrid, and traces kept on disk: both save time, and neither changes a result."""
+"""Starts from a coarse subgrid, which save time and change no result."""
 
 import numpy as np
 import pytest

@@ -1,0 +1,152 @@
+"""The serial program, the tiles that stand in for it, and programs kept on disk. None may change a result."""
+
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+from jaxreplica import Model, Potential, SignTeacher, Solver, SweepOptions, preset, sweep
+from jaxreplica.sweeps import keeping, kernel, one_kernel, programs
+from jaxreplica.sweeps.grid import make_grid
+from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.scheduling import cut
+
+CPU = jax.devices("cpu")[:1]
+ALPHA = [0.0, 0.3, 1.0, 4.0, 50.0]
+slow = pytest.mark.slow
+
+IGNORING_ARGUMENTS = """
+import jax, jax.numpy as jnp, numpy as np
+from jaxreplica.sweeps import one_kernel
+
+def function(x, ignored, empty):
+    return jax.lax.fori_loop(0, 3, lambda _, x: 2 * x + jnp.where(jnp.int32(1) > 2, ignored, empty.sum()), x)
+
+given = (np.ones(900), np.ones(900), np.ones(0))
+with jax.default_device(jax.devices("cpu")[0]):
+    compiled = jax.jit(one_kernel.as_one_kernel(function)).lower(*given).compile(one_kernel.options(hoisting=True))
+    assert (compiled(*given)[0] == 8).all()
+"""
+
+
+def round_size(what, **axes):
+    problem = Problem(what, make_grid({"alpha": ALPHA, **axes}), "dominant", Solver())
+    return kernel.Kernel(problem, devices=CPU).round_size
+
+
+def assert_agree(first, second):
+    first, second = (data.drop_vars(["residual", "iterations"]) for data in (first, second))
+    xr.testing.assert_allclose(first, second, rtol=1e-10, atol=1e-12)
+
+
+def learning(function, **settings):
+    return lambda label_noise: Model(teacher=SignTeacher(label_noise=label_noise), rule=Potential(function, **settings))
+
+
+@pytest.mark.parametrize(
+    ("build", "axes"),
+    [
+        (lambda: "gibbs", {"temperature": [0.0, 0.3]}),
+        pytest.param(lambda: "gibbs", {"temperature": [0.0, 0.3], "weights": "ising"}, marks=slow),
+        pytest.param(lambda: "gibbs", {"temperature": 0.3, "wedge": 0.5}, marks=slow),
+        pytest.param(lambda: "perceptron", {"temperature": [0.0, 0.3]}, marks=slow),
+        pytest.param(lambda: "logistic", {"ridge": [0.01, 1.0]}, marks=slow),
+        pytest.param(lambda: learning(lambda d: jax.nn.softplus(-d)), {}, marks=slow),
+        pytest.param(lambda: learning(lambda d: jnp.clip(1 - d, 0, 2), kinks=[-1, 1], bends=0), {}, marks=slow),
+    ],
+    ids=["gibbs", "ising", "wedge", "perceptron", "ridge", "smooth", "ramp"],
+)
+def test_a_cpu_solves_point_by_point_and_agrees_with_tiles(build, axes):
+    what, axes = build(), axes | {"label_noise": [0.0, 0.1]}
+    serial, tiled = (
+        sweep(what, alpha=ALPHA, **axes, options=SweepOptions(devices=CPU, tile_size=tile)) for tile in (None, 2)
+    )
+    assert round_size(what, **axes) == 1
+    assert serial["converged"].mean() > 0.9
+    assert_agree(serial, tiled)
+
+
+class Sorting(SignTeacher):
+    """Its likelihood is the usual one, by way of an operation that needs XLA's runtime."""
+
+    def likelihood(self, label, mean, variance):
+        chance = SignTeacher.likelihood(self, label, mean, variance)
+        return jnp.sort(jnp.stack([chance + 1, chance]), axis=0)[0]
+
+
+def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
+    usual = preset("annealed", temperature=0.3)
+    model = Model(teacher=Sorting(teacher_threshold=0.0), rule=usual.rule)
+    assert round_size(model) > 1
+    np.testing.assert_allclose(
+        *(sweep(what, alpha=ALPHA, options=SweepOptions(devices=CPU))["teacher_overlap"] for what in (model, usual)),
+        rtol=1e-8,
+        atol=1e-12,
+    )
+    assert not capfd.readouterr().err
+
+
+def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
+    expected = sweep("annealed", alpha=ALPHA)
+    assert one_kernel.is_offered(CPU[0])
+    monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
+    monkeypatch.setattr(one_kernel, "options", lambda hoisting: {"xla_no_such_option": True})
+    assert not one_kernel.is_offered.__wrapped__(CPU[0])
+    assert round_size("annealed") > 1
+    assert_agree(sweep("annealed", alpha=ALPHA), expected)
+
+
+def test_a_kernel_may_ignore_its_arguments():
+    subprocess.run([sys.executable, "-c", IGNORING_ARGUMENTS], check=True)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(keeping, "_folders", [tmp_path])
+    monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
+    return tmp_path
+
+
+def test_a_kept_program_is_read_back_and_a_damaged_one_replaced(folder, monkeypatch):
+    def read_back():
+        with monkeypatch.context() as patch:
+            patch.setattr(programs, "_compile", None)
+            return sweep("annealed", alpha=ALPHA)
+
+    settings = dict(jax.config.values)
+    first = sweep("annealed", alpha=ALPHA)
+    assert jax.config.values == settings
+    (path,) = folder.iterdir()
+    xr.testing.assert_identical(read_back(), first)
+    path.write_bytes(path.read_bytes()[:-9])
+    xr.testing.assert_identical(sweep("annealed", alpha=ALPHA), first)
+    xr.testing.assert_identical(read_back(), first)
+
+
+def test_a_kept_program_serves_nothing_else(folder, monkeypatch):
+    def count(what="annealed", options=None, **axes):
+        sweep(what, alpha=ALPHA, options=options or SweepOptions(), **axes)
+        return len(list(folder.iterdir()))
+
+    assert count() == 1
+    assert count(preset("annealed")) == 1  # a model may hold a user's code, which no name describes
+    assert count(label_noise=0.1) == 2
+    assert count(options=SweepOptions(solver=Solver(tolerance=1e-6))) == 3
+    monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
+    assert count() == 4
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_pieces_cover_the_runs_once_and_shrink_at_the_end(seed):
+    random = np.random.default_rng(seed)
+    edges = np.sort(random.choice(200_000, 6, replace=False)).reshape(-1, 2)
+    runs, unit = [range(*pair) for pair in edges], int(random.choice([1, 16, 128]))
+    pieces = list(cut(runs, 2, unit, 4096))
+    assert [point for piece in pieces for point in piece] == [point for run in runs for point in run]
+    assert all(len(piece) % unit == 0 or piece.stop in edges for piece in pieces)
+    assert 2048 < max(map(len, pieces)) <= 4096
+    assert len(pieces[-1]) <= 1024
