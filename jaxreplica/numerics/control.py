@@ -1,7 +1,7 @@
 """Loops and conditions that stay cheap under `vmap`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ def barrier(tree: T) -> T:
     """The same pytree. XLA computes it once and stores it, where it might have repeated the work for each use."""
     if is_serial():
         # A serial kernel drops barriers, but not a call that is kept out of line.
-        return set_xla_metadata(jax.jit(lax.optimization_barrier)(tree), inlineable="false")
+        return cast(T, set_xla_metadata(jax.jit(lax.optimization_barrier)(tree), inlineable="false"))
     return lax.optimization_barrier(tree)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jaxlib
+import jaxlib.version
 from jax.experimental import serialize_executable
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
@@ -36,7 +36,7 @@ def _path(name: str, devices: tuple[Any, ...]) -> Path | None:
         hardware = get_topology_for_devices(list(devices)).fingerprint()
     except (ImportError, AttributeError, jax.errors.JaxRuntimeError):
         return None
-    versions = (jax.__version__, jaxlib.__version__, eqx.__version__, devices[0].client.platform_version)
+    versions = (jax.__version__, jaxlib.version.__version__, eqx.__version__, devices[0].client.platform_version)
     digest = hashlib.sha256(repr((name, devices, hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())

@@ -9,7 +9,7 @@ import functools
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -72,6 +72,6 @@ def as_one_kernel(function: Callable[..., jax.Array]) -> Callable[..., tuple[jax
             return function(*structure.unflatten(whole)), jnp.stack(firsts)[None]
 
         result, firsts = jax.jit(kernel)({i: leaf for i, leaf in enumerate(leaves) if leaf.size})
-        return set_xla_metadata(result, **{_MARK: "true", "inlineable": "false"}), firsts
+        return cast(jax.Array, set_xla_metadata(result, **{_MARK: "true", "inlineable": "false"})), firsts
 
     return marked
