@@ -18,9 +18,13 @@ ROUNDS = 3
 OPTIONS = jaxreplica.SweepOptions(progress=False)
 
 
-def own(**settings: object) -> Callable[..., Model]:
+def hyperbola(stability: jax.Array) -> jax.Array:
+    return jnp.sqrt(1 + stability**2) - stability
+
+
+def own(function: Callable = hyperbola, **settings: object) -> Callable[..., Model]:
     """Models that learn with a smooth potential, written as a user would."""
-    rule = Potential(lambda stability: jnp.sqrt(1 + stability**2) - stability, **settings)
+    rule = Potential(function, **settings)
     return lambda label_noise: Model(teacher=SignTeacher(label_noise=label_noise), rule=rule)
 
 
@@ -55,6 +59,7 @@ JOBS = {
     "ground-state": lambda: swept("perceptron", 200),
     "logistic": lambda: swept("logistic", 200),
     "own-cold": lambda: swept(own(), 200),
+    "own-softplus": lambda: swept(own(lambda stability: jax.nn.softplus(-stability)), 200),
     "own-warm": lambda: swept(own(temperature=0.3), 16),
     "ising": lambda: swept("gibbs", 16, weights="ising", temperature=0.3),
     "wedge": lambda: swept("gibbs", 16, wedge=0.5, temperature=0.3),

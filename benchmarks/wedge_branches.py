@@ -32,7 +32,7 @@ def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, fl
     chosen[np.linspace(0, alpha.size - 1, POINTS).astype(int)] = True
     expected = dominant.isel(point=chosen & ~tied)
 
-    options = jaxreplica.SweepOptions(progress=False, tile_size=4)
+    options = jaxreplica.SweepOptions(progress=False)
     in_order, shuffled = (
         jaxreplica.sweep("gibbs", alpha=grid, wedge=width, options=options)
         for grid in (expected["alpha"].values, generator.permutation(expected["alpha"].values))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxreplica._collector import paused_collector
 
-with paused_collector():
+with paused_collector(lasting=True):
     import jax
 
     from jaxreplica.models import (

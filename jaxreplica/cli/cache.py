@@ -10,9 +10,12 @@ from jaxreplica.sweeps import keep_programs
 
 
 def keep_compiled_programs() -> None:
-    """Cache in the user's cache folder, unless JAX has been given another or this one cannot be written."""
+    """Cache in the user's cache folder, unless JAX has been given another or none, or this one cannot be written."""
+    if not jax.config.values["jax_enable_compilation_cache"]:
+        return
     if (chosen := cache_folder()) is not None:
-        keep_programs(Path(chosen))
+        if "://" not in chosen:
+            keep_programs(Path(chosen))
         return
     with suppress(OSError, RuntimeError):
         base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
@@ -25,4 +28,5 @@ def keep_compiled_programs() -> None:
 
 def cache_folder() -> str | None:
     """Where JAX keeps compiled programs, if anywhere."""
-    return jax.config.values["jax_compilation_cache_dir"]
+    settings = jax.config.values
+    return settings["jax_compilation_cache_dir"] if settings["jax_enable_compilation_cache"] else None

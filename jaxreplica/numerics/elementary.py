@@ -36,13 +36,19 @@ def _with_limits(argument: Array, logarithm: Array) -> Array:
     return jnp.where((argument > 0) & (argument < jnp.inf), logarithm, beyond)
 
 
+@jax.custom_jvp
 @jax.jit
 def log(x: Array) -> Array:
-    """ln x for 64-bit floats, to two units in the last place. It has no derivative."""
+    """ln x for 64-bit floats, to two units in the last place."""
     return _with_limits(x, log_of_product(x, 0.0))
 
 
+@jax.custom_jvp
 @jax.jit
 def log1p(x: Array) -> Array:
     """ln(1 + x), likewise."""
     return _with_limits(1 + x, log_of_product(1.0, x))
+
+
+log.defjvps(lambda tangent, _, x: tangent / x)
+log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))

@@ -36,6 +36,8 @@ def fill_figure(
     Returns:
         The panels. Each holds the horizontal axis and the longest other one, at one value of the rest.
     """
+    from jaxreplica.plot.ticks import write_out_decades  # it imports matplotlib
+
     x, along = selection.horizontal(data, field, x)
     others = selection.other_dims(data, field, along)
     crowded = math.prod(data.sizes[dim] for dim in others) > len(COLOURS)
@@ -56,22 +58,8 @@ def fill_figure(
         panels.append(draw(part, field, x=x, ax=figure.add_subplot(rows, columns, panel)))
     _share_colours(panels, data[field].values)
     for panel in panels:
-        _write_out_decades(panel)
+        write_out_decades(panel)
     return panels
-
-
-def _write_out_decades(panel: "Axes") -> None:
-    """Label moderate decades 0.1, 1, 10. Powers of ten read no better, and typesetting them doubles the time."""
-    from matplotlib.ticker import LogFormatter
-
-    class Decimals(LogFormatter):
-        def __call__(self, x: float, pos: int | None = None) -> str:
-            return super().__call__(x, pos) and f"{x:g}"
-
-    for axis in (panel.xaxis, panel.yaxis):
-        low, high = sorted(axis.get_view_interval())
-        if axis.get_scale() == "log" and low > 1e-4 and high < 1e5:
-            axis.set(major_formatter=Decimals(), minor_formatter=Decimals())
 
 
 def _share_colours(panels: "list[Axes]", values: np.ndarray) -> None:

@@ -62,8 +62,10 @@ def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
 def _of_preset(name: str, grid: Grid) -> Family:
     keywords = [keyword for keyword in grid.numbers if keyword != "alpha"]
     build = FromParameters(name, tuple(sorted(grid.words.items())))
+    first = {keyword: grid.numbers[keyword].values.item(0) for keyword in keywords}
     # A plain number would be converted by a program of its own, which is all that a kept sweep would still compile.
-    build({keyword: jax.device_put(grid.numbers[keyword].values.flat[0]) for keyword in keywords})
+    numeric = [keyword for keyword in keywords if keyword in PARAMETERS and not PARAMETERS[keyword].choices]
+    build(first | {keyword: jax.device_put(np.float64(first[keyword])) for keyword in numeric})
     for keyword in keywords:
         PARAMETERS[keyword].check(grid.numbers[keyword].values)
     return Family(lambda values: {keyword: values[keyword] for keyword in keywords}, build, {"preset": name})

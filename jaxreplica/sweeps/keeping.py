@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ from jaxreplica.storage import replacing
 
 # A program that came from JAX's cache is stored without its code, and one with constants as arguments not at all.
 _SETTINGS = {"jax_enable_compilation_cache": False, "jax_embedded_constants_max_bytes": 2**30}
+_SHAPES_CODE = re.compile("optimization|fitting|precision")  # in the names of JAX's settings
 _DIGEST_SIZE = 32
 
 _folders: list[Path] = []
@@ -37,7 +39,8 @@ def _path(name: str, devices: tuple[Any, ...]) -> Path | None:
     except (ImportError, AttributeError, jax.errors.JaxRuntimeError):
         return None
     versions = (jax.__version__, jaxlib.version.__version__, eqx.__version__, devices[0].client.platform_version)
-    digest = hashlib.sha256(repr((name, devices, hardware, versions, os.environ.get("XLA_FLAGS"))).encode())
+    settings = sorted((key, value) for key, value in jax.config.values.items() if _SHAPES_CODE.search(key))
+    digest = hashlib.sha256(repr((name, devices, hardware, versions, settings, os.environ.get("XLA_FLAGS"))).encode())
     for source in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(source.read_bytes())
     return _folders[0] / f"sweep-{digest.hexdigest()}"
@@ -73,7 +76,9 @@ def kept(compile: Callable[[], Any], name: str | None, devices: tuple[Any, ...])
             )
     with _compiling_afresh():
         compiled = compile()
-    with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError), replacing(path) as temporary:
+    with suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         content = pickle.dumps(serialize_executable.serialize(compiled))
-        temporary.write_bytes(hashlib.sha256(content).digest() + content)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with replacing(path) as temporary:
+            temporary.write_bytes(hashlib.sha256(content).digest() + content)
     return compiled

@@ -39,11 +39,15 @@ def options(*, hoisting: bool) -> dict[str, Any]:
     }
 
 
-@functools.cache
 def is_offered(device: Any) -> bool:
-    """Whether this device's compiler takes the options and knows the mark."""
-    if device.platform != "cpu":
-        return False
+    """Whether this device's compiler can be asked for such a kernel."""
+    # This setting turns constants into arguments, which `as_one_kernel` cannot see in order to read them.
+    may_abort = jax.__version_info__ < (0, 12, 1) and jax.config.values["jax_use_simplified_jaxpr_constants"]
+    return device.platform == "cpu" and not may_abort and _knows_the_mark(device)
+
+
+@functools.cache
+def _knows_the_mark(device: Any) -> bool:
     with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
         probe = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 9, lambda x: x * x + 1, x))
         compiled = probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(options(hoisting=True))

@@ -33,7 +33,7 @@ def run_on_threads(
 
 
 def cut(runs: Sequence[range], workers: int, unit: int, most: int) -> Iterator[range]:
-    """The runs in pieces of whole units, none longer than `most`. The last shrink, so that the workers end together."""
+    """The runs in pieces of one unit or more, up to `most` points. The last shrink, so that workers end together."""
     left = sum(map(len, runs))
     usual = min(most, left // (workers * PIECES_A_WORKER))
     for run in runs:

@@ -28,6 +28,12 @@ def test_an_unwritable_cache_is_done_without(tmp_path):
     assert "not kept" in done.stdout
 
 
+def test_jaxs_switch_turns_the_cache_off(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
+    assert "not kept" in launch("devices", cache=tmp_path, capture_output=True).stdout
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_closed_pipe_ends_quietly(tmp_path):
     reading, writing = os.pipe()
     os.close(reading)

@@ -1,3 +1,4 @@
+import jax
 import mpmath
 import numpy as np
 import pytest
@@ -25,3 +26,7 @@ def test_logarithms_have_numpys_limits():
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(log(x), np.log(x), rtol=3e-16)
         np.testing.assert_allclose(log1p(x), np.log1p(x), rtol=3e-16)
+
+
+def test_logarithms_have_their_slopes():
+    assert (jax.grad(log)(4.0), jax.grad(log1p)(4.0)) == (0.25, 0.2)

@@ -1,4 +1,5 @@
 import io
+import pickle
 import subprocess
 import sys
 
@@ -164,4 +165,5 @@ def test_a_figure_writes_out_moderate_decades(greatest, label):
     data = results(alpha=np.geomspace(0.1, greatest, 20))
     (panel,) = plot.fill_figure(data.assign(generalization_error=data["generalization_error"] * 1.5), figure=figure)
     figure.draw_without_rendering()
+    assert pickle.loads(pickle.dumps(figure)).axes[0].get_yscale() == "log"
     assert any(label in text.get_text() for text in panel.get_yticklabels(which="both"))

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -95,9 +96,17 @@ def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
     assert one_kernel.is_offered(CPU[0])
     monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
     monkeypatch.setattr(one_kernel, "options", lambda hoisting: {"xla_no_such_option": True})
-    assert not one_kernel.is_offered.__wrapped__(CPU[0])
+    assert not one_kernel._knows_the_mark.__wrapped__(CPU[0])
     assert round_size("annealed") > 1
     assert_agree(sweep("annealed", alpha=ALPHA), expected)
+
+
+def test_no_kernel_is_asked_for_where_constants_as_arguments_would_abort_it(monkeypatch):
+    settings = SimpleNamespace(values={"jax_use_simplified_jaxpr_constants": True})
+    assert one_kernel.is_offered(CPU[0])
+    for version, offered in (((0, 12, 0), False), ((0, 12, 1), True)):
+        monkeypatch.setattr(one_kernel, "jax", SimpleNamespace(__version_info__=version, config=settings))
+        assert one_kernel.is_offered(CPU[0]) == offered
 
 
 def test_a_kernel_may_ignore_its_arguments():
@@ -106,9 +115,9 @@ def test_a_kernel_may_ignore_its_arguments():
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "_folders", [tmp_path])
+    monkeypatch.setattr(keeping, "_folders", [tmp_path / "new"])
     monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
-    return tmp_path
+    return tmp_path / "new"
 
 
 def test_a_kept_program_is_read_back_and_a_damaged_one_replaced(folder, monkeypatch):
