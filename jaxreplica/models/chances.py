@@ -10,6 +10,7 @@ from jaxtyping import Array
 from numpy.polynomial.chebyshev import chebvander
 
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.ordering import ascending, sort
 from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import normal_density
 
@@ -61,12 +62,12 @@ def lay_panels(chance: Elementwise, kinks: Array, count: int) -> Array:
     edges = lax.scan(advance, jnp.float64(-FARTHEST), length=count + kinks.size)[1]
     # The kinks are left out, as they may move. What remains ends with the far end, if the panels sufficed.
     on_kink = jnp.any(jnp.abs(edges[:, None] - kinks) < 1e-12, axis=1)
-    return jnp.sort(jnp.where(on_kink, FARTHEST, edges))[: count - 1]
+    return sort(jnp.where(on_kink, FARTHEST, edges))[: count - 1]
 
 
 def panel_ends(edges: Array, kinks: Array) -> tuple[Array, Array]:
     """The left and right ends of all the panels."""
-    ends = jnp.sort(jnp.concatenate([jnp.array([-FARTHEST, FARTHEST]), edges, kinks.clip(-FARTHEST, FARTHEST)]))
+    ends = sort(jnp.concatenate([jnp.array([-FARTHEST, FARTHEST]), edges, kinks.clip(-FARTHEST, FARTHEST)]))
     return ends[:-1], ends[1:]
 
 
@@ -124,7 +125,7 @@ def smoothing_rule(edges: Array, kinks: Array, mean: Array, variance: Array) -> 
     """
     mean, width = mean[..., None], jnp.sqrt(variance)[..., None]
     places = jnp.concatenate([jnp.array([-1e100]), lax.stop_gradient(edges), kinks, jnp.array([1e100])])
-    order = jnp.argsort(places)
+    order = ascending(places)
     places, moves = places[order], (order > edges.size) & (order <= edges.size + kinks.size)
     ends = (places - mean) / width
     moves &= jnp.abs(ends) < _REACH

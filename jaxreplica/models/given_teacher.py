@@ -16,6 +16,7 @@ from jaxreplica.numerics.bracketing import implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.masses import normal_mass
+from jaxreplica.numerics.ordering import first_true
 from jaxreplica.numerics.quadrature import knee
 
 _KINKS = Parameter("kinks", "")
@@ -167,7 +168,7 @@ def _switches(teacher: Teacher) -> tuple[Array, Array]:
     fields, plus = _scan_labels(frozen)
     # A monotone P that rests at 1/2 can still change thrice, by the rule for ties.
     room = 3 if teacher.monotone else teacher.edges.size + 1
-    (index,) = jnp.nonzero(jnp.diff(plus), size=room, fill_value=-1)
+    index = first_true(jnp.diff(plus), room)
 
     def halve(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         middle = (ends[0] + ends[1]) / 2

@@ -1,4 +1,4 @@
-"""Sorting and selection for short vectors, by comparisons alone. XLA's own cannot be part of a serial kernel."""
+"""Sorting and selecting a few entries, without the sorts and scatters that cannot be part of a serial kernel."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -36,3 +36,9 @@ def greatest(values: Array, count: int) -> Array:
         found.append(jnp.argmax(left & (values == jnp.max(jnp.where(left, values, -jnp.inf)))))
         left &= own != found[-1]
     return jnp.stack(found)
+
+
+def first_true(flags: Array, count: int) -> Array:
+    """The indices of the first `count` entries that are true, padded with −1."""
+    index = jnp.searchsorted(jnp.cumsum(flags), np.arange(1, count + 1))
+    return jnp.where(index < flags.size, index, -1)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxreplica.numerics.ordering import ascending, greatest, merge, sort
+from jaxreplica.numerics.ordering import ascending, first_true, greatest, merge, sort
 
 CHOICES = np.array([-np.inf, -2.0, -0.5, 0.0, 0.5, 3.0, np.inf])
 
@@ -32,3 +32,8 @@ def test_merging_sorts(size):
 def test_the_greatest_are_distinct_even_where_they_are_equal():
     for values in [*draws(6), np.full(6, -np.inf)]:
         np.testing.assert_array_equal(greatest(values, 4), np.argsort(-values, kind="stable")[:4])
+
+
+def test_the_first_true_entries_are_padded():
+    for values in draws(6):
+        np.testing.assert_array_equal(first_true(values > 0, 3), [*np.flatnonzero(values > 0), -1, -1, -1][:3])
