@@ -3,4 +3,4 @@
 from jaxreplica.cli import main
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

@@ -7,10 +7,12 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
 
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
-from jaxreplica.cli.startup import spare_dask_arrays
+from jaxreplica.cli.startup import spare_dask
 from jaxreplica.storage import package_version
 
 # A command is a module `<name>_command` with `configure(parser)` and `execute(arguments) -> exit code`.
@@ -23,23 +25,22 @@ _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
-def main() -> int:
-    """Run as a program: `run`, with the settings that only the owner of a process may change."""
+def main() -> NoReturn:
+    """Run as a program: `run`, with the settings that only the owner of a process may change. Then end it."""
     # The collector would walk every imported object again and again, for a tenth of a short run.
     gc.freeze()
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     keep_compiled_programs()
-    spare_dask_arrays()
+    spare_dask()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
-    try:
-        sys.stdout.flush()
-    except OSError:
-        # `run` has dealt with this. Python would meet it again as it exits, and print a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return code
+    # Python's own exit would go on to take every module apart, and to complain again of a closed pipe.
+    atexit._run_exitfuncs()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
 
 
 def run(words: Sequence[str]) -> int:

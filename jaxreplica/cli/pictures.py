@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 DRAWING_MODULES = ("matplotlib.figure", "matplotlib.backends.backend_agg")
+_DPI = 150
 _SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 
 
@@ -34,8 +35,13 @@ def write_picture(data: xr.Dataset, field: str, path: Path, *, x: str | None = N
 def picture(path: Path) -> "Iterator[Figure]":
     """An empty figure, which is written after the block in the format that the suffix names."""
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import TightLayoutEngine
 
-    figure = Figure(layout="constrained")
+    figure = Figure(layout="constrained", dpi=_DPI)
     yield figure
+    if len(figure.axes) == 1 and not figure.legends:
+        # One pass fits a lone panel. The constrained layout takes three, which is half of the drawing's time.
+        figure.set_layout_engine(None)
+        TightLayoutEngine(pad=0.4).execute(figure)
     with replacing(path) as temporary:
-        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=150)
+        figure.savefig(temporary, format=path.suffix[1:].lower(), dpi=_DPI)

@@ -4,23 +4,26 @@ import importlib
 import sys
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import xarray as xr
 
 
-def spare_dask_arrays() -> None:
-    """Let xarray conclude that there are no dask arrays, as the commands make none.
+def spare_dask() -> None:
+    """Let xarray conclude that dask is not installed, as the commands make no dask arrays.
 
-    Where dask is installed, xarray's first variable would import them, and much of SciPy with them. Only the
-    owner of a process may call this.
+    Otherwise its first variable would import dask, and much of SciPy. Only the owner of a process may call this.
     """
-    if "dask.array" not in sys.modules:
-        sys.modules["dask.array"] = None  # pyright: ignore[reportArgumentType]
-        try:
-            xr.Variable((), 0.0)
-        finally:
-            del sys.modules["dask.array"]
+    if "dask" in sys.modules:
+        return
+    sys.modules["dask"] = None  # pyright: ignore[reportArgumentType]
+    with suppress(ImportError, AttributeError):  # from an xarray that keeps its findings elsewhere
+        from xarray.namedarray.utils import module_available
+
+        module_available.cache_clear()
+        module_available("dask")
+        xr.Variable((), 0.0)
+    del sys.modules["dask"]
 
 
 @contextmanager
