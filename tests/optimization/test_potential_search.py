@@ -102,6 +102,7 @@ def spoil_the_doubled_quadrature(monkeypatch, beyond):
     monkeypatch.setattr(potential_search, "_solve_once", spoilt)
 
 
+@pytest.mark.slow
 def test_the_search_retreats_from_steps_that_a_doubled_quadrature_contradicts(monkeypatch):
     spoil_the_doubled_quadrature(monkeypatch, beyond=1.4)
     result = optimize_potential(own(), 2.0, optimizer=optax.adam(0.3), steps=3)

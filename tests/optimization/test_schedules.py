@@ -64,7 +64,7 @@ def test_a_constant_threshold_stops_helping_at_2_588():
     assert optimize_schedule(GIBBS, 2.7, objective="constant").schedule(0) == 0
 
 
-@pytest.mark.parametrize("resolution", [4, 8])
+@pytest.mark.parametrize("resolution", [4, pytest.param(8, marks=pytest.mark.slow)])
 def test_the_mean_schedule_beats_every_constant_and_starts_easy(resolution):
     best = optimize_schedule(GIBBS, 4, objective="mean", resolution=resolution)
     assert best_constant_mean() < min(map(mean_of_constant, (0, 0.5, 2, 6)))
@@ -109,6 +109,7 @@ def test_any_optax_optimiser_will_do():
     assert optimize_schedule(GIBBS, 1, objective="constant", steps=1).ending == "step limit"
 
 
+@pytest.mark.slow
 def test_hebb_wants_the_easiest_questions_allowed():
     best = optimize_schedule(NOISY_HEBB, 2, objective="mean", resolution=2, max_threshold=1.5)
     assert best.schedule.thresholds.tolist() == [1.5]

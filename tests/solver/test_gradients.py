@@ -66,7 +66,9 @@ REGIMES = {
 NO_SLOPE_IN_TEMPERATURE = ("fewest errors", "hinge, version space", "hinge, ground state")
 
 
-@pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.parametrize(
+    "regime", [pytest.param(name, marks=pytest.mark.slow if name.startswith("optimal") else ()) for name in REGIMES]
+)
 def test_every_field_has_the_slope_of_finite_differences(regime):
     name, inputs = REGIMES[regime][0], np.array(REGIMES[regime][1], float)
     fields, jacobian = map(np.asarray, fields_and_jacobian(name, inputs))

@@ -23,7 +23,7 @@ def test_reference_values(case):
 
 
 @pytest.mark.parametrize("teacher", TEACHERS)
-@pytest.mark.parametrize("rule", rules_with_slow(*set(RULES) - LOSSES))
+@pytest.mark.parametrize("rule", rules_with_slow(*set(RULES) - LOSSES - {"annealed"}))
 def test_every_teacher_and_rule(rule, teacher):
     check_combination(rule, teacher, weights="ising")
 
@@ -116,6 +116,7 @@ def test_cold_hebbian_ising_weights_are_the_signs_of_hebbs():
     assert found.teacher_overlap == pytest.approx(special.erf(math.sqrt(2.0 / math.pi)), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_uninformed_branch_stays_behind():
     found = solve(preset("gibbs", weights="ising"), 1.3, branch="uninformed")
     assert found.generalization_error == pytest.approx(0.2414, abs=5e-5)

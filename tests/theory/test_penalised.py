@@ -178,6 +178,7 @@ def test_gradients_match_finite_differences():
     np.testing.assert_allclose(jax.jacrev(fields)(inputs), expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_logistic_loss_that_overflows_is_right_or_flagged():
     rule = Potential(lambda d: jnp.log(1 + jnp.exp(-d)), bends=0)
     for alpha, ridge, must_hold in ((3.0, 0.1, True), (1e4, 1e-8, False), (100.0, 1e-4, False), (1.0, 0.0, False)):

@@ -13,7 +13,7 @@ BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "sciki
     [
         "logistic",
         "hinge",
-        "huber",
+        pytest.param("huber", marks=pytest.mark.slow),
         "lasso",
         "correlated ridge",
         pytest.param("correlated logistic", marks=pytest.mark.slow),
