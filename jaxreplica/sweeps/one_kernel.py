@@ -29,8 +29,8 @@ _NEEDS_RUNTIME = re.compile(
 def options(*, hoisting: bool) -> dict[str, Any]:
     """What such a program must be compiled with.
 
-    `hoisting` moves constant work out of loops, for a third more compilation. It pays where a user's function is
-    scanned anew at each point.
+    `hoisting` moves constant work out of loops, for a third more compilation. It pays where a user's function
+    would otherwise be scanned anew at each point.
     """
     return {
         "xla_cpu_prefer_vector_width": 512,

@@ -64,7 +64,8 @@ def test_a_constant_threshold_stops_helping_at_2_588():
     assert optimize_schedule(GIBBS, 2.7, objective="constant").schedule(0) == 0
 
 
-@pytest.mark.parametrize("resolution", [4, pytest.param(8, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("resolution", [4, 8])
+@pytest.mark.slow
 def test_the_mean_schedule_beats_every_constant_and_starts_easy(resolution):
     best = optimize_schedule(GIBBS, 4, objective="mean", resolution=resolution)
     assert best_constant_mean() < min(map(mean_of_constant, (0, 0.5, 2, 6)))
@@ -81,6 +82,7 @@ def test_the_final_schedule_is_no_worse_than_the_best_constant(horizon, resoluti
     assert optimize_schedule(GIBBS, horizon, objective="final", resolution=resolution).value <= constant.value
 
 
+@pytest.mark.slow
 def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch):
     def teach(self, thresholds, shares, alpha):
         """An error whose least value, 1, needs thresholds of mean 1 and mean square 2."""
@@ -98,6 +100,7 @@ def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch
     assert best.schedule(0) > best.schedule(3)
 
 
+@pytest.mark.slow
 def test_a_long_course_is_not_stranded_among_useless_examples():
     best = optimize_schedule(GIBBS, 1e4, objective="mean", resolution=2, steps=3)
     assert best.schedule.thresholds.tolist() == [0]

@@ -100,6 +100,7 @@ def test_descent_samples_a_version_space_that_ties():
     np.testing.assert_array_equal(hinge["self_overlap"], gibbs["self_overlap"])
 
 
+@pytest.mark.slow
 def test_the_bayes_point_follows_its_own_noise():
     data = run(preset("bayes", label_noise=0.0), realizations=16)
     assert agrees(data, 0.17453)
@@ -121,6 +122,7 @@ def test_hebb_queries_beat_random_examples():
     assert not agrees(data, hebb_error(5, np.sqrt(2 / np.pi)))
 
 
+@pytest.mark.slow
 def test_the_committee_beats_random_examples():
     data = jaxreplica.simulate(preset("committee-queries"), 4.0, dimension=24, realizations=8, seed=0)
     assert agrees(data, 0.07831)

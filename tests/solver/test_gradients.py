@@ -63,11 +63,12 @@ REGIMES = {
     "least squares": ("adaline", [3, 0]),
     "optimal": ("optimal", [5, 0.1]),
 }
+DEAR = ("optimal", "hinge", "square")
 NO_SLOPE_IN_TEMPERATURE = ("fewest errors", "hinge, version space", "hinge, ground state")
 
 
 @pytest.mark.parametrize(
-    "regime", [pytest.param(name, marks=pytest.mark.slow if name.startswith("optimal") else ()) for name in REGIMES]
+    "regime", [pytest.param(name, marks=pytest.mark.slow if name.startswith(DEAR) else ()) for name in REGIMES]
 )
 def test_every_field_has_the_slope_of_finite_differences(regime):
     name, inputs = REGIMES[regime][0], np.array(REGIMES[regime][1], float)
@@ -88,7 +89,7 @@ def test_every_field_has_the_slope_of_finite_differences(regime):
         ("gibbs", [-1, 0.3, 0, 0.1, 0, 0]),
         ("gibbs", [2, 0.3, 0, 0.7, 0, 0]),
         ("gibbs", [2, np.nan, 0, 0.1, 0, 0]),
-        ("perceptron", [2, -0.1, 1]),
+        pytest.param("perceptron", [2, -0.1, 1], marks=pytest.mark.slow),
     ],
 )
 def test_a_traced_bad_value_has_neither_numbers_nor_slopes(name, inputs):

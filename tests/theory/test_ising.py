@@ -17,7 +17,14 @@ def ising(alpha, rule="gibbs", **parameters):
     return solve(model(rule, weights="ising", **parameters), alpha)
 
 
-@pytest.mark.parametrize("case", [case for case in REFERENCE if "weights" in case["parameters"]])
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=pytest.mark.slow if "teacher_weights" in case["parameters"] else ())
+        for case in REFERENCE
+        if "weights" in case["parameters"]
+    ],
+)
 def test_reference_values(case):
     check_reference(case)
 

@@ -20,7 +20,8 @@ def test_reference_values(case):
 
 @pytest.mark.parametrize("teacher", TEACHERS)
 @pytest.mark.parametrize(
-    "rule", rules_with_slow(*set(RULES) - {"logistic", "perceptron", "adatron", "square", "adaline", "max-stability"})
+    "rule",
+    rules_with_slow(*set(RULES) - {"logistic", "perceptron", "adatron", "square", "adaline", "max-stability", "hebb"}),
 )
 def test_every_teacher_and_rule(rule, teacher):
     check_combination(rule, teacher)
