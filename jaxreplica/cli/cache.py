@@ -11,7 +11,7 @@ from jaxreplica.sweeps import keep_programs
 
 def keep_compiled_programs() -> None:
     """Cache in the user's cache folder, unless JAX has been given another or none, or this one cannot be written."""
-    if not jax.config.values["jax_enable_compilation_cache"]:
+    if not _is_enabled():
         return
     if (chosen := cache_folder()) is not None:
         if "://" not in chosen:
@@ -28,5 +28,8 @@ def keep_compiled_programs() -> None:
 
 def cache_folder() -> str | None:
     """Where JAX keeps compiled programs, if anywhere."""
-    settings = jax.config.values
-    return settings["jax_compilation_cache_dir"] if settings["jax_enable_compilation_cache"] else None
+    return jax.config.values["jax_compilation_cache_dir"] if _is_enabled() else None
+
+
+def _is_enabled() -> bool:
+    return jax.config.values["jax_enable_compilation_cache"]

@@ -20,8 +20,6 @@ from jaxreplica.solver.states import BRANCHES
 from jaxreplica.storage import check_destination, is_store_name, save, write_csv
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
-_FIELDS = list(FIELD_TYPES)
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
@@ -41,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--fields",
         default="generalization_error,training_error,teacher_overlap",
         metavar="NAMES",
-        help=f"the table's columns, with commas between; the first is plotted. From: {', '.join(_FIELDS)}",
+        help=f"the table's columns, with commas between; the first is plotted. From: {', '.join(FIELD_TYPES)}",
     )
     output.add_argument(
         "--out",
@@ -59,7 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
     axes = read_axes(arguments, streamed=store is not None)
     fields = [field.strip().replace("-", "_") for field in arguments.fields.split(",")]
     for field in fields:
-        check_name("field", field, _FIELDS)
+        check_name("field", field, FIELD_TYPES)
     if arguments.out and not store:
         check_destination(arguments.out)
     if arguments.plot:

@@ -25,6 +25,19 @@ def _middle(left: Array, right: Array) -> Array:
     return jnp.where(product > divisor, size, -size)
 
 
+def _computed_once(
+    function: Callable[[Array], tuple[Array, Array, T]], shape: tuple[int, ...]
+) -> Callable[[Array], tuple[Array, Array, T]]:
+    """The function with its equal operations merged, and its value and slope stored for their several uses."""
+    merged = shared(function, jax.ShapeDtypeStruct(shape, jnp.float64))
+
+    def stored(x: Array) -> tuple[Array, Array, T]:
+        value, slope, findings = merged(x)
+        return *barrier((value, slope)), findings
+
+    return stored
+
+
 def bracketed_root(
     function: Callable[[Array], tuple[Array, Array]],
     low: ArrayLike,
@@ -62,13 +75,11 @@ def root_with_findings(
     """`bracketed_root`, with a third result of the function at its last evaluation, or `blank` if there was none."""
     first, last = (jnp.broadcast_to(jnp.asarray(end, jnp.float64), start.shape) for end in (low, high))
     if is_serial():
-        function = shared(function, jax.ShapeDtypeStruct(start.shape, jnp.float64))
+        function = _computed_once(function, start.shape)
 
     def advance(state: tuple) -> tuple:
         x, below, above, moved, running, count, _ = state
         value, slope, findings = function(x)
-        if is_serial():
-            value, slope = barrier((value, slope))
         below, above = jnp.where(value < 0, x, below), jnp.where(value > 0, x, above)
         left, right = jnp.maximum(below, first), jnp.minimum(above, last)
         newton = x - value / slope

@@ -47,8 +47,3 @@ def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
     if is_serial():
         return lax.cond(wanted, compiled, lambda: blank)
     return loop(lambda state: state[0], lambda _: (jnp.asarray(False), compiled()), (jnp.asarray(wanted), blank))[1]
-
-
-def if_needed(needed: ArrayLike, compute: Callable[[], T]) -> T:
-    """compute(), except that a serial kernel gives zeros where it is not `needed`."""
-    return only_if(needed, compute) if is_serial() else compute()

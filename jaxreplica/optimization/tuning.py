@@ -24,7 +24,6 @@ from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.theory.base import Observables
 
-_FIELDS = list(FIELD_TYPES)
 _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
 
@@ -92,7 +91,7 @@ def _tune_point(evaluate: Callable[[np.ndarray], Any], box: Box, sign: float) ->
 
     numbers, kind = minimise_in_box(function, box)
     value, solution = evaluate(numbers)[1]
-    fields = {name: np.asarray(getattr(solution, name)) for name in _FIELDS} | {"objective": np.asarray(value)}
+    fields = {name: np.asarray(getattr(solution, name)) for name in FIELD_TYPES} | {"objective": np.asarray(value)}
     if kind != "unsettled":
         return numbers, kind, fields
     if fields["converged"]:
@@ -140,7 +139,7 @@ def tune(
     if not (callable(objective) or (isinstance(objective, str) and objective in Observables._fields)):
         raise unknown_name("objective", objective, Observables._fields)
     grid = make_grid(axes)
-    if taken := {*grid.sizes, *grid.coordinates, *ends} & {*_FIELDS, "objective", "optimum"}:
+    if taken := {*grid.sizes, *grid.coordinates, *ends} & {*FIELD_TYPES, "objective", "optimum"}:
         raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
     model, attributes = _models(what, make_grid(axes | ends))
     goal = _Goal(model, not isinstance(what, str), tuple(ends), objective, branch, solver)

@@ -11,7 +11,6 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.control import loop, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
-from jaxreplica.numerics.serial import is_serial
 from jaxreplica.numerics.status import Status
 from jaxreplica.theory.base import AbstractTheory, Observables, Standing
 
@@ -121,14 +120,14 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
 
 
 def evaluate(
-    candidate: Candidate, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool
+    candidate: Candidate, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool, derivatives: bool
 ) -> tuple[Root, Observables]:
     """The fields at a candidate's root. Where it does not apply or failed, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))
     if confirm or candidate.confirm:
         root, fields = _confirm(frozen, root, solver, (root.status == Status.CONVERGED) & candidate.applies)
-        if is_serial():
-            return root, fields  # another pass would only add their derivatives
+        if not derivatives:
+            return root, fields  # another pass would add nothing else
     used = (root.status == Status.CONVERGED) & candidate.applies
     theory = candidate.build(*freeze_unless(used, (model, alpha))) if candidate.smooth else frozen
     fields = theory.observables(*follow(theory, root, solver, used))

@@ -12,7 +12,7 @@ from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, 
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import barrier, choose, if_needed
+from jaxreplica.numerics.control import barrier, choose, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Root, Solver, Vector
 from jaxreplica.numerics.status import Status
@@ -77,13 +77,13 @@ def _place(chosen: list[tuple[Any, Root]]) -> Vector:
 
 
 def solve_point(
-    model: Model, alpha: Array, branch: str, solver: Solver, hint: Vector | None = None
+    model: Model, alpha: Array, branch: str, solver: Solver, hint: Vector | None = None, *, derivatives: bool = True
 ) -> tuple[Solution, Vector | None]:
     """The solution at one α.
 
     Its *place* is the number of its regime, then its coordinates. A `hint` is a guess of the place, or NaN. If one is
     given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as every
-    point of such a model must try all starts.
+    point of such a model must try all starts. Without `derivatives` it skips work, and must not be differentiated.
     """
     valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
     point = Point(*freeze((model, alpha)), solver, valid)
@@ -93,11 +93,10 @@ def solve_point(
     count = len(Observables._fields)
     status = jnp.asarray(otherwise, jnp.int32)
     best = (Observables(*[jnp.nan] * count), status, jnp.float64(jnp.nan), jnp.int32(0), False, False)
+    needs = {"confirm": not _is_built_in(model), "derivatives": derivatives}
     for candidate, (applies, root) in zip(candidates, chosen, strict=True):
-        report = functools.partial(
-            evaluate, candidate._replace(applies=applies), root, model, alpha, solver, confirm=not _is_built_in(model)
-        )
-        root, fields = if_needed(applies, report)
+        report = functools.partial(evaluate, candidate._replace(applies=applies), root, model, alpha, solver, **needs)
+        root, fields = report() if derivatives else only_if(applies, report)
         found = (fields, root.status, root.residual, root.iterations, candidate.smooth, candidate.smooth_in_temperature)
         best = choose(applies, found, best)
     fields, status, residual, iterations, smooth, smooth_in_temperature = best

@@ -8,17 +8,17 @@ no documented interface, so it is used only if this XLA still sets it itself, an
 import functools
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from jaxreplica.sweeps.cpu_options import cpu_options, try_compiling
+
 _MARK = "xla_cpu_small_call"
 
-_THREADING = "cpu-parallel-task-assigner"
-_HOISTING = "while-loop-invariant-code-motion,simplify-while-loops,while-loop-constant-sinking"
+_HOISTING = ("while-loop-invariant-code-motion", "simplify-while-loops", "while-loop-constant-sinking")
 
 # Operations that need XLA's runtime. The custom calls that are let through only annotate, or stand for arithmetic.
 _NEEDS_RUNTIME = re.compile(
@@ -32,11 +32,8 @@ def options(*, hoisting: bool) -> dict[str, Any]:
     `hoisting` moves constant work out of loops, for a third more compilation. It pays where a user's function
     would otherwise be scanned anew at each point.
     """
-    return {
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_disable_hlo_passes": _THREADING if hoisting else f"{_THREADING},{_HOISTING}",
-        "xla_cpu_experimental_ynn_fusion_type": "",  # no operation may be handed to a library
-    }
+    without_libraries = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    return (cpu_options() if hoisting else cpu_options(*_HOISTING)) | without_libraries
 
 
 def is_offered(device: Any) -> bool:
@@ -48,11 +45,11 @@ def is_offered(device: Any) -> bool:
 
 @functools.cache
 def _knows_the_mark(device: Any) -> bool:
-    with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
-        probe = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 9, lambda x: x * x + 1, x))
-        compiled = probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(options(hoisting=True))
-        return _MARK in (compiled.as_text() or "")
-    return False
+    def tiny_loop(x: jax.Array) -> jax.Array:
+        return jax.lax.while_loop(lambda x: x < 9, lambda x: x * x + 1, x)
+
+    compiled = try_compiling(tiny_loop, options(hoisting=True), device)
+    return compiled is not None and _MARK in (compiled.as_text() or "")
 
 
 def is_self_contained(lowered: Any) -> bool:

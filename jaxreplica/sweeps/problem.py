@@ -49,7 +49,8 @@ class PointSolver:
 
     def __call__(self, leaves: list[jax.Array], hint: jax.Array | None = None) -> tuple[Solution, jax.Array | None]:
         prepared, alpha = jax.tree.unflatten(self.structure, leaves)
-        return solve_point(self.build(prepared), jnp.asarray(alpha, jnp.float64), self.branch, self.solver, hint)
+        model, alpha = self.build(prepared), jnp.asarray(alpha, jnp.float64)
+        return solve_point(model, alpha, self.branch, self.solver, hint, derivatives=False)
 
     @functools.cached_property
     def is_light(self) -> bool:

@@ -22,18 +22,13 @@ from jaxreplica.numerics.serial import serially
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.solving import PLACE_SIZE
 from jaxreplica.sweeps import one_kernel
+from jaxreplica.sweeps.cpu_options import cpu_options, try_compiling
 from jaxreplica.sweeps.devices import default_tile_size, shrunk_tile_size
 from jaxreplica.sweeps.keeping import kept
 from jaxreplica.sweeps.problem import PointSolver
 
 _POINTS_A_CHUNK = 4096  # for each device
 _AXIS = "points"
-# Each core works on a tile of its own, so splitting a kernel between threads only adds waiting. The barriers that
-# the solver sets against repeated work must outlast fusion, and XLA cannot make one kernel of a loop that has any.
-_CPU_TILE_OPTIONS = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander,small-while-loop-hoisting",
-}
 
 
 class Program(NamedTuple):
@@ -103,11 +98,9 @@ def _tile_options(device: Any) -> dict[str, Any]:
     """The options that suit the device, if this version of XLA still takes them."""
     if device.platform != "cpu":
         return {}
-    with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
-        probe = jax.jit(lambda x: jax.lax.optimization_barrier(x + 1) * 2)
-        probe.lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(_CPU_TILE_OPTIONS)
-        return _CPU_TILE_OPTIONS
-    return {}
+    # The solver's barriers must outlast fusion, and XLA cannot make one kernel of a loop that has any.
+    options = cpu_options("cse_barrier_expander", "small-while-loop-hoisting")
+    return options if try_compiling(lambda x: jax.lax.optimization_barrier(x + 1) * 2, options, device) else {}
 
 
 def _compile(solve_point: PointSolver, tile: int | None, devices: tuple[Any, ...]) -> Any:

@@ -44,12 +44,12 @@ def test_a_closed_pipe_ends_quietly(tmp_path):
 
 def test_a_second_run_finds_its_program_and_leaves_dask_alone(tmp_path, monkeypatch):
     words = ("sweep", "annealed", "--alpha", "0.1:100:5:log", "--plot", str(tmp_path / "curves.png"))
-    first = launch(*words, cache=tmp_path, capture_output=True)
     monkeypatch.setenv("JAX_LOG_COMPILES", "1")
+    first = launch(*words, cache=tmp_path, capture_output=True)
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     second = launch(*words, cache=tmp_path, capture_output=True)
     assert (first.returncode, second.returncode, second.stdout) == (0, 0, first.stdout)
-    assert "Compiling jit(marked)" not in second.stderr
+    assert ["Compiling jit(marked)" in run.stderr for run in (first, second)] == [True, False]
     assert "matplotlib.axes" in second.stderr
     assert "dask.base" not in second.stderr
 
