@@ -17,7 +17,7 @@ from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.digests import Hasher
-from jaxreplica.numerics.price import slope
+from jaxreplica.numerics.price import slope, with_slope
 
 
 class Elementwise(eqx.Module):
@@ -71,6 +71,15 @@ class _Split(eqx.Module):
         return eqx.combine(self.arrays, self.static)(x)
 
 
+def _hash_of_slopes(function: Callable[[Array], Array], hasher: Hasher) -> list[bytes] | None:
+    """Hashes of the first three derivatives, in which custom rules show. None if they cannot be traced."""
+    try:
+        program = jax.make_jaxpr(with_slope(with_slope(with_slope(function))))(np.float64(0.0))
+    except (NotImplementedError, TypeError, ValueError):
+        return None
+    return hasher.program(program, [], 0)
+
+
 @dataclasses.dataclass(frozen=True)
 class _Snapshot:
     """A plain function as it computes now. Those that compute the same are equal, and so share compiled programs.
@@ -85,10 +94,15 @@ class _Snapshot:
     @staticmethod
     def of(function: Callable[[Array], Array]) -> "_Snapshot":
         hasher, program = Hasher(), jax.make_jaxpr(lambda x: function(x))(np.float64(0.0))
-        value = tuple(hasher.program(program, [], 0))
-        # A callback or a derivative rule of the user's own does not show in the hash.
-        opaque = hasher.calls_python or "custom_" in str(program)
-        return _Snapshot((value, function if opaque else None), lambda x: jaxpr_as_fun(program)(x)[0], function)
+
+        def traced(x: Array) -> Array:
+            return jaxpr_as_fun(program)(x)[0]
+
+        value = hasher.program(program, [], 0)
+        slopes = _hash_of_slopes(traced, hasher) if "custom_" in str(program) else []
+        # What a callback does cannot be hashed.
+        key = (*value, function) if hasher.calls_python or slopes is None else (*value, *slopes)
+        return _Snapshot(key, traced, function)
 
     def __call__(self, x: Array) -> Array:
         return self.traced(x)
