@@ -27,13 +27,13 @@ class Model(eqx.Module):
     rule: AbstractRule = eqx.field(kw_only=True)
 
     def __check_init__(self) -> None:
-        for name, base, example in (
-            ("teacher", AbstractTeacher, "SignTeacher(label_noise=0.1)"),
-            ("weights", AbstractWeightSpace, "Spherical() or Ising()"),
-            ("rule", AbstractRule, "Potential(function)"),
+        for name, base, wanted in (
+            ("teacher", AbstractTeacher, "an AbstractTeacher, such as SignTeacher(label_noise=0.1)"),
+            ("weights", AbstractWeightSpace, "Spherical(), Ising(), FreeWeights(...) or an AbstractWeights"),
+            ("rule", AbstractRule, "a Potential(function), or the rule of a preset"),
         ):
             if not isinstance(part := getattr(self, name), base):
-                raise TypeError(f"{name} must be an {base.__name__}, such as {example}, got {part!r:.60}")
+                raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")
         real, free = isinstance(self.teacher, LinearTeacher), isinstance(self.weights, FreeWeights)
         if real and not (free and isinstance(self.rule, AbstractResidualLoss | Potential | Bayes)):
             raise ValueError(

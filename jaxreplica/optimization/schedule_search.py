@@ -33,7 +33,7 @@ _WORTH_MIXING = 1e-5  # the least relative fall of ε, per share of examples, fo
 _ON_BOUND = 1e-5
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ScheduleResult(AbstractStorable):
     """The end of a search for a schedule. `save` writes its learning curve.
 
@@ -247,7 +247,16 @@ def optimize_schedule(
             RuntimeWarning,
             stacklevel=2,
         )
-    return ScheduleResult(schedule, value, found.history, found.ending, objective, model, course.horizon, solver)
+    return ScheduleResult(
+        schedule=schedule,
+        value=value,
+        history=found.history,
+        ending=found.ending,
+        objective=objective,
+        model=model,
+        horizon=course.horizon,
+        solver=solver,
+    )
 
 
 def _check_options(objective: Any, resolution: Any, top: Any, optimizer: Any, steps: Any, tolerance: Any) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models import Model, preset
-from jaxreplica.phases.events import Transition
+from jaxreplica.phases.events import Transition, event_at
 from jaxreplica.phases.landscape import check_model, explore, read_range, warn_of
 from jaxreplica.phases.pieces import Doubt
 from jaxreplica.storage import package_version
@@ -20,7 +20,7 @@ NO_EVENT = "none"
 """The kind of the entries that pad a short list of events."""
 
 _FIELDS = [field.name for field in dataclasses.fields(Transition)]
-_PADDING = Transition(NO_EVENT, *[np.nan] * (len(_FIELDS) - 1))
+_PADDING = event_at(NO_EVENT, np.nan, None, None)
 
 
 def _models(what: Any, values: list[dict[str, Any]]) -> list[Model]:

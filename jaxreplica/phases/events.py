@@ -18,7 +18,7 @@ _LOOSE_ENDS = {
 _ALIKE = 1e-3  # in R and q, between two states that continue one another
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Transition:
     """A value of α at which the students change in kind.
 
@@ -42,10 +42,12 @@ class Transition:
 
 def event_at(kind: str, alpha: float, below: State | None, above: State | None) -> Transition:
     """An event, with the states on its two sides."""
-    names = ("teacher_overlap", "generalization_error")
-    return Transition(
-        kind, alpha, *(math.nan if side is None else side[name] for name in names for side in (below, above))
-    )
+    fields = {
+        f"{short}_{where}": math.nan if side is None else side[name]
+        for short, name in (("overlap", "teacher_overlap"), ("error", "generalization_error"))
+        for where, side in (("below", below), ("above", above))
+    }
+    return Transition(kind=kind, alpha=alpha, **fields)
 
 
 def _alike(first: State, second: State) -> bool:

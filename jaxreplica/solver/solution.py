@@ -37,6 +37,7 @@ class Solution(eqx.Module):
         iterations: How often the equations were evaluated.
     """
 
+    _: dataclasses.KW_ONLY
     generalization_error: Float[Array, "*alpha"]
     prediction_error: Float[Array, "*alpha"]
     training_error: Float[Array, "*alpha"]
