@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxreplica.models import PARAMETERS, Model, preset
 from jaxreplica.sweeps.grid import Grid
+from jaxreplica.sweeps.rows import once_for_each_row
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class FromParameters:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Fixed:
-    """A leaf that is no number, such as the program of a potential that closes over a keyword, as structure."""
+    """A leaf, as structure."""
 
     leaf: Any
 
@@ -76,7 +77,7 @@ def _of_model(model: Model, grid: Grid) -> Family:
         raise ValueError(
             f"a model's only axis is alpha; to vary {others[0]}, sweep a preset's name or a function that builds models"
         )
-    on_host = jax.tree.map(np.asarray, model)
+    on_host = jax.tree.map(np.asarray, _numbers_alone(model))
 
     def repeat(values: dict[str, np.ndarray]) -> Model:
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, values["alpha"].shape + leaf.shape), on_host)
@@ -105,9 +106,14 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             ) from error
         if not isinstance(model, Model):
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
-        return jax.tree.map(lambda leaf: leaf if eqx.is_array_like(leaf) else _Fixed(leaf), model)
+        return _numbers_alone(model)
 
-    return Family(jax.vmap(one), _already_built, {"label": label})
+    return Family(once_for_each_row(jax.vmap(one), keywords), _already_built, {"label": label})
+
+
+def _numbers_alone(model: Model) -> Model:
+    """The model with only arrays and floats as leaves. As for `solve`, an integer or a function is structure."""
+    return jax.tree.map(lambda leaf: leaf if eqx.is_array(leaf) or isinstance(leaf, float) else _Fixed(leaf), model)
 
 
 def _already_built(model: Model) -> Model:

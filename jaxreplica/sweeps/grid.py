@@ -10,6 +10,8 @@ import xarray as xr
 
 from jaxreplica.sweeps.resources import check_axes_fit, check_fits
 
+_BIND = "; fix anything else inside a function, such as functools.partial(preset, name, prior=prior)"
+
 
 @dataclass(frozen=True)
 class Grid:
@@ -89,7 +91,7 @@ def _variable(name: str, value: Any) -> xr.Variable:
     if values.size == 0:
         raise ValueError(f"{name} is empty; give it at least one value")
     if values.dtype.kind not in "fiu":
-        hint = "; a word takes one value in each sweep" if values.dtype.kind == "U" else ""
+        hint = "; a word takes one value in each sweep" if values.dtype.kind == "U" else _BIND
         raise ValueError(f"{name} holds {values.item(0)!r} ({values.dtype}), but must hold real numbers{hint}")
     if isinstance(value, xr.DataArray):
         return xr.Variable(value.dims, values)
