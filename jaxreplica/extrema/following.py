@@ -14,9 +14,10 @@ from jaxreplica.extrema.damped import LAST_LEVEL
 from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.paths import Axis, Path
 from jaxreplica.extrema.ranges import make_box
-from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
+from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.pieces import LostCurveError, root_between
@@ -149,7 +150,9 @@ def follow_extremum(
     path = Path(free_energy, initial, make_box(ranges, initial), axis, fixed, solver)
     names = name_leaves(initial, ["point", "fold", "branch", *parameters])
 
-    first = locate(free_energy, initial, path.box, (), fixed | {axis.name: np.asarray(axis.start)}, solver)
+    at_start = fixed | {axis.name: np.asarray(axis.start)}
+    drop_if_stale(value_at, free_energy, initial, (), at_start)
+    first = locate(free_energy, initial, path.box, (), at_start, solver)
     if not first.converged:
         raise ArithmeticError(
             f"no stationary point was found at {axis.name} = {axis.start:g} ({Status(int(first.status)).label}); "

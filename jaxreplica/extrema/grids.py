@@ -12,9 +12,10 @@ from jaxtyping import PyTree
 
 from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.ranges import make_box
-from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate
+from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
+from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps import check_fits, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
@@ -69,12 +70,15 @@ def sweep_extrema(
     grid = make_grid(axes, streamed=True)  # its size is checked once that of a point is known
     if not grid.numbers:
         raise ValueError("a sweep needs numbers for at least one parameter, such as temperature=[0.5, 1]")
+    first = {name: values[0] for name, values in grid.take(np.zeros(1, int)).items()}
     if callable(initial):
-        first = {name: values[0] for name, values in grid.take(np.zeros(1, int)).items()}
+        drop_if_stale(_start, initial, first | grid.words)
         like = jax.eval_shape(lambda numbers: _start(initial, numbers | grid.words), first)
     else:
         like = initial = order_parameters(initial)
         make_box(ranges, initial)
+    point = jax.tree.map(lambda leaf: np.zeros(leaf.shape), like)
+    drop_if_stale(value_at, free_energy, point, (), first | grid.words)
     names = name_leaves(like, {*grid.sizes, *grid.coordinates})
     _check_size(list(grid.sizes.values()), like)
 

@@ -1,5 +1,6 @@
 """`extremize`: one stationary point of a user's free energy, with its derivatives."""
 
+from dataclasses import KW_ONLY
 from typing import Any
 
 import equinox as eqx
@@ -15,6 +16,7 @@ from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Solver, implicit_root
 from jaxreplica.numerics.quadrature import Quadrature
+from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.numerics.status import Status
 
 DEFAULT_SOLVER = Solver()
@@ -33,6 +35,7 @@ class Extremum(eqx.Module):
         iterations: How often the free energy was evaluated.
     """
 
+    _: KW_ONLY
     point: PyTree
     value: Float[Array, ""]
     negative_modes: Int[Array, ""]
@@ -56,6 +59,11 @@ def check_call(free_energy: FreeEnergy, solver: Solver) -> None:
         raise TypeError(f"free_energy must be a function of the order parameters, got {free_energy!r:.60}")
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
+
+
+def value_at(free_energy: FreeEnergy, point: PyTree, args: tuple, keywords: dict[str, Any]) -> Any:
+    """One plain call, by which `drop_if_stale` knows a free energy."""
+    return free_energy(point, *args, **keywords)
 
 
 @eqx.filter_jit
@@ -109,5 +117,6 @@ def extremize(
             status.
     """
     check_call(free_energy, solver)
-    initial = order_parameters(initial)
-    return locate(free_energy, initial, make_box(ranges, initial), widen(args), {}, solver)
+    initial, args = order_parameters(initial), widen(args)
+    drop_if_stale(value_at, free_energy, initial, args, {})
+    return locate(free_energy, initial, make_box(ranges, initial), args, {}, solver)

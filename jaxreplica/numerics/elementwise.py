@@ -5,7 +5,8 @@ Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into N
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics.digests import Hasher
 from jaxreplica.numerics.price import slope, with_slope
+from jaxreplica.numerics.staleness import drop_if_stale
 
 
 class Elementwise(eqx.Module):
@@ -71,13 +73,20 @@ class _Split(eqx.Module):
         return eqx.combine(self.arrays, self.static)(x)
 
 
-def _hash_of_slopes(function: Callable[[Array], Array], hasher: Hasher) -> list[bytes] | None:
-    """Hashes of the first three derivatives, in which custom rules show. None if they cannot be traced."""
-    try:
-        program = jax.make_jaxpr(with_slope(with_slope(with_slope(function))))(np.float64(0.0))
-    except (NotImplementedError, TypeError, ValueError):
-        return None
-    return hasher.program(program, [], 0)
+def _key(function: Callable[..., Array], program: Any, numbers: Sequence[Any]) -> tuple[bytes, ...] | None:
+    """What the program of `function(x, *numbers)` computes, or None if that cannot be hashed, as for a callback."""
+    hasher = Hasher()
+    key = tuple(hasher.program(program, [], 0))
+    if "custom_" in str(program):  # custom derivative rules show only in derivatives
+
+        def slopes(x: Array, *numbers: Array) -> Any:
+            return with_slope(with_slope(with_slope(lambda x: function(x, *numbers))))(x)
+
+        try:
+            key += tuple(hasher.program(jax.make_jaxpr(slopes)(np.float64(0.0), *numbers), [], 0))
+        except (NotImplementedError, TypeError, ValueError):
+            return None
+    return None if hasher.calls_python else key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,27 +97,42 @@ class _Snapshot:
     """
 
     key: Any
-    traced: Callable[[Array], Array] = dataclasses.field(compare=False)
-    function: Callable[[Array], Array] = dataclasses.field(compare=False)
+    traced: Callable[..., Array] = dataclasses.field(compare=False)
+    function: Callable[..., Array] = dataclasses.field(compare=False)
 
     @staticmethod
-    def of(function: Callable[[Array], Array]) -> "_Snapshot":
-        hasher, program = Hasher(), jax.make_jaxpr(lambda x: function(x))(np.float64(0.0))
+    def of(function: Callable[..., Array], *numbers: Any) -> "_Snapshot":
+        """Of a function of x, and of further arrays like these."""
+        program = jax.make_jaxpr(lambda *given: function(*given))(np.float64(0.0), *numbers)
 
-        def traced(x: Array) -> Array:
-            return jaxpr_as_fun(program)(x)[0]
+        def traced(*given: Array) -> Array:
+            return jaxpr_as_fun(program)(*given)[0]
 
-        value = hasher.program(program, [], 0)
-        slopes = _hash_of_slopes(traced, hasher) if "custom_" in str(program) else []
-        # What a callback does cannot be hashed.
-        key = (*value, function) if hasher.calls_python or slopes is None else (*value, *slopes)
+        key = _key(traced, program, numbers) or (function, *Hasher().program(program, [], 0))
         return _Snapshot(key, traced, function)
 
-    def __call__(self, x: Array) -> Array:
-        return self.traced(x)
+    def __call__(self, *given: Array) -> Array:
+        return self.traced(*given)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Snapshot.of, (self.function,)
+
+
+class _Closure(eqx.Module):
+    """A function, with the arrays that it closes over as leaves."""
+
+    numbers: list[Array]
+    snapshot: _Snapshot = eqx.field(static=True)
+
+    @staticmethod
+    def of(converted: Any) -> "_Closure":
+        arrays, rest = eqx.partition(converted, eqx.is_array)
+        numbers, structure = jax.tree.flatten(arrays)
+        snapshot = _Snapshot.of(lambda x, *numbers: eqx.combine(structure.unflatten(numbers), rest)(x), *numbers)
+        return _Closure(numbers, snapshot)
+
+    def __call__(self, x: Array) -> Array:
+        return self.snapshot(x, *self.numbers)
 
 
 def _widen(leaf: Any) -> Any:
@@ -131,8 +155,17 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
         raise ValueError(f"a potential must map one number to one number, but it gave {shape}")
     hidden = [leaf for leaf in jax.tree.leaves(converted) if is_traced(leaf) and id(leaf) not in own]
     if hidden:
-        return converted
-    return _Split(None, _Snapshot.of(plain)) if plain is not None else function
+        return _Closure.of(converted)
+    if plain is not None:
+        return _Closure([], _Snapshot.of(plain))
+    drop_stale_uses(function)
+    return function
+
+
+def drop_stale_uses(function: Callable[[Array], Array]) -> None:
+    """Drop programs that hold an earlier state of a result of `as_pytree`. Only a module can have changed."""
+    if not isinstance(function, _Closure):
+        drop_if_stale(operator.call, function, np.float64(0.0))
 
 
 def is_traced(tree: Any) -> bool:

@@ -16,7 +16,7 @@ from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.descent import descend
 from jaxreplica.optimization.families import choose_family
 from jaxreplica.optimization.potential_result import PotentialResult
-from jaxreplica.optimization.tasks import Objective, Tasks, score, typical_error
+from jaxreplica.optimization.tasks import Objective, Tasks, drop_stale_scores, score, typical_error
 from jaxreplica.solver import Solution, Solver, Status
 
 if TYPE_CHECKING:
@@ -88,6 +88,7 @@ def optimize_potential(
     """
     tasks = Tasks.of(model, alpha)
     _check_options(units, objective, optimizer, steps, tolerance, solver)
+    drop_stale_scores(objective, tasks.shape)
     doubled = dataclasses.replace(solver, nodes=2 * solver.nodes)
     real = any(isinstance(one.teacher, LinearTeacher) for one in tasks.models)
     family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models.admission import admit
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
 from jaxreplica.models.rules import Annealed, Bayes, Optimal
 from jaxreplica.models.schedules import ThresholdMixture, check_schedulable
@@ -51,8 +52,7 @@ class Course:
     @staticmethod
     def of(model: Model, horizon: Any, solver: Solver) -> "Course":
         """Check what a user gave."""
-        if not isinstance(model, Model):
-            raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+        admit(model)
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
         if is_traced((model, horizon)):

@@ -1,5 +1,6 @@
 """The learning tasks that one potential must serve: some models, each at some α."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +11,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model, Potential
+from jaxreplica.models.admission import admit
 from jaxreplica.numerics.elementwise import is_traced
+from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.solver import Solution, Solver, solve
+from jaxreplica.solver.solution import FIELD_TYPES
 
 Objective = Callable[[Solution], Array]
 
@@ -34,6 +38,8 @@ class Tasks(NamedTuple):
         models = list(model) if isinstance(model, list | tuple) else [model]
         if not models or not all(isinstance(entry, Model) for entry in models):
             raise TypeError(f"model must be a Model, such as preset('logistic'), or a list of them, got {model!r:.60}")
+        for entry in models:
+            admit(entry)
         if is_traced((models, alpha)):
             raise TypeError("a search cannot run under jit, vmap or grad: give it concrete numbers")
         if not all(eqx.tree_equal(entry.rule, models[0].rule) for entry in models):  # pyright: ignore
@@ -42,6 +48,11 @@ class Tasks(NamedTuple):
         if alphas.size == 0 or not np.all(alphas > 0):
             raise ValueError(f"alpha must be one or more numbers above 0, got {alpha!r:.60}")
         return Tasks(models, alphas, isinstance(model, Model))  # pyright: ignore
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of each field of a solution."""
+        return self.alpha.shape if self.single else (len(self.models), *self.alpha.shape)
 
     def with_rule(self, rule: Potential) -> "Tasks":
         """The same tasks, learnt by this rule."""
@@ -56,8 +67,7 @@ class Tasks(NamedTuple):
             groups.setdefault((structure, kinds), []).append(index)
         parts = [_solve_alike([self.models[i] for i in group], self.alpha.ravel(), solver) for group in groups.values()]
         order = np.argsort(np.concatenate(list(groups.values())))
-        shape = self.alpha.shape if self.single else (len(self.models), *self.alpha.shape)
-        return jax.tree.map(lambda *fields: jnp.concatenate(fields)[order].reshape(shape), *parts)
+        return jax.tree.map(lambda *fields: jnp.concatenate(fields)[order].reshape(self.shape), *parts)
 
 
 def _solve_alike(models: list[Model], alphas: Array, solver: Solver) -> Solution:
@@ -70,6 +80,12 @@ def _solve_alike(models: list[Model], alphas: Array, solver: Solver) -> Solution
         (repeated, jnp.tile(alphas, len(models))),
     )
     return jax.tree.map(lambda field: field.reshape(len(models), alphas.size), flat)
+
+
+def drop_stale_scores(objective: Objective, shape: tuple[int, ...]) -> None:
+    """Drop programs that hold an earlier state of an objective of solutions in this shape."""
+    solution = Solution(**{name: np.zeros(shape, kind) for name, kind in FIELD_TYPES.items()})  # pyright: ignore
+    drop_if_stale(operator.call, objective, solution)
 
 
 def score(solution: Solution, objective: Objective) -> Array:

@@ -16,6 +16,7 @@ from jaxreplica.models.parameters import Parameter, require_double_precision, un
 from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.optimization.box_search import Box, Kind, minimise_in_box
 from jaxreplica.optimization.compiling import compile_ahead
+from jaxreplica.optimization.tasks import drop_stale_scores
 from jaxreplica.solver import Solution, Solver, Status, solve
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import package_version
@@ -142,6 +143,8 @@ def tune(
     if taken := {*grid.sizes, *grid.coordinates, *ends} & {*FIELD_TYPES, "objective", "optimum"}:
         raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
     model, attributes = _models(what, make_grid(axes | ends))
+    if callable(objective):
+        drop_stale_scores(objective, ())
     goal = _Goal(model, not isinstance(what, str), tuple(ends), objective, branch, solver)
     box, columns = Box(*np.transpose(list(ends.values()))), grid.take(np.arange(grid.size))
     points = [{name: np.asarray(values[index]) for name, values in columns.items()} for index in range(grid.size)]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
+from jaxreplica.models.admission import admit
 from jaxreplica.models.parameters import in_range, require_double_precision
 from jaxreplica.models.regression import AbstractResidualLoss
 from jaxreplica.models.rules import Bayes
@@ -39,8 +40,7 @@ class Landscape(NamedTuple):
 def check_model(model: Any) -> None:
     """Raise unless this is one model with concrete numbers."""
     require_double_precision()
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    admit(model)
     if is_traced(model):
         raise TypeError("phases are mapped on the host, so not under jit, vmap or grad: differentiate solve instead")
     if not in_range(model):

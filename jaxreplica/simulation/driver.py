@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
+from jaxreplica.models.admission import admit
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
@@ -67,8 +68,7 @@ def simulate(
         ValueError: A value is out of range, no algorithm suits the model, or one realization cannot fit in memory.
     """
     require_double_precision()
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    admit(model)
     if is_traced((model, alpha)):
         raise TypeError("simulate cannot run under jit, vmap or grad: give it concrete numbers")
     dimension, realizations = _whole("dimension", dimension, 2), _whole("realizations", realizations, 1)

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models.admission import admit
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.parameters import in_range
 from jaxreplica.models.rules import Optimal
@@ -30,6 +31,7 @@ def optimal_potential(model: Model, alpha: ArrayLike) -> OptimalPotential:
         V, callable on stabilities. It is scaled so that its susceptibility is 1, and tends to 0 at large Δ. Without
         noise it is infinite for Δ ≤ 0. The model's own rule plays no part.
     """
+    admit(model)
     Optimal().check(model.teacher, model.weights)
     alpha = PARAMETERS["alpha"].convert(alpha)
     if alpha.ndim:

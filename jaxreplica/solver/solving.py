@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
+from jaxreplica.models.admission import admit, is_ours
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
@@ -30,9 +31,7 @@ _DEFAULT_SOLVER = Solver()
 
 def _is_built_in(model: Model) -> bool:
     """Whether every part is known to declare all of its features, so that its fields need no second quadrature."""
-    parts = (model.teacher, model.weights, model.rule)
-    ours = all(type(part).__module__.startswith("jaxreplica.") for part in parts)
-    return ours and not isinstance(model.teacher, Teacher)
+    return all(map(is_ours, (model.teacher, model.weights, model.rule))) and not isinstance(model.teacher, Teacher)
 
 
 def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver, converged: Array) -> Observables:
@@ -150,8 +149,7 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
     Raises:
         ValueError: If a concrete α is negative or not finite. A traced one gives a status.
     """
-    if not isinstance(model, Model):
-        raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    admit(model)
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     if branch not in BRANCHES:

@@ -23,12 +23,12 @@ def default_devices() -> list[Any]:
     return jax.local_devices(backend=chosen) if isinstance(chosen, str | None) else [chosen]
 
 
-def default_tile_size(devices: Sequence[Any], *, light: bool = True) -> int:
+def default_tile_size(devices: Sequence[Any], *, light: bool = True, point_bytes: int = 0) -> int:
     """How many points each device solves in step, unless the model proves too big for that."""
     memory = _memory(devices)
     if memory is None:
         return _LIGHT_CPU_TILE if light else _HEAVY_CPU_TILE
-    return min(_LARGEST_TILE, _power_of_two(memory / _BYTES_A_POINT))
+    return min(_LARGEST_TILE, _power_of_two(memory / max(_BYTES_A_POINT, point_bytes)))
 
 
 def default_workers(devices: Sequence[Any]) -> int:

@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreplica.models import Model
+from jaxreplica.models.admission import admit
 from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.staleness import generation
 from jaxreplica.solver import Solution, Solver
 from jaxreplica.solver.regimes import is_light
 from jaxreplica.solver.solving import solve_point
@@ -29,6 +31,7 @@ class PointSolver:
         leaves: The shape and type of each leaf, at one point.
         branch: As for `solve`.
         solver: As for `solve`.
+        generation: That of the user's code in it.
     """
 
     build: Callable[[Any], Model]
@@ -36,6 +39,7 @@ class PointSolver:
     leaves: tuple[jax.ShapeDtypeStruct, ...]
     branch: str
     solver: Solver
+    generation: int
 
     @property
     def is_preset(self) -> bool:
@@ -50,7 +54,18 @@ class PointSolver:
     def __call__(self, leaves: list[jax.Array], hint: jax.Array | None = None) -> tuple[Solution, jax.Array | None]:
         prepared, alpha = jax.tree.unflatten(self.structure, leaves)
         model, alpha = self.build(prepared), jnp.asarray(alpha, jnp.float64)
-        return solve_point(model, alpha, self.branch, self.solver, hint, derivatives=False)
+        try:
+            return solve_point(model, alpha, self.branch, self.solver, hint, derivatives=False)
+        except jax.errors.UnexpectedTracerError as error:
+            raise TypeError(
+                "the model holds a swept number where JAX cannot find it: make it a field of your module, "
+                "and give it to a custom_jvp function as an argument"
+            ) from error
+
+    @property
+    def point_bytes(self) -> int:
+        """The size of one point's inputs."""
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
 
     @functools.cached_property
     def is_light(self) -> bool:
@@ -84,6 +99,10 @@ class Problem:
     @functools.cached_property
     def point_solver(self) -> PointSolver:
         """The function to compile."""
-        leaves, structure = jax.tree.flatten(self.inputs(np.zeros(1, int)))
-        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        return PointSolver(self.family.build, structure, shapes, self.branch, self.solver)
+        first = jax.tree.map(lambda leaf: leaf[0], self.inputs(np.zeros(1, int)))
+        leaves, structure = jax.tree.flatten(first)
+        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        if isinstance(self.what, str):
+            return PointSolver(self.family.build, structure, shapes, self.branch, self.solver, 0)
+        admit(self.family.build(first[0]))
+        return PointSolver(self.family.build, structure, shapes, self.branch, self.solver, generation())

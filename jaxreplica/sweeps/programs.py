@@ -28,6 +28,7 @@ from jaxreplica.sweeps.keeping import kept
 from jaxreplica.sweeps.problem import PointSolver
 
 _POINTS_A_CHUNK = 4096  # for each device
+_BYTES_A_CHUNK = 2**22  # of inputs, as each point has a copy of a model's arrays
 _AXIS = "points"
 
 
@@ -50,6 +51,7 @@ def chunk_program(
     solve_point: PointSolver, tile: int, devices: Sequence[Any], *, serial: bool = False
 ) -> tuple[Any, tuple[Any, ...]]:
     """The jitted solve of a chunk, and the types of its arguments: leaves and hints by round, and a count."""
+    rounds = max(1, min(_POINTS_A_CHUNK, _BYTES_A_CHUNK // solve_point.point_bytes) // tile)
 
     def solve_row(leaves: list[jax.Array]) -> jax.Array:
         solution, place = solve_point(leaves[:-1], leaves[-1])
@@ -67,7 +69,7 @@ def chunk_program(
             rows = solve_tile([jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False) for leaf in leaves])
             return jax.lax.dynamic_update_index_in_dim(table, rows, index, 0)
 
-        return jax.lax.fori_loop(0, count, fill, jnp.zeros((_rounds(tile), len(FIELD_TYPES) + PLACE_SIZE, tile)))
+        return jax.lax.fori_loop(0, count, fill, jnp.zeros((rounds, len(FIELD_TYPES) + PLACE_SIZE, tile)))
 
     mesh, columns, whole = Mesh(np.array(devices), _AXIS), PartitionSpec(None, _AXIS), PartitionSpec()
     program = one_kernel.as_one_kernel(solve_rounds) if serial else lambda *given: (solve_rounds(*given),)
@@ -76,15 +78,11 @@ def chunk_program(
         results = (PartitionSpec(None, None, _AXIS), PartitionSpec(_AXIS))[: 1 + serial]
         program = jax.shard_map(program, mesh=mesh, in_specs=(columns, whole), out_specs=results, check_vma=False)
     leaves = [
-        jax.ShapeDtypeStruct((_rounds(tile), tile * len(devices), *leaf.shape), leaf.dtype)
+        jax.ShapeDtypeStruct((rounds, tile * len(devices), *leaf.shape), leaf.dtype)
         for leaf in (*solve_point.leaves, jax.ShapeDtypeStruct((PLACE_SIZE,), np.float64))
     ]
     shardings = (NamedSharding(mesh, columns), NamedSharding(mesh, whole))
     return jax.jit(program, in_shardings=shardings), (leaves, jax.ShapeDtypeStruct((), np.int32))
-
-
-def _rounds(tile: int) -> int:
-    return max(1, _POINTS_A_CHUNK // tile)
 
 
 @paused_collector()
@@ -109,7 +107,7 @@ def _compile(solve_point: PointSolver, tile: int | None, devices: tuple[Any, ...
         if one_kernel.is_self_contained(lowered):
             with suppress(jax.errors.JaxRuntimeError):
                 return lowered.compile(one_kernel.options(hoisting=not solve_point.is_preset))
-    size = tile or default_tile_size(devices, light=solve_point.is_light)
+    size = tile or default_tile_size(devices, light=solve_point.is_light, point_bytes=solve_point.point_bytes)
     while True:
         compiled = _lower(solve_point, size, devices).compile(_tile_options(devices[0]))
         if tile or (smaller := shrunk_tile_size(size, compiled, devices)) == size:
