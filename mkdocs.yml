@@ -22,6 +22,11 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            filters: # private names, and members that only the solver uses
+              - "!^_[^_]"
+              - "!^(aligned|aligned_features|weight_kind|flip|field_variance|label_rule|noise_variance)$"
+              - "!^(penalised|quadratic|linear|vanishing|teacher_prior|shrinkage|sparse|log_partition)$"
+              - "!^(in_range|survey|teacher_space|mixtures|shares|scaled|join)$"
             members_order: __all__
             separate_signature: true
             show_root_heading: true
