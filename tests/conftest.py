@@ -4,6 +4,8 @@ import gc
 import os
 from importlib.metadata import version
 
+import pytest
+
 # The suite's time goes into compiling, not running. These flags compile four times faster and run slower.
 # Set XLA_FLAGS to --xla_backend_optimization_level=3 to test the optimised programs that users get.
 FLAGS = [
@@ -18,3 +20,19 @@ os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
 # Tracing makes millions of lasting objects, which the collector would walk again and again.
 gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.fixture
+def compilations():
+    """The compilations so far in this test."""
+    import jax  # only now, as it reads the settings above
+
+    events = []
+
+    def listener(event, duration, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listener)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listener)

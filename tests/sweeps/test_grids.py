@@ -18,19 +18,6 @@ def annealed(temperature):
     return preset("annealed", temperature=temperature)
 
 
-@pytest.fixture
-def compilations():
-    events = []
-
-    def listener(event, duration, **details):
-        if event == "/jax/core/compile/backend_compile_duration":
-            events.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(listener)
-    yield events
-    jax.monitoring.unregister_event_duration_listener(listener)
-
-
 def test_lists_are_dimensions_and_scalars_are_coordinates():
     data = sweep("gibbs", temperature=[0.5, 0], alpha=np.float32([20, 0.5, 2]), label_noise=0.1)
     assert data["generalization_error"].dims == ("temperature", "alpha")
