@@ -23,6 +23,7 @@ from jaxreplica.simulation.examples import draw_lessons
 from jaxreplica.simulation.free.training_sets import draw_training_set
 from jaxreplica.simulation.learners import Course
 from jaxreplica.simulation.measuring import OBSERVABLES
+from jaxreplica.simulation.threads import blas_threads_for
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -86,9 +87,10 @@ def simulate(
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
     results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
-    with tqdm(
+    bar = tqdm(
         total=counts.size * realizations, unit=" runs", delay=2, mininterval=1, leave=False, disable=not progress
-    ) as bar:
+    )
+    with bar, blas_threads_for(dimension):
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
             key = jax.random.fold_in(jax.random.key(seed), count)
             for first in range(0, realizations, batch):
