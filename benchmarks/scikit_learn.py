@@ -31,7 +31,9 @@ class Case(NamedTuple):
 
 
 def fit_logistic(inputs: np.ndarray, labels: np.ndarray, ridge: float, **_: Any) -> np.ndarray:
-    return LogisticRegression(C=1 / ridge, fit_intercept=False, tol=1e-8, max_iter=5000).fit(inputs, labels).coef_[0]
+    machine = LogisticRegression(fit_intercept=False, tol=1e-8, max_iter=5000)
+    penalty = {"alpha": ridge} if "alpha" in machine.get_params() else {"C": 1 / ridge}  # alpha replaces C in 1.10
+    return machine.set_params(**penalty).fit(inputs, labels).coef_[0]
 
 
 def fit_hinge(inputs: np.ndarray, labels: np.ndarray, ridge: float, **_: Any) -> np.ndarray:
