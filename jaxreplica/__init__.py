@@ -6,7 +6,7 @@ Importing the package turns on JAX's 64-bit floats.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxreplica._collector import paused_collector
+from jaxreplica._backend.collector import paused_collector
 
 with paused_collector(lasting=True):
     import jax

@@ -10,8 +10,8 @@ import pytest
 
 import jaxreplica
 from jaxreplica import Model, Potential, SignTeacher, Spherical, SweepOptions, Teacher, preset, solve, sweep
+from jaxreplica._backend import staleness
 from jaxreplica.models.admission import admit
-from jaxreplica.numerics import staleness
 
 SETTINGS = {"rate": 1.0}
 HEBB = preset("hebb").rule

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import choose, loop
 from jaxreplica.extrema.energy import Energy, curvatures, expand
 from jaxreplica.extrema.ranges import Box
-from jaxreplica.numerics.control import choose, loop
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status

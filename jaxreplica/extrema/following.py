@@ -10,6 +10,7 @@ import xarray as xr
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
+from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.extrema.damped import LAST_LEVEL
 from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.paths import Axis, Path
@@ -17,7 +18,6 @@ from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
-from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.pieces import LostCurveError, root_between

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.extrema.damped import find_stationary, quadrature_at
 from jaxreplica.extrema.energy import Energy, FlatEnergy, FreeEnergy, order_parameters, widen
 from jaxreplica.extrema.ranges import Box, make_box
@@ -16,7 +17,6 @@ from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Solver, implicit_root
 from jaxreplica.numerics.quadrature import Quadrature
-from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.numerics.status import Status
 
 DEFAULT_SOLVER = Solver()

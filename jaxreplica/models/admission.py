@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.models.given_teacher import Teacher
 from jaxreplica.models.model import Model
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, Overlaps
 from jaxreplica.numerics.elementwise import drop_stale_uses
-from jaxreplica.numerics.staleness import drop_if_stale
 
 # Each use is of a part and four numbers. They are traced apart, as a part need not support those that its rule spares.
 _NUMBERS = np.zeros(4)

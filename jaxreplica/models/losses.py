@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import choose
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.parameters import number
 from jaxreplica.models.potentials import AbstractPotential, check_free_norm
@@ -12,7 +13,6 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
-from jaxreplica.numerics.control import choose
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap, shares_of_step
 from jaxreplica.numerics.smoothing import Wells

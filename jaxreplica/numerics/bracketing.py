@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.control import barrier, loop
-from jaxreplica.numerics.serial import is_serial
-from jaxreplica.numerics.sharing import shared
+from jaxreplica._backend.common_subexpressions import shared
+from jaxreplica._backend.control import barrier, loop
+from jaxreplica._backend.targets import target
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def root_with_findings(
 ) -> tuple[Array, T]:
     """`bracketed_root`, with a third result of the function at its last evaluation, or `blank` if there was none."""
     first, last = (jnp.broadcast_to(jnp.asarray(end, jnp.float64), start.shape) for end in (low, high))
-    if is_serial():
+    if target().one_point:
         function = _computed_once(function, start.shape)
 
     def advance(state: tuple) -> tuple:

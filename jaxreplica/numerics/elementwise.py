@@ -17,9 +17,9 @@ from jax.core import Tracer
 from jax.extend.core import jaxpr_as_fun
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.digests import Hasher
+from jaxreplica._backend.digests import Hasher
+from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.numerics.price import slope, with_slope
-from jaxreplica.numerics.staleness import drop_if_stale
 
 
 class Elementwise(eqx.Module):

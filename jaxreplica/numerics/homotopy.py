@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.control import choose, loop
+from jaxreplica._backend.control import choose, loop
 from jaxreplica.numerics.stepping import Vector, solve_linear
 
 _ON_PATH = 0.03

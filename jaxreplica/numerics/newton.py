@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.control import barrier, choose, loop
+from jaxreplica._backend.control import barrier, choose, loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
 from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step

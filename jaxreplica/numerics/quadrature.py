@@ -10,11 +10,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica.numerics.control import loop
+from jaxreplica._backend.common_subexpressions import shared
+from jaxreplica._backend.control import loop
+from jaxreplica._backend.targets import target
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.rules import gauss_legendre
-from jaxreplica.numerics.serial import is_serial
-from jaxreplica.numerics.sharing import shared
 from jaxreplica.numerics.special import normal_density
 
 REACH = 8.5
@@ -147,7 +147,7 @@ def _sum_together(terms: PyTree) -> PyTree:
 @eqx.filter_custom_jvp
 def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
-    serial = is_serial()
+    serial = target().one_point
     evaluate = shared(lambda *edges: panel(*edges), mesh.low, mesh.low)
 
     def unfinished(state: tuple[Array, Array, Array, PyTree]) -> Array:

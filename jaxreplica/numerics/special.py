@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.elementary import log_of_product, polynomial
+from jaxreplica._backend.elementary import log_of_product, polynomial
 
 ROOT_TWO_PI = math.sqrt(2 * math.pi)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxreplica.numerics.control import choose
+from jaxreplica._backend.control import choose
 
 Vector = Float[Array, " unknowns"]
 

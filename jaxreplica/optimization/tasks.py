@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.models import PARAMETERS, Model, Potential
 from jaxreplica.models.admission import admit
 from jaxreplica.numerics.elementwise import is_traced
-from jaxreplica.numerics.staleness import drop_if_stale
 from jaxreplica.solver import Solution, Solver, solve
 from jaxreplica.solver.solution import FIELD_TYPES
 

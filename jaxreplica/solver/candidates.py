@@ -6,9 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import loop, only_if
 from jaxreplica.models import Model
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import loop, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
 from jaxreplica.numerics.status import Status

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import barrier, choose, only_if
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
 from jaxreplica.models.admission import admit, is_ours
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import barrier, choose, only_if
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Root, Solver, Vector
 from jaxreplica.numerics.status import Status

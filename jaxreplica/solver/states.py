@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import only_if
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import only_if
 from jaxreplica.numerics.newton import Root, Vector, find_root
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Point, States, search

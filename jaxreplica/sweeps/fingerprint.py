@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from jaxreplica.numerics.digests import Hasher, digest
+from jaxreplica._backend.digests import Hasher, digest
 from jaxreplica.sweeps.kernel import Kernel
 from jaxreplica.sweeps.problem import Problem
 

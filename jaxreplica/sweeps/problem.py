@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxreplica._backend.staleness import generation
 from jaxreplica.models import Model
 from jaxreplica.models.admission import admit
 from jaxreplica.models.parameters import unknown_name
-from jaxreplica.numerics.staleness import generation
 from jaxreplica.solver import Solution, Solver
 from jaxreplica.solver.regimes import is_light
 from jaxreplica.solver.solving import solve_point

@@ -17,8 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxreplica._collector import paused_collector
-from jaxreplica.numerics.serial import serially
+from jaxreplica._backend.collector import paused_collector
+from jaxreplica._backend.targets import CPU_KERNEL, tracing_for
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.solving import PLACE_SIZE
 from jaxreplica.sweeps import one_kernel
@@ -61,7 +61,7 @@ def chunk_program(
     def solve_tile(leaves: list[jax.Array]) -> jax.Array:
         if not serial:
             return jax.vmap(solve_row, out_axes=1)(leaves)
-        with serially():
+        with tracing_for(CPU_KERNEL):
             return solve_row([leaf[0] for leaf in leaves])[:, None]
 
     def solve_rounds(leaves: list[jax.Array], count: jax.Array) -> jax.Array:

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import choose, loop
 from jaxreplica.models.outputs import misses, output_edges, wedge_of
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.control import choose, loop
 from jaxreplica.numerics.newton import Solver, Vector, find_root
 from jaxreplica.numerics.status import Status
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from jaxreplica._collector import paused_collector
+from jaxreplica._backend.collector import paused_collector
 
 
 def launch(*words, cache, **streams):

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax.core import Tracer
 
-from jaxreplica.numerics.digests import Hasher
+from jaxreplica._backend.digests import Hasher
 
 _MOST_KNOWN = 4096
 

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from jaxreplica.numerics.elementary import log, log1p
-from jaxreplica.numerics.serial import is_serial
+from jaxreplica._backend.elementary import log, log1p
+from jaxreplica._backend.targets import CPU_KERNEL, target
 
 _LOGARITHMS = {"log": log, "log1p": log1p}
 
@@ -26,8 +26,8 @@ def _label(value: Any) -> Hashable:
 
 
 def _bind(equation: Any, inputs: Sequence[Any]) -> Any:
-    """One operation. In a serial kernel, the logarithm of a vector is taken along the lanes."""
-    if equation.primitive.name in _LOGARITHMS and is_serial():
+    """One operation. In a CPU kernel, the logarithm of a vector is taken along the lanes."""
+    if equation.primitive.name in _LOGARITHMS and target() == CPU_KERNEL:
         kind = equation.outvars[0].aval
         if kind.shape and kind.dtype == np.float64:
             return _LOGARITHMS[equation.primitive.name](*inputs)
@@ -67,6 +67,6 @@ def shared(function: Callable[..., Any], *like: Any) -> Callable[..., Any]:
     """
     program, shapes = jax.make_jaxpr(function, return_shape=True)(*like)
     known: dict[Hashable, Any] = {}
-    if is_serial():
+    if target().one_point:
         _run(program, [None] * len(like), known, ahead=True)
     return lambda *arguments: jax.tree.unflatten(jax.tree.structure(shapes), _run(program, arguments, dict(known)))

@@ -9,7 +9,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.numerics.serial import is_serial
+from jaxreplica._backend.targets import target
 
 T = TypeVar("T")
 
@@ -21,7 +21,9 @@ def choose(condition: ArrayLike, first: T, second: T) -> T:
 
 def barrier(tree: T) -> T:
     """The same pytree. XLA computes it once and stores it, where it might have repeated the work for each use."""
-    if is_serial():
+    if not target().fused:
+        return tree
+    if target().one_point:
         # A serial kernel drops barriers, but not a call that is kept out of line.
         return cast(T, set_xla_metadata(jax.jit(lax.optimization_barrier)(tree), inlineable="false"))
     return lax.optimization_barrier(tree)
@@ -32,7 +34,7 @@ def loop(unfinished: Callable[[T], Array], advance: Callable[[T], T], state: T) 
 
     Left alone it traces the body again until the set of batched carries settles, which multiplies in nested loops.
     """
-    if is_serial():
+    if target().one_point:
         return lax.while_loop(unfinished, advance, state)
     return lax.while_loop(unfinished, jax.jit(advance), choose(unfinished(state), state, state))
 
@@ -44,6 +46,6 @@ def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
     """
     compiled = jax.jit(compute)
     blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), compiled.eval_shape())
-    if is_serial():
+    if target().one_point:
         return lax.cond(wanted, compiled, lambda: blank)
     return loop(lambda state: state[0], lambda _: (jnp.asarray(False), compiled()), (jnp.asarray(wanted), blank))[1]

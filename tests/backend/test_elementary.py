@@ -3,7 +3,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from jaxreplica.numerics.elementary import log, log1p
+from jaxreplica._backend.elementary import log, log1p
 
 RANDOM = np.random.default_rng(0)
 SMALL = RANDOM.choice([-1, 1], 500) * 10 ** RANDOM.uniform(-20, 0, 500)
