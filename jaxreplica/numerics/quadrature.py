@@ -221,7 +221,14 @@ def gaussian_average(
         features: The function's steps, breaks and support. Without them it must be smooth on the scale of 1.
         quadrature: How finely to integrate. The default gives about ten digits, and `extremize` refines it.
     """
-    features, quadrature = features or Features(), quadrature or _default_quadrature()
+    return panel_average(function, features=features, quadrature=quadrature or _default_quadrature())
+
+
+def panel_average(
+    function: Callable[[Array], PyTree], *, features: Features | None = None, quadrature: Quadrature
+) -> PyTree:
+    """∫Dt function(t) over |t| < 8.5, for a function whose features are all known. Nothing is checked here."""
+    features = features or Features()
 
     def frozen(number: ArrayLike) -> Array:
         return lax.stop_gradient(jnp.asarray(number, jnp.float64))

@@ -6,10 +6,11 @@ from jaxtyping import Array
 
 from jaxreplica.models.losses import Square
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Quadrature, gaussian_average
+from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import AbstractTheory, Observables, angle
 from jaxreplica.theory.ground import imbalance, unique_student
 
@@ -27,7 +28,7 @@ class LeastSquares(AbstractTheory):
         # A linear fit of the labels to u, with what it leaves as noise on the other weights. From a rougher start
         # the iteration can run off to κ = ∞, which is Hebb's rule.
         cosine, doubt, spare = 0.8, jnp.float64(0.36), self.alpha - 1
-        first, second = gaussian_average(
+        first, second = panel_average(
             lambda t: [self.teacher.aligned(cosine * t, doubt) * power for power in (t, t**2 - doubt)],
             features=self.teacher.aligned_features(doubt).scaled(cosine),
             quadrature=quadrature,
@@ -44,7 +45,7 @@ class LeastSquares(AbstractTheory):
             return with_slope(lambda log_margin: weight * (stability * jnp.exp(-log_margin) - 1) ** 2 / 2)(point[2])
 
         features = self.teacher.aligned_features(sine**2).scaled(cosine)
-        energy, change = gaussian_average(densities, features=features, quadrature=quadrature)
+        energy, change = panel_average(densities, features=features, quadrature=quadrature)
         return jnp.append(imbalance(self.teacher, proximal, self.alpha, point[1], quadrature), change / energy)
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:

@@ -8,9 +8,10 @@ from jaxtyping import Array
 
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
-from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
+from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import gradient_at_zero, slope, with_slope
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import Conjugates, angle
 
 
@@ -98,7 +99,7 @@ def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quad
         return [a + b for a, b in zip(moments(centre + width * z), moments(centre - width * z), strict=True)]
 
     features = Features([Step(jnp.abs(centre) / width, 0.5 / width)], support=(0.0, jnp.inf))
-    psi, mean, spread, mutual, lag, lag_squared, factor = gaussian_average(
+    psi, mean, spread, mutual, lag, lag_squared, factor = panel_average(
         folded, features=features, quadrature=quadrature
     )
     overlap = mean if binary_teacher else signal * spread
@@ -138,7 +139,7 @@ def shell(
             return 2 * (psi - signal * t * mean), 2 * t * mean
 
         features = Features([Step(0.0, 0.5 / jnp.cosh(coordinate))], support=(0.0, jnp.inf))
-        entropy, cosine = gaussian_average(moments, features=features, quadrature=quadrature)
+        entropy, cosine = panel_average(moments, features=features, quadrature=quadrature)
         return cosine, jnp.sqrt(1 - cosine**2), entropy
     cosine, sine = angle(coordinate)
     if isinstance(weights, Ising):

@@ -7,7 +7,8 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
+from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import Observables
 
 
@@ -21,7 +22,7 @@ def miss_rates(
     features = Features(breaks=output_edges(wedge), support=(-jnp.inf, 0.0 if wedge is None else wedge))
     for teacher in teachers:
         features = features.join(teacher.aligned_features(sine**2).scaled(cosine))
-    return gaussian_average(
+    return panel_average(
         lambda t: [teacher.aligned(cosine * t, sine**2) * misses(t, wedge) for teacher in teachers],
         features=features,
         quadrature=quadrature,
@@ -61,4 +62,4 @@ def own_averages(
             for weight, (_, function) in zip(weights, terms, strict=True)
         ]
 
-    return gaussian_average(densities, features=features, quadrature=quadrature)
+    return panel_average(densities, features=features, quadrature=quadrature)

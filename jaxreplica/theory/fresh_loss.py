@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
+from jaxreplica.numerics.quadrature import panel_average
 
 
 def fresh_loss(
@@ -20,5 +21,5 @@ def fresh_loss(
         return weight * jnp.where(cost < jnp.inf, cost, 0.0), jnp.where(cost == jnp.inf, weight, 0.0)
 
     features = teacher.aligned_features(doubt).scaled(cosine).join(Features(breaks=breaks))
-    finite, forbidden = gaussian_average(density, features=features, quadrature=quadrature)
+    finite, forbidden = panel_average(density, features=features, quadrature=quadrature)
     return jnp.where(forbidden > 0, jnp.inf, finite)

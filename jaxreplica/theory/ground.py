@@ -10,10 +10,11 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.outputs import misses, wedge_of
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import average_gradient, gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle, spread_tilts
 from jaxreplica.theory.errors import at_angle
 
@@ -42,7 +43,7 @@ def forces(
             jnp.ones(()),
         )
 
-    dx, dr = gaussian_average(gradient, features=_features(teacher, proximal, cosine, sine), quadrature=quadrature)
+    dx, dr = panel_average(gradient, features=_features(teacher, proximal, cosine, sine), quadrature=quadrature)
     entropic = gradient_at_zero(lambda dx, dr: -(sine**2 - dr * (2 * cosine + dr)) / (2 * (1 + dx)))
     # e is −φ/β, and x grows as q falls: the two signs cancel in the first derivative only.
     return Conjugates.of((dx, -dr), alpha), Conjugates.of((entropic[0], -entropic[1]), -1.0)
@@ -73,7 +74,7 @@ def unique_student(
         return weight * cost, jnp.where(misses(stability, wedge), weight, 0.0), weight * (response - 1) ** 2
 
     features = _features(teacher, proximal, cosine, sine).join(Features(breaks=[proximal.zero]))
-    energy, error, stiffness = gaussian_average(densities, features=features, quadrature=quadrature)
+    energy, error, stiffness = panel_average(densities, features=features, quadrature=quadrature)
     return at_angle(teacher, cosine, sine, quadrature, wedge)._replace(
         training_error=error,
         self_overlap=1.0,

@@ -18,13 +18,13 @@ from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.guards import undefined_slope
 from jaxreplica.numerics.homotopy import descend_path
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
-from jaxreplica.numerics.quadrature import REACH
+from jaxreplica.numerics.quadrature import REACH, panel_average
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables
 from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.residuals import over_residuals, squared_errors
@@ -156,7 +156,7 @@ class PenalisedClassifier(_AbstractPenalised):
 
         features = self._features(proximal.features, size, cosine, sine)
         noise, drive, curvature, work, scale = (
-            self.alpha * part for part in gaussian_average(gradient, features=features, quadrature=quadrature)
+            self.alpha * part for part in panel_average(gradient, features=features, quadrature=quadrature)
         )
         stiffness = curvature + ridge / self._greatest_variance
         # Under a weak penalty the equations are nearly dependent. What tells them apart is the slope of e as J is
@@ -182,7 +182,7 @@ class PenalisedClassifier(_AbstractPenalised):
 
         everywhere = proximal.features.join(_features_of(self.loss)).join(Features(breaks=[proximal.zero]))
         features = self._features(everywhere, size, cosine, sine)
-        cost, error, stiffness, test_loss = gaussian_average(densities, features=features, quadrature=quadrature)
+        cost, error, stiffness, test_loss = panel_average(densities, features=features, quadrature=quadrature)
         fields = at_angle(self.teacher, cosine, sine, quadrature)._replace(
             training_error=error,
             training_loss=cost,

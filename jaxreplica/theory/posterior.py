@@ -17,9 +17,10 @@ from jaxtyping import Array
 from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.priors import Prior
 from jaxreplica.models.teachers import AbstractTeacher
-from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average
+from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope, smoothing_gradient
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing
 from jaxreplica.theory.errors import at_angle
 from jaxreplica.theory.residuals import LEAST_VARIANCE, is_perfect, over_residuals, squared_errors
@@ -80,7 +81,7 @@ def _knowledge(prior: Prior, precision: Array, quadrature: Quadrature) -> _Knowl
             estimate = jnp.sum(odds * (prior.means + trust * offsets), axis=-1)
             return [estimate**2, doubt, -jax.nn.logsumexp(parts, axis=-1), doubt**2]
 
-        return gaussian_average(densities, features=observed.features(centre).scaled(width), quadrature=quadrature)
+        return panel_average(densities, features=observed.features(centre).scaled(width), quadrature=quadrature)
 
     overlap, doubt, entropy, factor = (prior.shares @ part for part in jax.vmap(component)(*observed[1:]))
     return _Knowledge(overlap, doubt, entropy - jnp.log(2 * jnp.pi * math.e / precision) / 2, factor)
@@ -130,7 +131,7 @@ class PosteriorMean(AbstractTheory):
             return [-2 * along_q, weight * evidence(mean), weight * slope(slope(evidence))(mean) ** 2, along_r]
 
         features = Features(teacher.evidence_steps(doubt)).scaled(scale)
-        mutual, value, stiffness, drive = gaussian_average(densities, features=features, quadrature=quadrature)
+        mutual, value, stiffness, drive = panel_average(densities, features=features, quadrature=quadrature)
         return [drive**2 / mutual + 1e-60, value, stiffness]
 
     def start(self, quadrature: Quadrature) -> Vector:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxreplica.models.linear_teacher import LinearTeacher
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import Observables
 
 LEAST_VARIANCE = 1e-36
@@ -29,7 +30,7 @@ def over_residuals(
 
     def component(variance: Array) -> list[Array]:
         width = jnp.sqrt(variance)
-        return gaussian_average(
+        return panel_average(
             lambda t: function(width * t, variance), features=features.scaled(width), quadrature=quadrature
         )
 

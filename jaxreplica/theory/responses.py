@@ -14,8 +14,9 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.spectra import Spectrum
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.price import slope, with_slope
+from jaxreplica.numerics.quadrature import panel_average
 
 _FLOOR = 1e-80  # under what the lasso leaves of weights that are all but 0
 
@@ -91,7 +92,7 @@ def _separable(cavity: Cavity, weights: FreeWeights, quadrature: Quadrature) -> 
             return [response * step, weight * teacher, apart**2, weight**2, cost, (response * step) ** 2]
 
         breaks = [(place / step - signal * mean) / width for place in proximal.features.breaks]
-        moments = gaussian_average(densities, features=Features(breaks=breaks), quadrature=quadrature)
+        moments = panel_average(densities, features=Features(breaks=breaks), quadrature=quadrature)
         moments[2] += centre**2 * variance * noise / width**2  # what the field leaves unknown of the teacher
         return moments
 

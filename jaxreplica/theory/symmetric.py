@@ -18,9 +18,10 @@ from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import AbstractEnsemble, Thermal
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
-from jaxreplica.numerics import Features, Quadrature, gaussian_average
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope, smoothing_gradient
+from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.numerics.scanning import least_elsewhere
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Standing, spread_tilts
 from jaxreplica.theory.entropic import Entropic, Fields, entropic, has_ising_teacher, ising_bound
@@ -131,7 +132,7 @@ class AbstractSymmetric(AbstractTheory):
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         fields, _, conjugates, _ = self._entropic(point, quadrature)
         thermal = self.ensemble.thermal(fields.spread, quadrature)
-        energetic = gaussian_average(
+        energetic = panel_average(
             lambda t: self._energetic_gradient(fields, thermal, t),
             features=self._features(fields, thermal.features),
             quadrature=quadrature,
@@ -156,7 +157,7 @@ class AbstractSymmetric(AbstractTheory):
         everywhere = Features(
             [*thermal.features.steps, *thermal.error_steps], thermal.features.breaks, (-math.inf, thermal.last)
         )
-        return gaussian_average(densities, features=self._features(fields, everywhere), quadrature=quadrature)
+        return panel_average(densities, features=self._features(fields, everywhere), quadrature=quadrature)
 
     def entropy(self, point: Vector, quadrature: Quadrature) -> Array:
         """φ + βe."""
