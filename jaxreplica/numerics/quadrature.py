@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.common_subexpressions import shared
 from jaxreplica._backend.control import loop
-from jaxreplica._backend.targets import target
+from jaxreplica._backend.lanes import sum_over_lanes
+from jaxreplica._backend.targets import GPU_KERNEL, target
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import normal_density
@@ -117,6 +118,11 @@ class _Mesh(NamedTuple):
     heights: list[Array]
     breaks: list[Array]
     fineness: Array
+    lane_nodes: int = 0  # in a printed kernel, the nodes of a panel, which is then asked for one at a time
+
+    @property
+    def panel_arguments(self) -> tuple[Array, ...]:
+        return (self.low, self.low, jnp.int32(0)) if self.lane_nodes else (self.low, self.low)
 
     def next_edge(self, left: Array) -> Array:
         flatness = (self.fineness * _FLATNESS) ** 2
@@ -148,7 +154,7 @@ def _sum_together(terms: PyTree) -> PyTree:
 def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     """The sum of a closure-converted function of a panel's two edges, over the panels and their nodes."""
     serial = target().one_point
-    evaluate = shared(lambda *edges: panel(*edges), mesh.low, mesh.low)
+    evaluate = shared(lambda *place: panel(*place), *mesh.panel_arguments)
 
     def unfinished(state: tuple[Array, Array, Array, PyTree]) -> Array:
         return (state[0] < mesh.high) & (state[2] < _MOST_PANELS)
@@ -156,8 +162,11 @@ def _sum_panels(panel: Any, mesh: _Mesh) -> PyTree:
     # The far edge is found one turn ahead. Found in the same turn, XLA would repeat the search in every kernel.
     def advance(state: tuple[Array, Array, Array, PyTree]) -> tuple[Array, Array, Array, PyTree]:
         left, right, count, total = state
-        terms = evaluate(left, right)
-        return right, mesh.next_edge(right), count + 1, _add(total, _sum_together(terms) if serial else terms)
+        if mesh.lane_nodes:
+            terms = sum_over_lanes(lambda node: evaluate(left, right, node), mesh.lane_nodes, zero)
+        else:
+            terms = _sum_together(evaluate(left, right)) if serial else evaluate(left, right)
+        return right, mesh.next_edge(right), count + 1, _add(total, terms)
 
     # A batch sums over the nodes only at the end, which keeps its loop elementwise, so that XLA can vectorise it.
     zero = jax.tree.map(lambda part: jnp.zeros((1, *part.shape[1:]) if serial else part.shape), panel.out_struct)
@@ -173,13 +182,13 @@ def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tu
     leaves, structure = jax.tree.flatten(panel)
     changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
 
-    def with_jacobian(left: Array, right: Array) -> tuple[PyTree, PyTree]:
+    def with_jacobian(*place: Array) -> tuple[PyTree, PyTree]:
         def evaluate(moved: dict[int, Array]) -> PyTree:
-            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(left, right)
+            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(*place)
 
         return _value_and_jacobian(evaluate, {i: leaves[i] for i in changes}, len(jax.tree.leaves(panel.out_struct)))
 
-    value, jacobian = _sum_panels(eqx.filter_closure_convert(with_jacobian, mesh.low, mesh.low), mesh)
+    value, jacobian = _sum_panels(eqx.filter_closure_convert(with_jacobian, *mesh.panel_arguments), mesh)
 
     def apply(part: Array, rows: dict[int, Array]) -> Array:
         terms = ((rows[i] * change).sum(range(part.ndim, rows[i].ndim)) for i, change in changes.items())
@@ -245,6 +254,7 @@ def panel_average(
         ],
         breaks=[frozen(place) for place in features.breaks],
         fineness=fineness,
+        lane_nodes=quadrature.nodes if target() == GPU_KERNEL else 0,
     )
 
     def follow_breaks(edge: Array) -> Array:
@@ -255,9 +265,11 @@ def panel_average(
             moving = jnp.where(jnp.abs(edge - place) <= 4e-16 * jnp.abs(edge), place, moving)
         return moving
 
-    def panel(left: Array, right: Array) -> PyTree:
+    def panel(left: Array, right: Array, node: Array | None = None) -> PyTree:
         points, weights = gauss_legendre(quadrature.nodes, follow_breaks(left), follow_breaks(right))
+        if node is not None:
+            points, weights = (lax.dynamic_slice_in_dim(part, node, 1) for part in (points, weights))
         weights = weights * normal_density(points)
         return jax.tree.map(lambda values: weights * values, function(points))
 
-    return _sum_panels(eqx.filter_closure_convert(panel, mesh.low, mesh.low), mesh)
+    return _sum_panels(eqx.filter_closure_convert(panel, *mesh.panel_arguments), mesh)
