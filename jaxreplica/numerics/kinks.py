@@ -1,0 +1,264 @@
+"""Where a function of one number has kinks, jumps, walls and narrow smooth features, read from its traced program.
+
+A walk along the axis stops wherever a switch of the program, or a switch's slope, changes sign. The slopes part the
+two roots of a switch such as |x − c| − w, however close they are.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from jaxreplica._backend.control import loop
+from jaxreplica._backend.switches import Kind, Switches
+from jaxreplica.numerics.price import with_slope
+
+FAR = 1e7
+"""Stands for infinity, where an end must be a finite number."""
+MOST_KINKS = 64
+MOST_CENTRES = 8
+
+_GRID_POINTS = 512
+_MOST_STOPS = 4096
+_MOST_STAIRS = 256
+_WIDE = 1.2  # a smooth feature that is wider needs no care, unless it lies far out
+_FAR_OUT = 20.0
+_NARROW = 0.03  # one that is narrower than this share of 1 + |place| can pass between the points of a scan
+
+
+def nudge(place: Array) -> Array:
+    """How far from a kink its one-sided values are taken."""
+    return 1e-13 * (1 + jnp.abs(lax.stop_gradient(place)))
+
+
+class Room(NamedTuple):
+    """How many kinks, and how many centres of smooth features, a search can hold."""
+
+    kinks: int
+    centres: int
+
+    @staticmethod
+    def of(switches: Switches) -> "Room":
+        """What a program's form suggests, whatever its numbers are."""
+        return Room(min(switches.tally.kinks, MOST_KINKS), min(switches.tally.centres, MOST_CENTRES))
+
+
+class Kinks(NamedTuple):
+    """What a search has found.
+
+    Attributes:
+        places: The kinks, jumps and walls in ascending order, padded with `FAR`.
+        centres: Where the function changes quickly but smoothly, padded with `FAR`. They have no derivatives.
+        widths: Over what distances it does so, padded with 1.
+        complete: Whether there was room for all that matters.
+    """
+
+    places: Array
+    centres: Array
+    widths: Array
+    complete: Array
+
+
+class _Signals(eqx.Module):
+    """A function's switches, then x − hint for each hint, then the slopes of the switches."""
+
+    numbers: Sequence[Array]
+    hints: Array
+    switches: Switches = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        values, slopes = with_slope(lambda x: self.switches(self.numbers, x))(x)
+        return jnp.concatenate([values, x - self.hints, slopes])
+
+    def rows(self, *kinds: Kind, hints: bool = False, slopes: bool = False) -> np.ndarray:
+        """Which signals are switches of these kinds, or else hints or slopes."""
+        own = self.switches.kinds
+        return np.concatenate([np.isin(own, kinds), np.full(self.hints.size, hints), np.full(own.size, slopes)])
+
+    def labels(self, values: Array) -> Array:
+        """Numbers that change only where something happens. Rounding must not make a level switch seem to turn."""
+        stairs = jnp.floor(jnp.clip(jnp.nan_to_num(values), -_MOST_STAIRS, _MOST_STAIRS))
+        return jnp.where(self.rows(Kind.WHOLE), stairs, values > 1e-14 * self.rows(slopes=True))
+
+
+def is_rough(function: Callable[[Array], Array], place: Array) -> Array:
+    """Whether an elementwise function, or one of its first three derivatives, jumps or is singular at a place."""
+
+    def raised(lower: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
+        def orders(x: Array) -> list[Array]:
+            values, slopes = with_slope(lower)(x)
+            return [*values, slopes[-1]]
+
+        return orders
+
+    points = place + 10 * nudge(place) * np.array([-3.0, -1.0, 1.0, 3.0])
+    outer_left, left, right, outer_right = jnp.stack(raised(raised(raised(lambda x: [function(x)])))(points)).T
+    beside = jnp.abs(left - outer_left) + jnp.abs(outer_right - right)
+    rounding = 1e-10 * jnp.cumsum(jnp.abs(left) + jnp.abs(right)) + 1e-200
+    return jnp.any(jnp.abs(right - left) > beside + rounding) | (jnp.isfinite(left[0]) != jnp.isfinite(right[0]))
+
+
+def _first_change(signals: _Signals, known: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Neighbouring numbers between which the labels cease to be the known ones."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        same = jnp.all(signals.labels(signals(middle)) == known)
+        return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
+
+    return lax.fori_loop(0, 60, halve, (low, high))
+
+
+def _width(signals: _Signals, before: Array, after: Array, crossed: Array, distance: Array) -> Array:
+    """The least distance over which a soft switch that vanishes or turns here changes by about 1."""
+    count, soft = signals.switches.kinds.size, signals.switches.kinds == Kind.SOFT
+    level, slope = jnp.abs(after[:count]), after[-count:]
+    # A small value at a turning point sharpens a root or a quotient. One that is 0 up to rounding says nothing.
+    scale = jnp.where(level > 1e-14, jnp.minimum(level, 1.0), 1.0)
+    turning = jnp.sqrt(scale * distance / jnp.abs(slope - before[-count:]))
+    widths = jnp.fmin(
+        jnp.where(crossed[:count], 1 / jnp.abs(slope), jnp.inf), jnp.where(crossed[-count:], turning, jnp.inf)
+    )
+    return jnp.maximum(jnp.min(jnp.where(soft & ~jnp.isnan(widths), widths, jnp.inf)), 1e-8)
+
+
+def _walk(
+    signals: _Signals, low: float, high: float, room: Room, rough: Callable[[Array], Array] | None, sift: bool
+) -> Kinks:
+    grid = 0.5 * np.sinh(np.linspace(np.arcsinh(2 * low), np.arcsinh(2 * high), _GRID_POINTS))
+    table = jax.vmap(lambda x: signals.labels(signals(x)))(grid)
+    compares, has_soft = signals.rows(Kind.SIGN), signals.rows(Kind.SOFT).any()
+
+    def ahead(x: Array, known: Array) -> tuple[Array, Array]:
+        """The next cell in which the labels change. It is empty if there is none."""
+        end = jnp.min(jnp.where((grid > x) & jnp.any(table != known, axis=1), grid, jnp.inf))
+        return jnp.where(end < jnp.inf, jnp.max(jnp.where(grid < end, jnp.maximum(grid, x), x)), jnp.inf), end
+
+    def stop(state: tuple) -> tuple:
+        cell, known, stops, count, (places, centres, widths, complete) = state
+        left, right = _first_change(signals, known, *cell)
+        beyond = right + 4 * nudge(right)
+        before, at_left, at_right, after = jax.vmap(signals)(jnp.stack([left - 4 * nudge(left), left, right, beyond]))
+        labels = signals.labels(after)
+        changed = labels != known
+        crossed = changed & (jnp.sign(before) * jnp.sign(after) < 0) & jnp.isfinite(before - after)
+        # The place is the very number that the user wrote, where a switch vanishes exactly.
+        exact = jnp.any(changed & (at_left == 0) & (at_right != 0))
+        place = jnp.where(jnp.abs(right) < 1e-15, 0.0, jnp.where(exact, left, right))
+
+        if rough is None:
+            is_kink = jnp.any(crossed & compares | changed & signals.rows(Kind.WHOLE, hints=True))
+        else:
+            suspect = jnp.any(crossed | changed & signals.rows(Kind.SIGN, Kind.WHOLE, hints=True))
+            is_kink = suspect & rough(place) | (not sift) & jnp.any(crossed & compares)
+        places = jnp.where(is_kink & (np.arange(room.kinks) == count), place, places)
+
+        if has_soft:
+            width = _width(signals, before, after, crossed, 8 * nudge(place))
+            width = jnp.where(width < jnp.where(jnp.abs(place) > _FAR_OUT, jnp.abs(place) / 2, _WIDE), width, jnp.inf)
+            # The widest feature gives way, if the room is full.
+            own, shares = width / (1 + jnp.abs(place)), jnp.where(centres < FAR, widths / (1 + jnp.abs(centres)), FAR)
+            widest = jnp.max(shares, initial=0.0)
+            if room.centres:
+                taken = (np.arange(room.centres) == jnp.argmax(shares)) & (own < widest)
+                centres, widths = jnp.where(taken, place, centres), jnp.where(taken, width, widths)
+            complete &= jnp.maximum(own, widest) > _NARROW
+        return ahead(beyond, labels), labels, stops + 1, count + is_kink, (places, centres, widths, complete)
+
+    empty = (jnp.full(room.kinks, FAR, float), jnp.full(room.centres, FAR, float), jnp.ones(room.centres))
+    state = (ahead(grid[0], table[0]), table[0], jnp.int32(0), jnp.int32(0), (*empty, jnp.asarray(True)))
+    cell, _, _, count, (*found, complete) = loop(
+        lambda now: (now[0][1] < jnp.inf) & (now[2] < _MOST_STOPS), stop, state
+    )
+    return Kinks(*found, complete=complete & (count <= room.kinks) & (cell[1] == jnp.inf))
+
+
+@eqx.filter_custom_jvp
+def _following(signals: _Signals, places: Array) -> Array:
+    return places
+
+
+@_following.def_jvp
+def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    """A place moves with the root of the first switch that changes there, by the implicit function theorem.
+
+    The velocities are taken forwards, where the NaN of a switch that is undefined here cannot spoil them.
+    """
+    signals, places = primals[0], _following(*primals)
+    leaves, structure = jax.tree.flatten(signals)
+    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+
+    def velocities(place: Array) -> dict[int, Array]:
+        x = jnp.where(place < FAR, place, 0.0)
+        before, after = lax.stop_gradient(jax.vmap(signals)(x + 4 * nudge(x) * np.array([-1.0, 1.0])))
+        slopes = with_slope(signals)(x)[1]
+        changed = (signals.labels(before) != signals.labels(after)) & (place < FAR)
+        # A switch that jumps here is only carried along by an earlier one.
+        changed &= jnp.abs(after - before) <= 100 * nudge(x) * jnp.abs(slopes) + 1e-14
+        compared = changed & signals.rows(Kind.SIGN, Kind.WHOLE)
+        first = jnp.argmax(jnp.where(jnp.any(compared), compared, changed))
+
+        def at(moved: dict[int, Array]) -> Array:
+            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(x)
+
+        def velocity(rows: Array) -> Array:
+            column = (slice(None), *[None] * (rows.ndim - 1))
+            each = jnp.where(changed[column] & ((rows != 0) | (slopes != 0)[column]), -rows / slopes[column], 0.0)
+            # Kinks that coincide, and would part, have no one velocity.
+            parting = compared[column] & (jnp.abs(each - each[first]) > 1e-6 * (1 + jnp.abs(each[first])))
+            return jnp.where(jnp.any(parting, axis=0), jnp.nan, each[first])
+
+        return jax.tree.map(velocity, jax.jacfwd(at)({i: leaves[i] for i in changes}))
+
+    found = jax.vmap(velocities)(places) if changes else {}
+    terms = ((found[i] * change).sum(range(1, found[i].ndim)) for i, change in changes.items())
+    return places, sum(terms, jnp.zeros_like(places))
+
+
+def _signals(switches: Switches, hints: Array | None) -> _Signals:
+    return _Signals(switches.numbers, jnp.zeros(0) if hints is None else hints, switches)
+
+
+def follow_kinks(function: Callable[[Array], PyTree], places: Array, hints: Array | None = None) -> Array:
+    """Known places of a function's kinks, with their derivatives in all that it closes over."""
+    return _following(_signals(Switches(function), hints), lax.stop_gradient(places)) if places.size else places
+
+
+def find_kinks(
+    function: Callable[[Array], PyTree],
+    low: float,
+    high: float,
+    *,
+    room: Room | None = None,
+    hints: Array | None = None,
+    rough: Callable[[Array], Array] | None = None,
+    sift: bool = False,
+) -> Kinks:
+    """The kinks of a function of one number in [low, high]. Their places have derivatives of any order.
+
+    It cannot see what happens inside a `while_loop` or a callback, or behind `stop_gradient`.
+
+    Args:
+        function: Maps one number to a pytree. It may close over tracers.
+        low: Where the search starts.
+        high: Where it ends.
+        room: By default, what the form of the program suggests.
+        hints: Further places at which there may be a kink.
+        rough: Says whether the function really breaks at a place, as `is_rough` does. With it, hints are checked,
+            and a kink such as that of √x² is found although nothing is compared.
+        sift: Whether a comparison counts only where `rough` confirms it. The others may still matter to derivatives
+            in the function's numbers, as a kink whose height is 0 does.
+    """
+    signals = _signals(Switches(function), hints)
+    if room is None:
+        room = Room.of(signals.switches)
+        room = room._replace(kinks=room.kinks + signals.hints.size)
+    if not signals.rows(*Kind, hints=True).any():
+        return Kinks(jnp.full(room.kinks, FAR), jnp.full(room.centres, FAR), jnp.ones(room.centres), jnp.asarray(True))
+    found = lax.stop_gradient(_walk(lax.stop_gradient(signals), low, high, room, rough, sift))
+    return found._replace(places=_following(signals, found.places)) if room.kinks else found
