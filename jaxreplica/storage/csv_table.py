@@ -1,85 +1,134 @@
-"""The cells of a CSV by column, whichever encoding, separator and padding a spreadsheet gave it."""
+"""The cells of a CSV by column, whichever encoding, separator and padding another program gave it."""
 
-import codecs
 import csv
-import io
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, TextIO
 
-from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, unescape
+import numpy as np
+import pandas as pd
+
+from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, loosely, unescape
+
+# Only a title or a label shows the encoding, which is too little to tell the code pages of one byte apart. Latin-1
+# takes any bytes, so that a title in any of them does no harm. The header tells whether the labels came out right.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_SAMPLE_BYTES = 2**22
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 1000
+_SPARE_COLUMNS = 8
+_CELLS_AT_ONCE = 2**17
+_TOO_WIDE = "has more cells than there are columns; are decimal commas unquoted, or was a name deleted?"
+
+
+class Rows(NamedTuple):
+    """Some rows as text, and the number of each in the file, as a spreadsheet counts them."""
+
+    cells: np.ndarray
+    lines: np.ndarray
 
 
 @dataclass(frozen=True)
 class Table:
-    """The rows below the line of names, without blank ones, and the line of the file on which each ends."""
+    """Where a file's table lies and how it is written. Its rows are read as they are needed."""
 
+    path: Path
+    encoding: str
+    separator: str
+    title_lines: int
     names: list[str]
-    rows: list[list[str]]
-    lines: list[int]
 
-    def cells(self, name: str) -> list[str]:
-        """One column as text. Its name may have changed case, or had spaces put for underscores."""
-        places = [place for place, found in enumerate(self.names) if found == name]
-        places = places or [place for place, found in enumerate(self.names) if _loosely(found) == _loosely(name)]
-        if len(places) != 1:
-            raise ValueError(f"the column {name!r} {'appears twice' if places else 'is missing'}")
-        return [row[places[0]] if places[0] < len(row) else "" for row in self.rows]
-
-    def values(self, name: str, parse: Callable[[str], object]) -> list[object]:
-        """One column parsed, with the line and the cell in any error."""
-        values = []
-        for line, cell in zip(self.lines, self.cells(name), strict=True):
+    @staticmethod
+    def of(path: Path) -> "Table":
+        """Find the line of names, and with it the separator."""
+        encoding = _encoding(path)
+        with _open(path, encoding) as stream:
+            lines = enumerate(itertools.islice(stream, _MOST_TITLE_LINES))
+            named = next(((number, line) for number, line in lines if METADATA_COLUMN in loosely(line)), None)
+        if named is None:
+            raise ValueError(f"it has no column {METADATA_COLUMN!r}: jaxreplica did not write it, or it is truncated")
+        for separator in _SEPARATORS:
             try:
-                values.append(parse(cell))
-            except ValueError as error:
-                raise ValueError(f"line {line}: {cell[:40]!r} in the column {name!r} {error}") from None
-        return values
-
-
-def read_table(path: Path) -> Table:
-    """Find the line of names, and with it the separator, and read what follows."""
-    stream = io.StringIO(_decode(path.read_bytes()), newline="")
-    for first_line, line in enumerate(stream, start=1):  # noqa: B007
-        if METADATA_COLUMN in _loosely(line):
-            break
-    else:
-        raise ValueError(f"it has no column {METADATA_COLUMN!r}: jaxreplica did not write it, or it is truncated")
-    for separator in ",;\t|":
-        names = [unescape(cell) for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-        if METADATA_COLUMN in map(_loosely, names):
-            break
-    else:
+                names = next(csv.reader([named[1]], delimiter=separator, skipinitialspace=True))
+            except csv.Error:
+                continue
+            if METADATA_COLUMN in map(loosely, names):
+                return Table(path, encoding, separator, named[0], names)
         raise ValueError("its columns are not split by commas, semicolons or tabs; import it as comma-separated")
 
-    table = Table(names, [], [])
-    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row):
-                table.rows.append(row)
-                table.lines.append(first_line + reader.line_num)
-    except csv.Error as error:
-        raise ValueError(f"a quotation mark before line {first_line + reader.line_num} is never closed") from error
-    for number, row, place in zip(table.lines, table.rows, table.cells(ROW_COLUMN), strict=True):
-        if any(cell.strip() for cell in row[len(names) :]):
-            raise ValueError(f"line {number} has more cells than there are columns; are decimal commas unquoted?")
-        if not place.strip():
-            raise ValueError(f"line {number} has no {ROW_COLUMN}: the file is truncated, or the line was added")
-    return table
+    def place(self, name: str, version: int = 1) -> int:
+        """Which column has this name. It may have changed case, or had spaces or points put for underscores."""
+        places = [place for place, found in enumerate(self.names) if unescape(found, version) == name]
+        # R puts an X before a name that does not start with a letter.
+        for spelt in (name, f"X'{name}"):
+            places = places or [place for place, found in enumerate(self.names) if loosely(found) == loosely(spelt)]
+        if len(places) != 1:
+            raise ValueError(f"the column {name!r} {'appears twice' if places else 'is missing'}")
+        return places[0]
+
+    def parts(self) -> Generator[Rows, None, None]:
+        """The rows below the line of names, without blank ones, a few at a time."""
+        numbers, width = self.place(ROW_COLUMN), len(self.names)
+        for frame in self._frames():
+            cells, lines = frame.to_numpy(), frame.index.to_numpy() + self.title_lines + 1
+            for row in np.flatnonzero((cells[:, width:] != "").any(axis=1)):
+                if not _is_blank(cells[row, width:]):
+                    raise ValueError(f"line {lines[row]} {_TOO_WIDE}")
+            numbered = np.array([not _is_blank([cell]) for cell in cells[:, numbers]])
+            for row in np.flatnonzero(~numbered):
+                if not _is_blank(cells[row]):
+                    raise ValueError(
+                        f"line {lines[row]} has no {ROW_COLUMN}: the file is truncated, or the line was added"
+                    )
+            if (kept := numbered & (frame.index > 0)).any():
+                yield Rows(cells[kept], lines[kept])
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
+        """Every row from the line of names on. All stays text, since only the header knows what a column holds."""
+        width = len(self.names) + _SPARE_COLUMNS
+        with _open(self.path, self.encoding) as stream:
+            for _ in range(self.title_lines):
+                stream.readline()
+            try:
+                yield from pd.read_csv(
+                    stream,
+                    sep=self.separator,
+                    names=range(width),
+                    dtype=object,
+                    na_filter=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    chunksize=1 + _CELLS_AT_ONCE // width,
+                )
+            except pd.errors.ParserError as error:
+                if wide := re.search(r"fields in line (\d+)", str(error)):
+                    raise ValueError(f"line {int(wide[1]) + self.title_lines} {_TOO_WIDE}") from error
+                raise ValueError("a quotation mark is never closed: the file is truncated, or was edited") from error
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+def _encoding(path: Path) -> str:
+    import charset_normalizer
+
+    with path.open("rb") as stream:
+        start = stream.read(_SAMPLE_BYTES)
+        while not start[-4:].isascii() and (more := stream.read(64)):  # so as not to end inside a character
+            start += more
+    if start.startswith(_WORKBOOKS):
         raise ValueError("it is a spreadsheet's workbook; export it as CSV")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig").removesuffix("\x1a")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")
+    # No chunk is scored as prose: by that score, labels made of symbols lose to their own mojibake.
+    found = charset_normalizer.from_bytes(start, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    if (best := found.best()) is None:
+        raise ValueError("its encoding is unknown; save it as CSV in UTF-8")
+    return best.encoding
 
 
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+def _open(path: Path, encoding: str) -> TextIO:
+    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding, errors="replace", newline="")
+
+
+def _is_blank(cells: np.ndarray | list[str]) -> bool:
+    return not "".join(cells).strip().strip("\x1a")  # old programs end a file with Ctrl-Z

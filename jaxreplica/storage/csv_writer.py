@@ -1,17 +1,22 @@
 """A dataset as one plain table: a line of names, then a row for each point."""
 
-import csv
 import math
 from typing import Any, TextIO
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.storage.attributes import as_json
 from jaxreplica.storage.blocks import flat_values
-from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, escape, spell
+from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, escape, quote, spell
 from jaxreplica.storage.header import encode_header
 
 _ROWS_AT_ONCE = 10_000
+_POINTS_AT_ONCE = 2**20
+# Variables over different dimensions are repeated along the others. Past both of these, that is a mistake.
+_MANY_ROWS, _MANY_REPEATS = 10**6, 100
 
 
 def write_csv(data: xr.Dataset, stream: TextIO) -> None:
@@ -22,36 +27,74 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
     """
     sizes = dict(data.sizes)
     count = math.prod(sizes.values())
+    columns = {name: data.variables[name] for name in (*data.coords, *data.data_vars)}
     if count == 0:
         raise ValueError("a CSV cannot hold a dataset with no points; save it as NetCDF (.nc)")
-    header = encode_header(
-        data,
-        sizes=sizes,
-        coordinates={name: _layout(name, data.variables[name], data) for name in data.coords},
-        fields={name: _layout(name, data.variables[name], data) for name in data.data_vars},
-    )
-    columns = {name: data.variables[name] for name in (*data.coords, *data.data_vars)}
+    if count > max(_MANY_ROWS, _MANY_REPEATS * sum(column.size for column in columns.values())):
+        raise ValueError(f"a CSV would repeat these variables over {count:,} rows; save them as NetCDF (.nc)")
+    metadata = _metadata(data)
     names = {"status": [status.label for status in Status]}
 
-    writer = csv.writer(stream, lineterminator="\n")
-    writer.writerow([*(escape(str(name)) for name in columns), ROW_COLUMN, METADATA_COLUMN])
+    stream.write(",".join([*(quote(escape(str(name))) for name in columns), ROW_COLUMN, METADATA_COLUMN]) + "\n")
     for start in range(0, count, _ROWS_AT_ONCE):
-        stop = min(start + _ROWS_AT_ONCE, count)
+        rows = range(start, min(start + _ROWS_AT_ONCE, count))
         cells = [
-            spell(flat_values(column, sizes, start, stop), names.get(str(name), ())) for name, column in columns.items()
+            spell(flat_values(column, sizes, start, rows.stop), names.get(str(name), ()))
+            for name, column in columns.items()
         ]
-        metadata = [header if row == 0 else "" for row in range(start, stop)]
-        writer.writerows(zip(*cells, range(start + 1, stop + 1), metadata, strict=True))
+        ends = [f"{row + 1},{'' if row else metadata}\n" for row in rows]
+        stream.writelines(map(",".join, zip(*cells, ends, strict=True)))
 
 
-def _layout(name: object, variable: xr.Variable, data: xr.Dataset) -> dict[str, Any]:
+def _metadata(data: xr.Dataset) -> str:
+    """The header's cell. It is ASCII, but for one copy of each other character that the table holds."""
+    header = encode_header(
+        attributes=as_json(data.attrs),
+        sizes=dict(data.sizes),
+        coordinates={name: _layout(str(name), data.variables[name], data) for name in data.coords},
+        fields={name: _layout(str(name), data.variables[name], data) for name in data.data_vars},
+        characters=(characters := _characters(data)),
+    )
+    # Whatever a change of encoding does to the text, it does to the second copy, which `load` compares with the first.
+    header = header.replace(";", r"\u003b").removesuffix("}") + f',"characters_as_text":"{characters}"}}'
+    return quote(header)
+
+
+def _characters(data: xr.Dataset) -> str:
+    """The characters beyond ASCII in the names and the text."""
+    found = set("".join(map(str, data.variables)))
+    for variable in data.variables.values():
+        if variable.dtype.kind in "UO":
+            found.update(*map(str, set(variable.values.ravel().tolist())))
+    if "\0" in found:
+        raise ValueError("a CSV cannot hold the character NUL; remove it from the text")
+    return "".join(sorted(character for character in found if not character.isascii()))
+
+
+def _layout(name: str, variable: xr.Variable, data: xr.Dataset) -> dict[str, Any]:
     """What the table does not show of a variable. Floats over every dimension, with no attributes, need nothing."""
-    if not isinstance(name, str) or name in (ROW_COLUMN, METADATA_COLUMN):
+    if name in (ROW_COLUMN, METADATA_COLUMN) or set(name) & set("\r\n"):
         raise ValueError(f"a CSV column cannot be called {name!r}; rename it")
     kind = variable.dtype.kind
-    text = kind == "U" or (kind == "O" and all(isinstance(item, str) for item in variable.values.flat))
-    if not text and kind not in "fiub":
-        raise ValueError(f"a CSV holds real numbers, booleans and text, but {name} is of type {variable.dtype}")
-    layout = {"dims": variable.dims, "type": "str" if text else variable.dtype.name, "attributes": variable.attrs}
-    usual = {"dims": tuple(data.sizes), "type": "float64", "attributes": {}}
-    return {key: value for key, value in layout.items() if value != usual[key]}
+    if kind not in "fiubUO" or variable.dtype.char == "g":
+        raise ValueError(
+            f"a CSV holds real numbers, booleans and text, but {name} is of type {variable.dtype}; "
+            "convert it, or save as NetCDF (.nc)"
+        )
+    layout = {
+        "dims": variable.dims,
+        "type": "str" if kind == "U" else variable.dtype.name,
+        "attributes": as_json(variable.attrs, f"{name}.attrs"),
+        "has_nan": (kind == "O" or name in data.dims) and bool(pd.isna(variable.values).any()),
+        "minus_infinities": _minus_infinities(variable) if kind == "f" else 0,
+    }
+    usual = {"dims": tuple(data.sizes), "type": "float64"}
+    return {key: value for key, value in layout.items() if (value != usual[key] if key in usual else value)}
+
+
+def _minus_infinities(variable: xr.Variable) -> int:
+    size, sizes = variable.size, variable.sizes
+    parts = (
+        flat_values(variable, sizes, at, min(at + _POINTS_AT_ONCE, size)) for at in range(0, size, _POINTS_AT_ONCE)
+    )
+    return sum(int(np.isneginf(part).sum()) for part in parts)

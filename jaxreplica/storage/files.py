@@ -1,8 +1,8 @@
 """`save` and `load`: the choice of a format by the suffix."""
 
-import abc
 import os
 from pathlib import Path
+from typing import Any
 
 import xarray as xr
 
@@ -10,46 +10,36 @@ from jaxreplica.storage.atomic import check_writable, replacing
 from jaxreplica.storage.csv_reader import read_csv
 from jaxreplica.storage.csv_writer import write_csv
 from jaxreplica.storage.netcdf import read_netcdf, write_netcdf
+from jaxreplica.storage.results import as_dataset, with_plain_types
 from jaxreplica.storage.zarr_reader import is_store_name, read_store
 
 
-class AbstractStorable(abc.ABC):
-    """A result that `save` takes although it is not a dataset."""
-
-    @abc.abstractmethod
-    def to_dataset(self) -> xr.Dataset:
-        """What is written, and what `load` gives back."""
-
-
-def save(data: xr.Dataset | AbstractStorable, path: str | os.PathLike[str]) -> None:
-    """Write a dataset as NetCDF (`.nc`) or CSV (`.csv`).
+def save(data: Any, path: str | os.PathLike[str]) -> None:
+    """Write a result as NetCDF (`.nc`) or CSV (`.csv`).
 
     The file is written under a temporary name and renamed, so a failure leaves an older file as it was.
 
     Args:
-        data: A result of `sweep` or `optimize_potential`, or any dataset of numbers, booleans and text.
+        data: What a solve, a sweep or a search returned, or any dataset of numbers, booleans and text.
         path: Where to write. The suffix chooses the format.
 
     Raises:
         ValueError: The suffix is unknown, or the format cannot hold something in `data`.
         OSError: The file cannot be written.
     """
-    if isinstance(data, AbstractStorable):
-        data = data.to_dataset()
-    if not isinstance(data, xr.Dataset):
-        raise TypeError(f"save takes an xarray.Dataset and then a path, but got a {type(data).__name__} first")
+    dataset = with_plain_types(as_dataset(data))
     path = Path(path).expanduser()
     as_csv = _is_csv(path)
     with replacing(path) as temporary:
         if as_csv:
             with temporary.open("w", encoding="utf-8", newline="") as stream:
-                write_csv(data, stream)
+                write_csv(dataset, stream)
         else:
-            write_netcdf(data, temporary)
+            write_netcdf(dataset, temporary)
 
 
 def load(path: str | os.PathLike[str]) -> xr.Dataset:
-    """Read a file that `save` wrote, also a CSV that a spreadsheet has saved again, or open a sweep's store.
+    """Read a saved result, also after xarray, pandas, R or a spreadsheet has saved it again, or open a store.
 
     Args:
         path: A `.nc` or `.csv` file, or a `.zarr` store.
@@ -78,10 +68,9 @@ def load(path: str | os.PathLike[str]) -> xr.Dataset:
         raise ValueError(f"cannot read {path}: its metadata is damaged") from error
 
 
-def check_destination(path: Path) -> None:
-    """Raise now what `save` would raise for this path, before any work is spent."""
-    _is_csv(path)
-    check_writable(path)
+def check_destination(path: Path, *, numbers: int = 1) -> None:
+    """Raise now what `save` would raise for this path and at least so many floats, before any work is spent."""
+    check_writable(path, size=numbers * (len("nan,") if _is_csv(path) else 8))
 
 
 def _is_csv(path: Path) -> bool:

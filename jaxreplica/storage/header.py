@@ -5,13 +5,15 @@ import importlib.metadata
 import json
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from jaxreplica.solver import Status
+from jaxreplica.storage.attributes import as_json, decoded
 
 # Raise this when older code would misread a new file. Every earlier version must still load.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+HEADER = "jaxreplica"
+"""The attribute that holds the header in NetCDF and Zarr."""
 
 
 @functools.cache
@@ -23,19 +25,15 @@ def package_version() -> str:
         return "unknown"
 
 
-def encode_header(data: xr.Dataset, **layout: Any) -> str:
-    """The header of `data`, with whatever else one format needs to restore it."""
+def encode_header(**layout: Any) -> str:
+    """A header, with whatever one format needs to restore a dataset."""
     header = {
         "format_version": FORMAT_VERSION,
         "written_by": f"jaxreplica {package_version()}",
-        "attributes": data.attrs,
         "status_names": [status.label for status in Status],
         **layout,
     }
-    try:
-        return json.dumps(header, default=_plain, separators=(",", ":"))
-    except TypeError as error:
-        raise ValueError(f"attributes must be text, numbers, or lists and dicts of them ({error})") from error
+    return json.dumps(as_json(header), separators=(",", ":"))
 
 
 def decode_header(text: str) -> dict[str, Any]:
@@ -53,7 +51,24 @@ def decode_header(text: str) -> dict[str, Any]:
     return header
 
 
-def _plain(value: object) -> object:
-    if hasattr(value, "__array__"):
-        return np.asarray(value).tolist()
-    raise TypeError(f"found a {type(value).__name__}")
+def restored(stored: xr.Dataset) -> xr.Dataset:
+    """A dataset as it was saved, from what xarray reads of NetCDF or Zarr. Edits made since then are kept.
+
+    Raises:
+        ValueError: It is neither a file of ours nor a result that xarray wrote.
+    """
+    if HEADER not in stored.attrs:
+        if "jaxreplica_version" not in stored.attrs and "status" not in stored.variables:
+            raise ValueError("jaxreplica did not write it, and it holds no result; open it with xarray.open_dataset")
+        return decoded(stored)
+    stored = stored.copy()
+    header = decode_header(stored.attrs.pop(HEADER))
+    data = decoded(stored)
+    if "attributes" in header:
+        # Format 1 kept every attribute here, and those that are text in the open too, where they can be edited.
+        data.attrs = {
+            name: value
+            for name, value in header["attributes"].items()
+            if not isinstance(value, str) or name in (*data.attrs, HEADER, "coordinates")
+        } | data.attrs
+    return data.set_coords([name for name in header["coordinates"] if name in data])

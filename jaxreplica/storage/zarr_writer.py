@@ -4,7 +4,6 @@ Zarr only ever encodes into memory. The files are written from there, so that ea
 """
 
 import errno
-import json
 import math
 import os
 import secrets
@@ -16,11 +15,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from jaxreplica.storage.atomic import replacing
+from jaxreplica.storage.atomic import check_room, copy_permissions, replacing, temporary_name
+from jaxreplica.storage.attributes import as_json, encode_attributes
 from jaxreplica.storage.blocks import block_edges, block_shape, boxes
-from jaxreplica.storage.header import encode_header, package_version
+from jaxreplica.storage.header import HEADER, encode_header, package_version
+from jaxreplica.storage.results import is_text, with_plain_types
 from jaxreplica.storage.zarr_reader import (
-    HEADER,
     METADATA_FILE,
     check_in_place,
     finished_blocks,
@@ -56,7 +56,7 @@ class StoreWriter:
     """
 
     def __init__(self, path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> None:
-        self._path = path
+        self._path, template = path, with_plain_types(template)
         sizes = dict(template["status"].sizes)
         self._shape = tuple(sizes.values())
         coordinates = dict(template.coords.variables)
@@ -106,8 +106,7 @@ def _check_storable(sizes: Mapping[Hashable, int], coordinates: Mapping[Hashable
         if not isinstance(name, str) or name in ("", METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
             raise ValueError(f"an axis in a store cannot be called {name!r}; rename it")
     for name, axis in coordinates.items():
-        kind = axis.dtype.kind
-        if kind not in "fiubU" and not (kind == "O" and all(isinstance(item, str) for item in axis.values.flat)):
+        if axis.dtype.kind not in "fiub" and not is_text(axis):
             raise ValueError(f"a store holds real numbers, booleans and text, but {name} is of type {axis.dtype}")
 
 
@@ -133,11 +132,13 @@ def _create(path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> No
     target = Path(os.path.realpath(path))
     if not target.parent.is_dir():
         raise OSError(errno.ENOENT, "its folder does not exist")
-    points, disk = template["status"].size, shutil.disk_usage(target.parent)
-    if disk.total and points * _FEWEST_BYTES_A_POINT > disk.free:
-        raise OSError(errno.ENOSPC, f"{points:,} points cannot fit in the {disk.free / 1e9:,.1f} GB free on its disk")
-    temporary = target.parent / f".jaxreplica-{secrets.token_hex(6)}.part"
+    points = template["status"].size
+    check_room(target.parent, points * _FEWEST_BYTES_A_POINT, f"{points:,} points")
+    temporary = temporary_name(target)
     try:
+        temporary.mkdir()
+        if target.exists():
+            copy_permissions(target, temporary)
         for key, content in _encode_empty(template, identity).items():
             (temporary / key).parent.mkdir(parents=True, exist_ok=True)
             with (temporary / key).open("xb") as stream:
@@ -158,17 +159,18 @@ def _encode_empty(template: xr.Dataset, identity: Mapping[str, str]) -> dict[str
     shape = template["status"].shape
     block = block_shape(shape, min(max(math.prod(shape) // _BLOCKS_WANTED, _SMALLEST_BLOCK), _LARGEST_BLOCK))
     header = encode_header(
-        template,
         sizes=dict(template["status"].sizes),
         block=block,
         identity=identity,
+        token=secrets.token_hex(8),
         coordinates={name: _layout(template.variables[name]) for name in template.coords},
         fields={name: _layout(template.variables[name]) for name in template.data_vars},
     )
     # `xarray.open_zarr` finds the coordinates in this list, which cannot mark a name that holds a space.
     marked = " ".join(str(name) for name in template.coords if len(str(name).split()) == 1)
     image: dict[str, Any] = {}
-    zarr.create_group(image, zarr_format=3, attributes={**template.attrs, "coordinates": marked, HEADER: header})
+    attributes = as_json(encode_attributes(template.attrs)) | {"coordinates": marked, HEADER: header}
+    zarr.create_group(image, zarr_format=3, attributes=attributes)
     _encode_fields(image, template, block)
     for name, axis in template.coords.variables.items():
         _new_array(image, name, axis, block_shape(axis.shape, _LARGEST_BLOCK))[...] = axis.values
@@ -176,17 +178,14 @@ def _encode_empty(template: xr.Dataset, identity: Mapping[str, str]) -> dict[str
 
 
 def _layout(variable: xr.Variable) -> dict[str, Any]:
-    return {"type": "str" if variable.dtype.kind == "U" else variable.dtype.name, "attributes": variable.attrs}
+    return {"type": "str" if variable.dtype.kind == "U" else variable.dtype.name}
 
 
 def _encode_fields(image: dict[str, Any], template: xr.Dataset, block: tuple[int, ...]) -> dict[str, Any]:
     arrays = {}
     for name in template.data_vars:
         field = template.variables[name]
-        attributes = json.loads(json.dumps(field.attrs, default=np.ndarray.tolist))
-        arrays[name] = _new_array(
-            image, name, field, block, fill_value=_BLANKS[field.dtype.kind], attributes=attributes
-        )
+        arrays[name] = _new_array(image, name, field, block, fill_value=_BLANKS[field.dtype.kind])
     return arrays
 
 
@@ -200,6 +199,7 @@ def _new_array(image: dict[str, Any], name: Any, like: xr.Variable, chunks: tupl
         shape=like.shape,
         dtype=str if like.dtype.kind in "UO" else like.dtype,
         chunks=chunks,
+        attributes=as_json(encode_attributes(like.attrs)),
         dimension_names=[str(dim) for dim in like.dims],
         compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
         chunk_key_encoding={"name": "default", "separator": "."},

@@ -1,9 +1,12 @@
+import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
 import jaxreplica
+from jaxreplica.storage import check_destination, replacing
 
 SAMPLES = Path(__file__).parent / "samples"
 DATA = xr.Dataset({"energy": ("alpha", [1.0, 2.0])}, {"alpha": [0.5, 1.0]})
@@ -71,9 +74,39 @@ def test_saving_again_follows_a_link_and_keeps_permissions(tmp_path):
     [
         (DATA.isel(alpha=[]), "no points"),
         (DATA * 1j, "complex128"),
+        (xr.Dataset(coords={"a": np.arange(10**5), "b": np.arange(10**5)}), "10,000,000,000 rows"),
         (DATA.rename(energy="jaxreplica_row"), "rename it"),
     ],
 )
 def test_what_a_csv_cannot_hold_is_refused(data, cause, tmp_path):
     with pytest.raises(ValueError, match=cause):
         jaxreplica.save(data, tmp_path / "r.csv")
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_a_file_is_never_open_to_more_people_while_it_is_replaced(mode, tmp_path):
+    (path := tmp_path / "r.nc").touch()
+    path.chmod(mode)
+    with replacing(path) as temporary:
+        assert temporary.stat().st_mode & 0o077 == 0
+    assert path.stat().st_mode & 0o777 == mode
+
+
+@pytest.mark.skipif(os.name == "nt" or os.geteuid() != 0, reason="only root can make a file of another group")
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_group_is_kept_or_else_loses_its_rights(allowed, tmp_path, monkeypatch):
+    (path := tmp_path / "r.nc").touch(0o640)
+    os.chown(path, 1234, 4321)
+    if not allowed:
+        monkeypatch.setattr(os, "chown", lambda *arguments: None)
+    jaxreplica.save(DATA, path)
+    kept = (path.stat().st_uid, path.stat().st_gid, path.stat().st_mode & 0o777)
+    assert kept == ((1234, 4321, 0o640) if allowed else (0, os.getegid(), 0o600))
+
+
+def test_a_write_that_must_fail_is_known_beforehand(tmp_path):
+    with pytest.raises(OSError, match="too long"):
+        check_destination(tmp_path / f"{'r' * 300}.nc")
+    with pytest.raises(OSError, match="cannot fit"):
+        check_destination(tmp_path / "r.nc", numbers=10**18)
+    assert not list(tmp_path.iterdir())

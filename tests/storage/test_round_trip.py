@@ -88,3 +88,11 @@ def test_other_tools_read_the_files_and_find_the_status_names(tmp_path):
     plain = xr.load_dataset(tmp_path / "r.nc")
     assert plain.attrs["preset"] == "gibbs"
     assert json.loads(plain.attrs["jaxreplica"])["status_names"][5] == "no such student"
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".csv"])
+def test_files_of_format_2_still_load(suffix):
+    expected = jaxreplica.load(SAMPLES / "format-1.nc").assign_attrs(nested={"none": None}, range=[0.5, 20.0])
+    expected["energy"].attrs = {"scale_factor": 2.0, "checked": True}
+    expected["note"] = "alpha", np.array(["NA", np.nan, "señal;=1"], object)
+    xr.testing.assert_identical(jaxreplica.load(SAMPLES / f"format-2{suffix}"), expected)

@@ -1,16 +1,19 @@
 """The stored form of a sweep, from a sample of each version of the format."""
 
 import itertools
+import pickle
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from scipy.optimize import minimize_scalar
 
 import jaxreplica
-from jaxreplica.storage import flat_values
+from jaxreplica.storage import StoreWriter, flat_values
 from jaxreplica.storage.blocks import block_edges, block_shape, boxes
 
 SAMPLE = Path(__file__).parent / "samples/format-1.zarr"
@@ -92,3 +95,62 @@ def test_runs_and_blocks_follow_numpys_order(shape):
             assert all(
                 cut.start % step == 0 and cut.stop - cut.start <= step for cut, step in zip(box, block, strict=True)
             )
+
+
+def write_store(path, *, finished=True, axis_attributes=None):
+    data = xr.Dataset(
+        {"energy": ("alpha", [1.0, 2.0]), "status": ("alpha", np.int32([0, 2]))},
+        {"alpha": ("alpha", [0.5, 1.0], axis_attributes), "run": ("alpha", pd.Index(["a", "b"]))},
+        {"route": "tiles"},
+    )
+    writer = StoreWriter(path, data, {"model": "none"})
+    if finished:
+        writer.write(0, {name: data[name].values for name in data})
+    return data
+
+
+def test_axes_have_their_attributes_in_xarray_and_keep_their_values(tmp_path):
+    path = tmp_path / "r.zarr"
+    data = write_store(path, axis_attributes={"long_name": "load", "scale_factor": 3.0, "log": True})
+    xr.testing.assert_identical(jaxreplica.load(path), data)
+    axis = xr.open_zarr(path, consolidated=False, chunks=None)["alpha"]
+    assert (axis.attrs["long_name"], axis.values.tolist()) == ("load", [0.5, 1.0])
+
+
+def test_what_xarray_adds_to_a_store_is_loaded(tmp_path):
+    path = tmp_path / "r.zarr"
+    data = write_store(path).assign(twice=lambda data: 2 * data["energy"]).assign_attrs(route="mine")
+    added = xr.Dataset({"twice": data["twice"].variable}, attrs=zarr.open_group(path).attrs.asdict() | data.attrs)
+    added.to_zarr(path, mode="a", consolidated=False)
+    xr.testing.assert_identical(jaxreplica.load(path), data)
+
+
+@pytest.mark.parametrize("finished", [True, False])
+def test_a_dataset_whose_sweep_was_started_again_is_not_read(finished, tmp_path):
+    write_store(path := tmp_path / "r.zarr")
+    data = jaxreplica.load(path)
+    shutil.rmtree(path)
+    write_store(path, finished=finished)
+    with pytest.raises(OSError, match="removed or replaced"):
+        data["energy"].load()
+
+
+def test_a_block_that_is_lost_while_in_use_is_not_read_as_nan(store):
+    data = pickle.loads(pickle.dumps(jaxreplica.load(store)))
+    (store / "energy/c.0").unlink()
+    assert data["converged"].all()
+    for part in (0, [1, 0], slice(None, None, -1)):
+        with pytest.raises(OSError, match="lost a file of energy"):
+            data["energy"][part].load()
+
+
+def test_a_store_keeps_the_permissions_of_its_empty_folder(tmp_path):
+    (path := tmp_path / "r.zarr").mkdir(0o700)
+    write_store(path)
+    assert path.stat().st_mode & 0o777 == 0o700
+
+
+def test_the_second_format_still_loads():
+    expected = jaxreplica.load(SAMPLE)[["generalization_error", "energy", "converged", "status"]]
+    expected["alpha"].attrs = {"long_name": "examples per weight", "scale_factor": 2.0}
+    xr.testing.assert_identical(jaxreplica.load(SAMPLE.with_name("format-2.zarr")), expected)
