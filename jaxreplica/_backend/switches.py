@@ -17,6 +17,8 @@ from jax import lax
 from jax.core import Tracer, eval_context
 from jax.extend.core import Literal
 
+from jaxreplica._backend.targets import TILES, tracing_for
+
 _COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to", "max", "min"}
 _SIGNS = {"abs", "sign", "bitcast_convert_type"}
 _RANKINGS = {"reduce_max", "reduce_min", "argmax", "argmin", "sort", "cummax", "cummin", "top_k"}
@@ -25,10 +27,12 @@ _MONOTONE |= {"sqrt", "rsqrt", "cbrt", "pow", "atanh", "asin", "acos", "acosh", 
 _CURVED = _MONOTONE | {"sin", "cos", "tan", "cosh", "atan2", "lgamma", "digamma"}
 _LINEAR = {"add", "add_any", "sub", "neg", "mul", "div", "convert_element_type", "reduce_sum", "dot_general", "copy"}
 _LINEAR |= {"broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate", "transpose", "stack", "unstack"}
+_PIECEWISE = _COMPARISONS | _SIGNS | _RANKINGS | {"clamp", "select_n", "eq", "ne", "is_finite"}
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _CALLBACKS = {"pure_callback", "io_callback"}
 # These compare only to avoid overflow.
 _SMOOTH = {"logaddexp", "_logaddexp", "logaddexp2", "_logaddexp2", "_ndtr", "_log_ndtr", "log_ndtr", "log_two_cosh"}
+_SMOOTH |= {"log_step", "_step_slopes", "_hazard", "log1p_deficit"}
 _LONGEST_SCAN = 64
 _MOST_RANKED = 16
 _MOST_CROSSINGS = 4
@@ -44,11 +48,15 @@ class Kind(enum.IntEnum):
 
 
 class Tally(NamedTuple):
-    """How many kinks, centres of curved operations and troughs of curvature a program's form suggests."""
+    """How many kinks, centres of curved operations and troughs of curvature a program's form suggests.
+
+    `curves` is 0 if the program is piecewise linear.
+    """
 
     kinks: int = 0
     centres: int = 0
     troughs: int = 0
+    curves: int = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,6 +91,9 @@ class _Choice:
     cases: tuple[frozenset["_Switch | _Choice"], ...]
 
 
+_CURVE = _Switch(None, 0, Kind.SOFT, Tally(curves=1))
+
+
 def _tally(sources: Iterable[_Switch | _Choice]) -> Tally:
     parts = [one.tally if isinstance(one, _Switch) else np.max([*map(_tally, one.cases)], axis=0) for one in sources]
     return Tally(*(int(total) for total in np.sum([Tally(), *parts], axis=0)))
@@ -109,13 +120,18 @@ def _pairs(values: Any) -> Any:
     return values.ravel()[first] - values.ravel()[second]
 
 
+def _is_linear(name: str, inputs: Sequence[_Value]) -> bool:
+    varying = [value.crossings > 0 for value in inputs]
+    curved = (name in ("mul", "dot_general") and all(varying)) or (name == "div" and varying[1])
+    return name in _LINEAR and not curved
+
+
 def _shape(name: str, power: int, inputs: Sequence[_Value]) -> tuple[int, bool]:
     """An operation's `crossings`, and whether it is affine in x."""
     counts = [value.crossings for value in inputs if value.crossings]
     if not counts or name in ("sign", "floor", "ceil", "round"):
         return 0, True
-    curved = (name in ("mul", "dot_general") and len(counts) > 1) or (name == "div" and inputs[1].crossings)
-    if name in _LINEAR and not curved and all(value.affine for value in inputs):
+    if _is_linear(name, inputs) and all(value.affine for value in inputs):
         return 1, True
     keeps = name in _LINEAR | _MONOTONE | {"max", "min", "clamp", "select_n"} or power % 2 == 1
     return min(sum(counts) * (1 if keeps or len(counts) > 1 else 2), _MOST_CROSSINGS), False
@@ -180,7 +196,7 @@ class _Reader:
         if not any(value.moves for value in inputs):
             return self._bound(equation, inputs, [{}] * count)
         if name == "stop_gradient":
-            return self._bound(equation, inputs, [{"sources": frozenset()}])
+            return self._bound(equation, inputs, [{"sources": frozenset([_CURVE])}])
         if name in _CALLS:
             inner = params.get("jaxpr") or params["call_jaxpr"]
             called = getattr(inner, "jaxpr", inner).debug_info.func_name
@@ -200,6 +216,8 @@ class _Reader:
             return self._unrolled(params, inputs)
         crossings, affine = _shape("exp" if name == "logaddexp" else name, params.get("y", 0), inputs)
         sources = frozenset(self._switches(name, equation, inputs)).union(*(value.sources for value in inputs))
+        if crossings and not (_is_linear(name, inputs) or name in _PIECEWISE):
+            sources |= {_CURVE}
         traits = [
             {"crossings": crossings * _is_float(atom), "affine": affine, "sources": sources}
             for atom in equation.outvars
@@ -333,5 +351,5 @@ class Switches:
 
 def at_once(function: Callable[..., Any], *arguments: Any) -> Any:
     """The function of arguments that are not traced, computed now even if a trace is under way."""
-    with eval_context():
+    with eval_context(), tracing_for(TILES):
         return function(*arguments)

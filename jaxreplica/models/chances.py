@@ -9,7 +9,9 @@ from jax import lax
 from jaxtyping import Array
 from numpy.polynomial.chebyshev import chebvander
 
+from jaxreplica._backend.control import loop
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.kinks import Kinks
 from jaxreplica.numerics.ordering import ascending, sort
 from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import normal_density
@@ -22,6 +24,7 @@ _NODES = 20
 _REACH, _WINDOW = 9.01, (-3.003, 3.003)  # the ends of a smoothing, and its own edges, in standard deviations
 _LENGTHS = np.geomspace(1e-4, 2 * FARTHEST, 60)
 _TOLERANCES = np.array([2e-12, 1e-8])  # on P, and on the change that its slope gives over half a panel
+_NARROW = 0.1
 _COARSE, _DENSE = 2 * _DEGREE + 1, 2049
 
 
@@ -49,20 +52,23 @@ def _roughness(chance: Elementwise, left: Array, right: Array, count: int) -> Ar
     return jnp.where(length > 1e-12, jnp.abs(values - values @ basis @ basis.T).max(axis=0), 0.0)
 
 
-def lay_panels(chance: Elementwise, kinks: Array, count: int) -> Array:
-    """The edges between `count` panels, besides the kinks. Each panel is as long as it can be."""
+def lay_panels(chance: Elementwise, found: Kinks, count: int) -> Array:
+    """The edges between `count` panels, besides the kinks. Each is as long as it can be, and spare ones are empty."""
+    # A panel ends at a narrow feature, where its points are dense enough to see it.
+    kinks = found.places
+    stops = jnp.concatenate([kinks, jnp.where(found.widths < _NARROW, found.centres, FARTHEST)])
 
-    def advance(left: Array, _: None) -> tuple[Array, Array]:
-        stop = jnp.min(jnp.where(kinks > left, kinks, FARTHEST), initial=FARTHEST)
-        rights = jnp.minimum(left + _LENGTHS, stop)
+    def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        left, laid, edges = state
+        rights = jnp.minimum(left + _LENGTHS, jnp.min(jnp.where(stops > left, stops, FARTHEST), initial=FARTHEST))
         smooth = _roughness(chance, jnp.full_like(rights, left), rights, _COARSE).max(axis=-1) < 0.25
-        right = rights[jnp.maximum(jnp.sum(jnp.cumprod(smooth)) - 1, 0)]
-        return right, right
+        right = rights[jnp.maximum(jnp.argmin(jnp.append(smooth, False)) - 1, 0)]
+        # The kinks are left out, as they move.
+        own = ~jnp.any(right == kinks)
+        return right, laid + own, jnp.where(own & (np.arange(count - 1) == laid), right, edges)
 
-    edges = lax.scan(advance, jnp.float64(-FARTHEST), length=count + kinks.size)[1]
-    # The kinks are left out, as they may move. What remains ends with the far end, if the panels sufficed.
-    on_kink = jnp.any(jnp.abs(edges[:, None] - kinks) < 1e-12, axis=1)
-    return sort(jnp.where(on_kink, FARTHEST, edges))[: count - 1]
+    start = (jnp.float64(-FARTHEST), jnp.int32(0), jnp.full(count - 1, FARTHEST, jnp.float64))
+    return loop(lambda state: (state[0] < FARTHEST) & (state[1] < count - 1), advance, start)[2]
 
 
 def panel_ends(edges: Array, kinks: Array) -> tuple[Array, Array]:

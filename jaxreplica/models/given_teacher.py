@@ -1,20 +1,24 @@
 """A teacher from a user's P(+1 | u) alone."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from jaxreplica._backend.switches import Switches, at_once
 from jaxreplica.models.chances import FARTHEST, Faults, find_faults, lay_panels, panel_ends, scan_points, smoothing_rule
 from jaxreplica.models.parameters import Parameter, require_double_precision
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step
 from jaxreplica.numerics.bracketing import implicit_elementwise
-from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
+from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced, values_of
 from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.kinks import FAR, MOST_CENTRES, MOST_KINKS, Room, find_kinks
 from jaxreplica.numerics.masses import normal_mass
 from jaxreplica.numerics.ordering import first_true
 from jaxreplica.numerics.quadrature import knee
@@ -23,13 +27,14 @@ _KINKS = Parameter("kinks", "")
 _LEAST_CHANCE = 1e-14  # what the Bayes rule grants a label that cannot occur
 _MOST_PANELS = 200
 _COMPLAINTS = {
+    "crowded": f"has more than {MOST_KINKS} kinks, or more than {MOST_CENTRES} very narrow features",
     "undefined": "or its slope is NaN or infinite at u = {:.4g}: write it with stable functions, as jax.nn.sigmoid is",
     "outside": "lies outside [0, 1] at u = {:.4g}",
-    "rough": "has a kink, a jump or a very sharp step near u = {:.4g}: list its exact place in kinks=, or if it is "
-    "smooth there raise panels=",
+    "rough": "has a very sharp step near u = {:.4g}, or a kink there that a loop or a callback hides: write the step "
+    "as a jump, or list the kink's exact place in kinks=",
     "lopsided": "is declared symmetric, but P(u) + P(−u) is not 1 at u = {:.4g}",
     "falling": "is declared monotone, but falls at u = {:.4g}",
-    "restless": "crosses 1/2 more often than there are panels: raise panels=",
+    "restless": f"crosses 1/2 more than {_MOST_PANELS} times",
 }
 
 
@@ -40,20 +45,24 @@ class Teacher(AbstractTeacher):
 
     Args:
         probability: P(+1 | u), as a JAX function of one number or an Equinox module. Its numbers can be
-            differentiated. One that moves a kink must be the same traced number in `kinks`.
-        kinks: Every u at which P, its slope or its curvature jumps. Smooth steps are found by a scan.
+            differentiated. Its kinks, jumps and sharp steps are found from its program.
+        kinks: A hint of places at which P, its slope or its curvature may jump. Only one that a `while_loop` or a
+            callback hides must be given.
         symmetric: Declares that P(−u) = 1 − P(u). That halves the work, and `bayes` and `optimal` need it.
+            It is found out for a function without numbers of its own.
         monotone: Declares that P never falls, which spares the search for several states.
-        panels: Room for the pieces into which the scan cuts P. The default holds about two sharp steps.
+        panels: Room for the pieces into which the scan cuts P. By default it follows from P.
 
     Raises:
-        ValueError: If P is NaN, outside [0, 1], not as declared, or too rough for its panels. For a traced P the
+        ValueError: If P is NaN, outside [0, 1], not as declared, or too rough. For a traced P the
             solver gives the status `INVALID_PARAMETER` instead.
     """
 
     probability: Callable[[Array], Array]
     kinks: Array
+    places: Array
     edges: Array
+    centres: int = eqx.field(static=True)
     declared: tuple[bool, bool] = eqx.field(static=True)
 
     def __init__(
@@ -63,33 +72,44 @@ class Teacher(AbstractTeacher):
         kinks: ArrayLike | Sequence[ArrayLike] = (),
         symmetric: bool = False,
         monotone: bool = False,
-        panels: int = 12,
+        panels: int | None = None,
     ) -> None:
         require_double_precision()
         if not callable(probability):
             raise TypeError(f"a teacher needs a function P(+1 | u) of the field, got {probability!r:.60}")
         if not (isinstance(symmetric, bool) and isinstance(monotone, bool)):
             raise TypeError(f"symmetric and monotone must be True or False, got {symmetric!r:.30} and {monotone!r:.30}")
-        if not isinstance(panels, int) or not 2 <= panels <= _MOST_PANELS:
+        if panels is not None and not (isinstance(panels, int) and 2 <= panels <= _MOST_PANELS):
             raise ValueError(f"panels must be an integer in [2, {_MOST_PANELS}], got {panels!r:.60}")
         try:
             self.probability = as_pytree(probability)
         except ValueError as error:
             raise ValueError(str(error).replace("a potential must", "a probability must")) from error
-        self.kinks, self.declared = _KINKS.convert(kinks).ravel(), (symmetric, monotone)
-        self.edges = _lay_panels(*freeze((Elementwise(self.probability), self.kinks)), panels)
+        hints = _KINKS.convert(kinks).ravel() if is_traced(kinks) else at_once(lambda: _KINKS.convert(kinks).ravel())
+        room = Room.of(Switches(self.probability))
+        room = room._replace(kinks=max(room.kinks, hints.size))
+        count, laid = panels or max(12, 6 * room.centres, room.kinks + 4), None
+        if (numbers := values_of((self.probability, hints))) is not None:
+            places, edges, centres, faults = at_once(_census, *numbers)
+            _refuse(faults, symmetric=symmetric, monotone=monotone)
+            room, count = Room(max(room.kinks, places.size), max(room.centres, centres)), max(count, edges.size + 1)
+            if not jax.tree.leaves(self.probability):  # it never changes, so it needs no spare room
+                laid, symmetric = (jnp.asarray(places), jnp.asarray(edges)), bool(np.isnan(faults["lopsided"]))
+        self.kinks, self.centres, self.declared = hints, room.centres, (symmetric, monotone)
+        self.places, self.edges = laid or _locate(self.probability, hints, room, count)[:2]
 
-    def __check_init__(self) -> None:
-        if is_traced(self.edges):
-            return
-        faults = _faults(self)
-        for name, complaint in _COMPLAINTS.items():
-            if not jnp.isnan(place := faults.get(name, jnp.nan)):
-                raise ValueError(f"the teacher's probability {complaint.format(round(float(place), 4) + 0.0)}")
+    def located(self) -> "Teacher":
+        if not jax.tree.leaves(self.probability):
+            return self
+        found = _locate(self.probability, self.kinks, Room(self.places.size, self.centres), self.edges.size + 1)
+        return eqx.tree_at(lambda own: (own.places, own.edges), self, found[:2])
 
     def in_range(self) -> Array:
         """Whether the scan finds no fault. It is repeated here, as the numbers may have been replaced."""
-        return jnp.all(jnp.isnan(jnp.stack(list(_faults(freeze(self)).values())))) & jnp.all(_KINKS.holds(self.kinks))
+        faults = _faults(*freeze((self._chance, self.edges, self.places)))
+        waived = {"lopsided": not self.symmetric, "falling": not self.monotone, "changes": True}
+        places = jnp.stack([place for name, place in faults.items() if not waived.get(name)])
+        return jnp.all(jnp.isnan(places)) & jnp.all(_KINKS.holds(self.kinks))
 
     @property
     def _chance(self) -> Elementwise:
@@ -110,18 +130,23 @@ class Teacher(AbstractTeacher):
         return jnp.log(self.likelihood(1, mean, variance) + _LEAST_CHANCE)
 
     def steps(self, variance: Array) -> list[Step]:
-        left, right = panel_ends(*freeze((self.edges, self.kinks)))
+        left, right = panel_ends(*freeze((self.edges, self.places)))
         widths = jnp.where(right - left > 1e-12, (right - left) / 4, FARTHEST)
         smooth = Step((left + right) / 2, jnp.sqrt(variance + widths**2))
-        return [smooth, Step(self.kinks, jnp.sqrt(variance))] if self.kinks.size else [smooth]
+        return [smooth, Step(self.places, jnp.sqrt(variance))] if self.places.size else [smooth]
 
     def evidence_steps(self, variance: Array) -> list[Step]:
-        if not self.kinks.size:
+        if not self.places.size:
             return self.steps(variance)
-        below, above = freeze(self._chance(self.kinks + jnp.array([[-1e-12], [1e-12]]))) + _LEAST_CHANCE
+        below, above = (
+            freeze(self._chance(self.places.clip(max=FARTHEST) + jnp.array([[-1e-12], [1e-12]]))) + _LEAST_CHANCE
+        )
         rise = jnp.log(above / below)
-        bend = knee(Step(self.kinks, jnp.sqrt(variance)), -jnp.abs(rise) - 1e-9)
-        return [*self.steps(variance), Step(jnp.where(rise > 0, bend.centre, 2 * self.kinks - bend.centre), bend.width)]
+        bend = knee(Step(self.places, jnp.sqrt(variance)), -jnp.abs(rise) - 1e-9)
+        return [
+            *self.steps(variance),
+            Step(jnp.where(rise > 0, bend.centre, 2 * self.places - bend.centre), bend.width),
+        ]
 
     def noiseless(self) -> AbstractTeacher:
         return _Switching(*_switches(self), self.symmetric)
@@ -130,12 +155,37 @@ class Teacher(AbstractTeacher):
         return jnp.where(jax.random.uniform(key, field.shape) < self._chance(field), 1.0, -1.0)
 
 
-_lay_panels = eqx.filter_jit(lay_panels)
+@eqx.filter_jit
+def _locate(probability: Callable[[Array], Array], hints: Array, room: Room, panels: int) -> tuple[Array, Array, Array]:
+    """The kinks with their derivatives, the other edges, which are NaN if room ran out, and the centres."""
+    chance, sift = Elementwise(freeze(probability)), not jax.tree.leaves(probability)
+    found = find_kinks(probability, -FARTHEST, FARTHEST, room=room, hints=hints, inspected=chance, sift=sift)
+    return found.places, jnp.where(found.complete, lay_panels(chance, freeze(found), panels), jnp.nan), found.centres
+
+
+def _census(probability: Callable[[Array], Array], hints: Array) -> tuple[np.ndarray, np.ndarray, int, dict[str, Any]]:
+    """For known numbers: the kinks and edges that P needs, how many narrow features it has, and its faults."""
+    room = Room(max(MOST_KINKS, hints.size), MOST_CENTRES)
+    places, edges, centres = jax.device_get(_locate(probability, hints, room, _MOST_PANELS))
+    places, needed = places[places < FAR], max(int(np.sum(edges < FARTHEST)), 1)
+    # Sizes are rounded up, so that few programs serve all numbers.
+    padded = jnp.asarray(np.pad(places, (0, -places.size % 8), constant_values=FAR))
+    faults = jax.device_get(_faults(Elementwise(probability), edges[: needed + -needed % 16], padded))
+    changes = int(faults["changes"])
+    faults["restless"] = 0.0 if changes > _MOST_PANELS else np.nan
+    return places, edges[: max(needed, changes - 1)], int(np.sum(centres < FAR)), faults
+
+
+def _refuse(faults: dict[str, Any], *, symmetric: bool, monotone: bool) -> None:
+    waived = {"lopsided": not symmetric, "falling": not monotone}
+    for name, complaint in _COMPLAINTS.items():
+        if not (waived.get(name) or np.isnan(faults[name])):
+            raise ValueError(f"the teacher's probability {complaint.format(round(float(faults[name]), 4) + 0.0)}")
 
 
 @eqx.filter_jit
 def _likelihood(teacher: Teacher, label: int, mean: Array, variance: Array) -> Array:
-    fields, weights = smoothing_rule(teacher.edges, teacher.kinks, mean, variance)
+    fields, weights = smoothing_rule(teacher.edges, teacher.places, mean, variance)
     chances = teacher._chance(fields)
     return jnp.sum(weights * (chances if label > 0 else 1 - chances), axis=(-2, -1))
 
@@ -146,26 +196,28 @@ def _says_plus(chance: Elementwise, field: Array) -> Array:
     return jnp.where(jnp.abs(lead) < 3e-16, field > 0, lead > 0)
 
 
-def _scan_labels(teacher: Teacher) -> tuple[Array, Array]:
+def _scan_labels(chance: Elementwise, edges: Array, kinks: Array) -> tuple[Array, Array]:
     """Rising fields, and whether the likelier label at each is +1."""
-    fields = lax.cummax(jnp.nan_to_num(scan_points(teacher.edges, teacher.kinks), nan=-FARTHEST))
-    return fields, _says_plus(teacher._chance, fields)
+    fields = lax.cummax(jnp.nan_to_num(scan_points(edges, kinks), nan=-FARTHEST))
+    return fields, _says_plus(chance, fields)
 
 
 @eqx.filter_jit
-def _faults(teacher: Teacher) -> dict[str, Array]:
-    found: Faults = find_faults(teacher._chance, teacher.edges, teacher.kinks)
-    restless = jnp.count_nonzero(jnp.diff(_scan_labels(teacher)[1])) > teacher.edges.size + 1
-    waived = {"lopsided": not teacher.symmetric, "falling": not teacher.monotone}
-    faults = found._asdict() | {"restless": jnp.where(restless, 0.0, jnp.nan)}
-    return {name: place for name, place in faults.items() if not waived.get(name)}
+def _faults(chance: Elementwise, edges: Array, kinks: Array) -> dict[str, Array]:
+    """A field at which each thing is wrong, or NaN; and how often the likelier label `changes`."""
+    found: Faults = find_faults(chance, edges, kinks)
+    changes = jnp.count_nonzero(jnp.diff(_scan_labels(chance, edges, kinks)[1]))
+    whole = {"restless": changes > edges.size + 1, "crowded": jnp.isnan(edges[0])}
+    return (
+        found._asdict() | {name: jnp.where(fault, 0.0, jnp.nan) for name, fault in whole.items()} | {"changes": changes}
+    )
 
 
 @eqx.filter_jit
 def _switches(teacher: Teacher) -> tuple[Array, Array]:
     """Where the likelier label changes, padded with far fields, and that label before the first change."""
     frozen, chance = freeze(teacher), teacher._chance
-    fields, plus = _scan_labels(frozen)
+    fields, plus = _scan_labels(frozen._chance, frozen.edges, frozen.places)
     # A monotone P that rests at 1/2 can still change thrice, by the rule for ties.
     room = 3 if teacher.monotone else teacher.edges.size + 1
     index = first_true(jnp.diff(plus), room)
@@ -176,10 +228,10 @@ def _switches(teacher: Teacher) -> tuple[Array, Array]:
         return jnp.where(before, middle, ends[0]), jnp.where(before, ends[1], middle)
 
     places = lax.fori_loop(0, 60, halve, (fields[index], fields[index + 1]))[1]
-    on_kink = jnp.abs(places[:, None] - frozen.kinks) < 1e-12
+    on_kink = jnp.abs(places[:, None] - frozen.places) < 1e-12
     crosses = (index >= 0) & ~on_kink.any(axis=1) & (jnp.abs(frozen._chance.derivative(places)) > 1e-12)
     moving = implicit_elementwise(lambda u: jnp.where(crosses, chance(u) - 0.5, u - places), places)
-    for column, kink in zip(on_kink.T, teacher.kinks, strict=True):
+    for column, kink in zip(on_kink.T, teacher.places, strict=True):
         moving = jnp.where(column, kink, moving)
     return jnp.where(index >= 0, moving, 10 * FARTHEST), plus[0]
 

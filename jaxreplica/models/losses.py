@@ -13,10 +13,10 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
+from jaxreplica.numerics.kinks import FAR
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap, shares_of_step
 from jaxreplica.numerics.smoothing import Wells
-from jaxreplica.numerics.survey import FAR
 
 
 class _AbstractConvex(AbstractPotential):

@@ -51,6 +51,17 @@ class Model(eqx.Module):
         return self.weights if kind is None else Ising() if kind == "ising" else Spherical()
 
 
+def located(model: Model) -> Model:
+    """The model, with its teacher's kinks where its present numbers put them, and moving with those."""
+    teacher = model.teacher.located()
+    return model if teacher is model.teacher else eqx.tree_at(lambda own: own.teacher, model, teacher)
+
+
+def has_winding_labels(model: Model) -> bool:
+    """Whether the teacher's or the student's output may fall as its field grows."""
+    return not model.teacher.monotone or wedge_of(model.rule) is not None
+
+
 def has_basins(model: Model) -> bool:
     """Whether the energy can have more than one basin in R."""
-    return not model.teacher.monotone or wedge_of(model.rule) is not None
+    return has_winding_labels(model) or model.rule.has_basins

@@ -11,8 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.switches import at_once
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.outlines import (
+    MOST_SPLITS,
+    Outline,
+    confirm_outline,
+    fixed_survey,
+    guess_outline,
+    locate,
+    refuse_faults,
+    scan,
+)
 from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher
@@ -20,11 +31,14 @@ from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.bracketing import implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
-from jaxreplica.numerics.ordering import sort
+from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.kinks import FAR, follow_kinks, nudge
 from jaxreplica.numerics.proximal import ProximalMap, general_proximal, local_minimisers, smooth_pieces
 from jaxreplica.numerics.quadrature import REACH
 from jaxreplica.numerics.smoothing import Wells, smoothing
-from jaxreplica.numerics.survey import Survey, find_faults, nudge, survey
+from jaxreplica.numerics.survey import Survey
+
+_CUTS = np.array([-10.0, -2.5, 2.5, 10.0])  # where a thermal average is cut around a narrow feature, in its widths
 
 
 def pulls_from_zero(loss: Callable[[Array], Array]) -> Array:
@@ -84,16 +98,16 @@ class AbstractPotential(AbstractHeatedLoss):
 
 
 def _places(name: str, values: Any, *, finite: bool) -> Array:
-    if not is_traced(values):
-        array = np.asarray(values)
-        if (
-            array.dtype.kind not in "iuf"
-            or array.ndim > 1
-            or np.isnan(array).any()
-            or (finite and np.isinf(array).any())
-        ):
-            raise ValueError(f"{name} must be {'finite ' * finite}numbers, got {values!r:.60}")
-    return jnp.atleast_1d(jnp.asarray(values, jnp.float64))
+    if is_traced(values):
+        return jnp.atleast_1d(jnp.asarray(values, jnp.float64))
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf" or array.ndim > 1 or np.isnan(array).any() or (finite and np.isinf(array).any()):
+        raise ValueError(f"{name} must be {'finite ' * finite}numbers, got {values!r:.60}")
+    return at_once(jnp.asarray, np.atleast_1d(array).astype(np.float64))
+
+
+def _known(places: Array | None) -> tuple[float, ...]:
+    return () if places is None or is_traced(places) else tuple(np.asarray(places).tolist())
 
 
 class Potential(AbstractRule):
@@ -101,28 +115,31 @@ class Potential(AbstractRule):
 
     With `FreeWeights` the norm is free, and with a `LinearTeacher` the argument is the residual y − λ.
 
-    V may have kinks, jumps and infinite walls, and need not be convex. The solver scans it on [−40, 40], takes
-    global minima, and confirms each answer on a finer quadrature.
+    V may have kinks, jumps and infinite walls, and need not be convex. The solver finds them from the function's own
+    program, ranks the states that compete, and confirms each answer on a finer quadrature. The last three arguments
+    are hints: a false one can cost time, or give a status, but never a wrong number.
 
     Args:
         function: V, as a JAX function of one number or an Equinox module. Its numbers can be differentiated.
         temperature: T, by default 0.
-        kinks: Every Δ at which V, its slope or its curvature jumps. One that is missing gives the status
-            `INACCURATE_QUADRATURE`.
-        minimum: Where V is least: a number, a pair (low, high), or `math.inf` if V falls for ever. By default the
-            scan finds it. `math.inf` spares the compilation of the regimes in which all examples fit.
-        bends: Room for this many separate concave stretches. 0 says that V is convex between its kinks, which is
-            faster. Too few give the status `NOT_FINITE`.
+        kinks: Places at which V, its slope or its curvature may jump. Only one that a `while_loop` or a callback
+            hides must be given.
+        minimum: Where V is least: a number, a pair (low, high), or `math.inf` if V falls for ever, which spares the
+            compilation of the regimes in which all examples fit.
+        bends: How many separate concave stretches V has at most. 0 says that V is convex between its kinks, which
+            is faster.
 
     Raises:
-        ValueError: If V is NaN somewhere, or falls faster than a parabola. A traced V gives `NOT_FINITE`.
+        ValueError: If V is NaN somewhere, falls faster than a parabola, or has more than 64 kinks. A traced V gives a
+            status instead.
     """
 
     function: Callable[[Array], Array]
     kinks: Array
     minimum: Array | None
     bends: int = eqx.field(static=True)
-    falls_for_ever: bool = eqx.field(static=True)
+    _guessed: Outline = eqx.field(static=True, repr=False)
+    _hints: tuple[tuple[float, ...], tuple[float, ...]] = eqx.field(static=True, repr=False)
     temperature: Array | None = number("temperature")
 
     def __init__(
@@ -132,29 +149,31 @@ class Potential(AbstractRule):
         temperature: ArrayLike | None = None,
         kinks: ArrayLike | Sequence[ArrayLike] = (),
         minimum: ArrayLike | tuple[ArrayLike, ArrayLike] | None = None,
-        bends: int = 2,
+        bends: int | None = None,
     ) -> None:
         require_double_precision()
         if not callable(function):
             raise TypeError(f"a potential needs a function of the stability, got {function!r:.60}")
-        if not isinstance(bends, int) or not 0 <= bends <= 16:
-            raise ValueError(f"bends must be an integer in [0, 16], got {bends!r}")
-        self.function, self.bends = as_pytree(function), bends
+        if bends is not None and not (isinstance(bends, int) and 0 <= bends <= MOST_SPLITS):
+            raise ValueError(f"bends must be an integer in [0, {MOST_SPLITS}], got {bends!r}")
+        self.function = as_pytree(function)
         self.temperature = None if temperature is None else PARAMETERS["temperature"].convert(temperature)
         self.kinks = _places("kinks", kinks, finite=True)
-        self.falls_for_ever = isinstance(minimum, float) and minimum == math.inf
-        self.minimum = None if minimum is None or self.falls_for_ever else _places("minimum", minimum, finite=False)
-        if self.minimum is not None and not (
-            self.minimum.size in (1, 2) and (is_traced(self.minimum) or self.minimum[0] <= self.minimum[-1])
-        ):
+        falls_for_ever = isinstance(minimum, float) and minimum == math.inf
+        self.minimum = None if minimum is None or falls_for_ever else _places("minimum", minimum, finite=False)
+        ends = _known(self.minimum)
+        if self.minimum is not None and not (self.minimum.size in (1, 2) and list(ends) == sorted(ends)):
             raise ValueError(f"minimum must be a number or a pair with low ≤ high, got {minimum!r:.60}")
-        if not is_traced((self.function, self.kinks)):
-            _refuse_faults(self.function, self.kinks)
-            if not jax.tree.leaves(self.function) and not self.kinks.size:
-                # A function without numbers of its own never changes, so what it does not need is not compiled.
-                convex, bottomless = _shape(self.function)
-                if not is_traced(convex) and convex:
-                    self.bends, self.falls_for_ever = 0, self.falls_for_ever or (minimum is None and bool(bottomless))
+        outline = guess_outline(self.function, self.kinks.size, bends, falls_for_ever)
+        if jax.tree.leaves(self.function):
+            self._hints = ((), ())
+            outline, found = confirm_outline(outline, self.function, self.kinks, ends)
+        else:
+            self._hints = (_known(self.kinks), ends)
+            found = fixed_survey(self.function, *self._hints)[1]
+        self._guessed, self.bends = outline, max(2, -(-outline.splits // 2)) if bends is None else bends
+        if found is not None:
+            refuse_faults(found)
 
     def __call__(self, stability: ArrayLike) -> Array:
         """V(Δ), elementwise."""
@@ -163,50 +182,67 @@ class Potential(AbstractRule):
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         check_free_norm(self, teacher, weights)
 
+    @property
+    def _fixed(self) -> tuple[Outline, Survey] | None:
+        return None if jax.tree.leaves(self.function) else fixed_survey(self.function, *self._hints)
+
+    @property
+    def outline(self) -> Outline:
+        """The room that V needs, and what it surely is."""
+        return self._guessed if self._fixed is None else self._fixed[0]
+
+    @property
+    def falls_for_ever(self) -> bool:
+        """Whether V surely has no least value."""
+        return self.outline.falls_for_ever
+
+    @property
+    def surely_convex(self) -> bool:
+        """Whether V is known to be convex before its numbers are."""
+        return self.outline.convex
+
+    @property
+    def has_basins(self) -> bool:
+        return not (self.outline.convex and self.outline.monotone)
+
+    def features(self) -> Features:
+        """V's narrow features, and its kinks with their derivatives. Spare entries lie at `FAR`."""
+        if self._fixed is None:
+            kinks, centres, widths, _ = locate(self.function, self.kinks, self.outline)
+        else:
+            kinks, centres, widths = self._fixed[1][:3]
+        return Features([Step(centres, widths)] if centres.size else [], list(kinks))
+
+    def breaks(self) -> Sequence[ArrayLike]:
+        """Where V or one of its derivatives jumps. Spare entries lie at `FAR`."""
+        return self.features().breaks
+
     def survey(self) -> Survey:
         """Scan V. The result has no derivatives."""
-        return survey(Elementwise(self.function), sort(self.kinks), self.bends)
-
-
-@eqx.filter_jit
-def _fatal_faults(function: Callable[[Array], Array], kinks: Array) -> tuple[Array, Array]:
-    faults = find_faults(Elementwise(function), sort(kinks))
-    return faults.undefined, faults.unbounded
-
-
-@eqx.filter_jit
-def _shape(function: Callable[[Array], Array]) -> tuple[Array, Array]:
-    """Whether a smooth function is convex, and whether it has no least value."""
-    found = survey(Elementwise(function), jnp.zeros(0), 0)
-    return found.unsplit > -1e-12, jnp.isnan(found.least[0])
-
-
-def _refuse_faults(function: Callable[[Array], Array], kinks: Array) -> None:
-    undefined, unbounded = _fatal_faults(function, kinks)
-    if is_traced(undefined):
-        return
-    if not jnp.isnan(undefined):
-        raise ValueError(
-            f"the potential or its slope is NaN or -inf at stability {float(undefined):.3g}: "
-            "where a stability is forbidden, return jnp.inf and list the wall in kinks="
-        )
-    if unbounded:
-        raise ValueError("the potential falls faster than a parabola, so the cost is unbounded below: flatten its tail")
+        if self._fixed is not None:
+            return jax.tree.map(jnp.asarray, self._fixed[1])
+        beyond = jnp.zeros(0) if self.minimum is None else self.minimum
+        found = scan(*freeze((self.function, self.kinks, beyond)), self.outline)
+        if self.surely_convex:
+            found = found._replace(faults=found.faults._replace(misdescribed=~found.convex))
+        return found
 
 
 class SurveyedPotential(AbstractPotential):
-    """A user's potential together with the findings of its scan."""
+    """A user's potential together with the findings of its scan, and its kinks with their derivatives."""
 
     potential: Potential
     found: Survey
+    kinks: Array
     temperature: Array | None
     reach: Array | None
 
     def __init__(self, potential: Potential, found: Survey, reach: Array | None = None) -> None:
         self.potential, self.found, self.temperature, self.reach = potential, found, potential.temperature, reach
+        self.kinks = follow_kinks(potential.function, found.kinks, potential.kinks)
 
     def within(self, reach: Array) -> "SurveyedPotential":
-        return SurveyedPotential(self.potential, self.found, reach)
+        return eqx.tree_at(lambda own: own.reach, self, reach, is_leaf=lambda leaf: leaf is None)
 
     @property
     def _function(self) -> Elementwise:
@@ -217,44 +253,62 @@ class SurveyedPotential(AbstractPotential):
 
     @property
     def may_have_walls(self) -> bool:
-        return self.potential.kinks.size > 0
+        return self.potential.outline.walled
+
+    @property
+    def surely_convex(self) -> bool:
+        return self.potential.surely_convex
+
+    @property
+    def convex(self) -> Array:
+        return self.found.convex
+
+    @property
+    def has_basins(self) -> bool:
+        return self.potential.has_basins
+
+    @property
+    def one_basin(self) -> Array:
+        # On the sphere even a convex loss can have two basins, if it is higher on either side in turn.
+        return self.found.convex & self.found.monotone
 
     def breaks(self) -> list[Array]:
-        return list(self.potential.kinks)
-
-    def at_temperature(self, temperature: Array) -> "SurveyedPotential":
-        return eqx.tree_at(lambda own: own.potential.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
+        return list(self.kinks)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         reach = REACH if self.reach is None else self.reach
-        return general_proximal(self._function, self.potential.kinks, self.found, jnp.exp(log_step), reach)
+        return general_proximal(self._function, self.kinks, self.found, jnp.exp(log_step), reach)
 
     def wells(self, log_step: Array) -> Wells:
-        step = jnp.exp(log_step)
-        pieces = smooth_pieces(self._function, self.potential.kinks, self.found, step)
-        spoil = jnp.where(1 + step * self.found.unsplit > 0, 0.0, jnp.nan)
+        step, found, cut = jnp.exp(log_step), self.found, self.potential.outline.cut
+        pieces = smooth_pieces(self._function, self.kinks, found, step)
+        spoil = jnp.where(1 + step * found.unsplit > 0, 0.0, jnp.nan)
+        cuts = jnp.where(
+            found.centres[:cut, None] < FAR, found.centres[:cut, None] + found.widths[:cut, None] * _CUTS, FAR
+        )
         return Wells(
             pieces.low,
             pieces.high,
             lambda mean: local_minimisers(self._function, pieces, step, mean[..., None]) + spoil,
             wild=True,
+            bent=found.splits.size > 0,
+            cuts=cuts.ravel() if cut else None,
         )
 
     def least(self) -> Minimum | None:
         if self.potential.falls_for_ever:
             return None
-        function, ends = self._function, self.potential.minimum
-        if ends is None:
-            # Give the scan's ends their derivatives: each is a kink, or else a root of V′.
-            found = jnp.nan_to_num(self.found.least, posinf=jnp.inf, neginf=-jnp.inf)
-            finite = jnp.where(jnp.isfinite(found), found, 0.0)
-            curved = (found[0] == found[1]) & (function.derivative.derivative(finite) > 0)
-            root = implicit_elementwise(lambda x: jnp.where(curved, function.derivative(x), x - finite), finite)
-            ends = jnp.where(curved, root, found)
-            for kink in self.potential.kinks:
-                ends = jnp.where(found == kink, kink, ends)
+        # Give the scan's ends their derivatives: each is a kink, or else a root of V′.
+        function, found = self._function, jnp.nan_to_num(self.found.least, posinf=jnp.inf, neginf=-jnp.inf)
+        finite = jnp.where(jnp.isfinite(found), found, 0.0)
+        curved = (found[0] == found[1]) & (function.derivative.derivative(finite) > 0)
+        root = implicit_elementwise(lambda x: jnp.where(curved, function.derivative(x), x - finite), finite)
+        ends = jnp.where(curved, root, found)
+        for kink in self.kinks:
+            ends = jnp.where(found == kink, kink, ends)
         low, high = ends[0], ends[-1]
         inside = jnp.clip(0.0, low + nudge(jnp.nan_to_num(low)), high - nudge(jnp.nan_to_num(high)))
         beside = function(inside + jnp.where(low == high, jnp.array([0.0, 2.0]) * nudge(inside), 0.0))
-        exists = jnp.asarray(self.potential.minimum is not None) | ~jnp.isnan(self.found.least[0])
-        return Minimum(low, high, jnp.where(beside[0] < beside[1], beside[0], beside[1]), exists)
+        return Minimum(
+            low, high, jnp.where(beside[0] < beside[1], beside[0], beside[1]), ~jnp.isnan(self.found.least[0])
+        )

@@ -29,6 +29,11 @@ class AbstractRule(eqx.Module):
                 f"not for {type(weights).__name__}"
             )
 
+    @property
+    def has_basins(self) -> bool:
+        """Whether its loss may give the energy several basins in R, even for a monotone teacher."""
+        return False
+
 
 class Thermal(NamedTuple):
     """A student's weight on one example, for a cavity field of mean m and one fixed variance v.
@@ -63,6 +68,16 @@ class AbstractEnsemble(eqx.Module):
     def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
         """Z and its averages at this variance."""
 
+    @property
+    def has_basins(self) -> bool:
+        """Whether the free energy may have several basins, even for a monotone teacher."""
+        return False
+
+    @property
+    def one_basin(self) -> ArrayLike:
+        """Whether, with its present numbers, it has only one for such a teacher. It may be traced."""
+        return True
+
 
 class Minimum(NamedTuple):
     """The stabilities [low, high] at which a potential takes its least value. Either end may be infinite."""
@@ -91,6 +106,20 @@ class AbstractLoss(eqx.Module):
     def breaks(self) -> Sequence[ArrayLike]:
         """Where V or one of its derivatives jumps."""
         return []
+
+    def features(self) -> Features:
+        """Where V itself needs care in an average."""
+        return Features(breaks=self.breaks())
+
+    @property
+    def surely_convex(self) -> bool:
+        """Whether V is convex whatever its numbers are."""
+        return True
+
+    @property
+    def convex(self) -> ArrayLike:
+        """Whether V is convex with its present numbers. It may be traced."""
+        return self.surely_convex
 
     @property
     def may_have_walls(self) -> bool:
@@ -139,6 +168,10 @@ class AbstractCounting(AbstractHeatedLoss):
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         _refuse_free_norm(weights)
+
+    @property
+    def surely_convex(self) -> bool:
+        return False
 
     @property
     def inverse_temperature(self) -> Array:

@@ -49,6 +49,10 @@ class AbstractTeacher(eqx.Module):
         """The teacher's own weights, "spherical" or "ising", or None if they are of the student's kind."""
         return None
 
+    def located(self) -> "AbstractTeacher":
+        """The same teacher, with what it stores about its own shape found anew from its present numbers."""
+        return self
+
     def unselected(self) -> "AbstractTeacher":
         """The teacher of fresh inputs, on which both errors are measured."""
         return self

@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.digests import Hasher
 from jaxreplica._backend.staleness import drop_if_stale
+from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.price import slope, with_slope
 
 
@@ -171,3 +172,9 @@ def drop_stale_uses(function: Callable[[Array], Array]) -> None:
 def is_traced(tree: Any) -> bool:
     """Whether any leaf's value is unknown until the program runs, or is being differentiated."""
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def values_of(tree: Any) -> Any:
+    """The same pytree without tracers, or None if its values are not known yet. Under `grad` alone they are."""
+    tree = freeze(tree) if is_traced(tree) else tree
+    return None if is_traced(tree) else tree

@@ -64,6 +64,11 @@ class Kinks(NamedTuple):
     complete: Array
 
 
+def _nothing(room: Room) -> Kinks:
+    places, centres = (jnp.full(count, FAR, jnp.float64) for count in room)
+    return Kinks(places, centres, jnp.ones(room.centres), jnp.asarray(True))
+
+
 class _Signals(eqx.Module):
     """A function's switches, then x − hint for each hint, then the slopes of the switches."""
 
@@ -86,8 +91,11 @@ class _Signals(eqx.Module):
         return jnp.where(self.rows(Kind.WHOLE), stairs, values > 1e-14 * self.rows(slopes=True))
 
 
-def is_rough(function: Callable[[Array], Array], place: Array) -> Array:
-    """Whether an elementwise function, or one of its first three derivatives, jumps or is singular at a place."""
+def _inspect(function: Callable[[Array], Array], place: Array) -> tuple[Array, Array, Array]:
+    """Three things that an elementwise function may do at a place.
+
+    It or one of its first three derivatives jumps or is singular; it has a wall close by; it is level on one side.
+    """
 
     def raised(lower: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
         def orders(x: Array) -> list[Array]:
@@ -96,11 +104,14 @@ def is_rough(function: Callable[[Array], Array], place: Array) -> Array:
 
         return orders
 
-    points = place + 10 * nudge(place) * np.array([-3.0, -1.0, 1.0, 3.0])
-    outer_left, left, right, outer_right = jnp.stack(raised(raised(raised(lambda x: [function(x)])))(points)).T
+    offsets = np.array([-3e-12, -1e-12, 1e-12, 3e-12, -1e-4, 1e-4, -0.03, 0.03])
+    table = jnp.stack(raised(raised(raised(lambda x: [function(x)])))(place + (1 + jnp.abs(place)) * offsets))
+    outer_left, left, right, outer_right = table[:, :4].T
     beside = jnp.abs(left - outer_left) + jnp.abs(outer_right - right)
-    rounding = 1e-10 * jnp.cumsum(jnp.abs(left) + jnp.abs(right)) + 1e-200
-    return jnp.any(jnp.abs(right - left) > beside + rounding) | (jnp.isfinite(left[0]) != jnp.isfinite(right[0]))
+    rounding = jnp.sum(jnp.where(np.tri(4, dtype=bool), jnp.abs(left) + jnp.abs(right), 0.0), axis=1) * 1e-10 + 1e-200
+    finite, level = jnp.isfinite(table[0]), table[1] == 0
+    rough = jnp.any(jnp.abs(right - left) > beside + rounding) | (finite[1] != finite[2])
+    return rough, finite[4] != finite[5], level[6] != level[7]
 
 
 def _first_change(signals: _Signals, known: Array, low: Array, high: Array) -> tuple[Array, Array]:
@@ -128,7 +139,7 @@ def _width(signals: _Signals, before: Array, after: Array, crossed: Array, dista
 
 
 def _walk(
-    signals: _Signals, low: float, high: float, room: Room, rough: Callable[[Array], Array] | None, sift: bool
+    signals: _Signals, low: float, high: float, room: Room, inspected: Callable[[Array], Array] | None, sift: bool
 ) -> Kinks:
     grid = 0.5 * np.sinh(np.linspace(np.arcsinh(2 * low), np.arcsinh(2 * high), _GRID_POINTS))
     table = jax.vmap(lambda x: signals.labels(signals(x)))(grid)
@@ -151,11 +162,13 @@ def _walk(
         exact = jnp.any(changed & (at_left == 0) & (at_right != 0))
         place = jnp.where(jnp.abs(right) < 1e-15, 0.0, jnp.where(exact, left, right))
 
-        if rough is None:
-            is_kink = jnp.any(crossed & compares | changed & signals.rows(Kind.WHOLE, hints=True))
+        compared, hinted = jnp.any(crossed & compares), jnp.any(changed & signals.rows(hints=True))
+        if inspected is None:
+            is_kink = compared | hinted | jnp.any(changed & signals.rows(Kind.WHOLE))
         else:
-            suspect = jnp.any(crossed | changed & signals.rows(Kind.SIGN, Kind.WHOLE, hints=True))
-            is_kink = suspect & rough(place) | (not sift) & jnp.any(crossed & compares)
+            rough, walled, levels = _inspect(inspected, place)
+            suspect = hinted | jnp.any(crossed | changed & signals.rows(Kind.SIGN, Kind.WHOLE))
+            is_kink = suspect & rough | hinted & walled | compared & (levels | (not sift))
         places = jnp.where(is_kink & (np.arange(room.kinks) == count), place, places)
 
         if has_soft:
@@ -170,8 +183,7 @@ def _walk(
             complete &= jnp.maximum(own, widest) > _NARROW
         return ahead(beyond, labels), labels, stops + 1, count + is_kink, (places, centres, widths, complete)
 
-    empty = (jnp.full(room.kinks, FAR, float), jnp.full(room.centres, FAR, float), jnp.ones(room.centres))
-    state = (ahead(grid[0], table[0]), table[0], jnp.int32(0), jnp.int32(0), (*empty, jnp.asarray(True)))
+    state = (ahead(grid[0], table[0]), table[0], jnp.int32(0), jnp.int32(0), tuple(_nothing(room)))
     cell, _, _, count, (*found, complete) = loop(
         lambda now: (now[0][1] < jnp.inf) & (now[2] < _MOST_STOPS), stop, state
     )
@@ -236,7 +248,7 @@ def find_kinks(
     *,
     room: Room | None = None,
     hints: Array | None = None,
-    rough: Callable[[Array], Array] | None = None,
+    inspected: Callable[[Array], Array] | None = None,
     sift: bool = False,
 ) -> Kinks:
     """The kinks of a function of one number in [low, high]. Their places have derivatives of any order.
@@ -249,16 +261,16 @@ def find_kinks(
         high: Where it ends.
         room: By default, what the form of the program suggests.
         hints: Further places at which there may be a kink.
-        rough: Says whether the function really breaks at a place, as `is_rough` does. With it, hints are checked,
-            and a kink such as that of √x² is found although nothing is compared.
-        sift: Whether a comparison counts only where `rough` confirms it. The others may still matter to derivatives
-            in the function's numbers, as a kink whose height is 0 does.
+        inspected: The same function, elementwise and with values that are numbers. With it, a hint counts only where
+            the function really breaks, and a kink such as that of √x² is found although nothing is compared.
+        sift: Whether a comparison too counts only there. The others may still matter to derivatives in the
+            function's numbers, as a kink whose height is 0 does.
     """
     signals = _signals(Switches(function), hints)
     if room is None:
         room = Room.of(signals.switches)
         room = room._replace(kinks=room.kinks + signals.hints.size)
     if not signals.rows(*Kind, hints=True).any():
-        return Kinks(jnp.full(room.kinks, FAR), jnp.full(room.centres, FAR), jnp.ones(room.centres), jnp.asarray(True))
-    found = lax.stop_gradient(_walk(lax.stop_gradient(signals), low, high, room, rough, sift))
+        return _nothing(room)
+    found = lax.stop_gradient(_walk(lax.stop_gradient(signals), low, high, room, inspected, sift))
     return found._replace(places=_following(signals, found.places)) if room.kinks else found

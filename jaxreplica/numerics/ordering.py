@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 
 def ascending(values: Array) -> Array:
@@ -18,24 +18,14 @@ def sort(values: Array) -> Array:
     return values[ascending(values)]
 
 
-def merge(many: ArrayLike, few: Array) -> Array:
-    """Two ascending vectors as one, in a time that grows as the product of their lengths."""
-    many = jnp.asarray(many)
-    if not few.size:
-        return many
-    own, places = np.arange(many.size + few.size), np.arange(few.size) + jnp.sum(~(few[:, None] < many), axis=1)
-    before = jnp.sum(places < own[:, None], axis=1)
-    inserted = jnp.any(places == own[:, None], axis=1)
-    return jnp.where(inserted, few.take(before, mode="clip"), many.take(own - before, mode="clip"))
-
-
 def greatest(values: Array, count: int) -> Array:
     """The indices of the `count` greatest entries, from the greatest on. Of equal ones the first comes first."""
-    own, left, found = np.arange(values.size), jnp.ones(values.size, bool), []
-    for _ in range(count):
-        found.append(jnp.argmax(left & (values == jnp.max(jnp.where(left, values, -jnp.inf)))))
-        left &= own != found[-1]
-    return jnp.stack(found)
+
+    def take(left: Array, _: None) -> tuple[Array, Array]:
+        index = jnp.argmax(left & (values == jnp.max(jnp.where(left, values, -jnp.inf))))
+        return left & (np.arange(values.size) != index), index
+
+    return lax.scan(take, jnp.ones(values.size, bool), length=count)[1]
 
 
 def first_true(flags: Array, count: int) -> Array:

@@ -17,9 +17,10 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.kinks import FAR, nudge
 from jaxreplica.numerics.ordering import ascending, sort
 from jaxreplica.numerics.quadrature import Features, Step
-from jaxreplica.numerics.survey import FAR, SCANNED, Survey, nudge
+from jaxreplica.numerics.survey import SCANNED, Survey
 
 _SAME_POINT = 1e-6  # two minimisers closer than this are one, not a jump
 
@@ -99,7 +100,7 @@ def smooth_pieces(function: Elementwise, kinks: Array, found: Survey, step: Arra
     if found.splits.size:
         # On each side of the crest, where 1 + x V″ changes sign. Past the scan it is taken to keep its sign.
         side, crests = jnp.array([[1.0], [-1.0]]), jnp.clip(found.crests, first, last)
-        ends = jnp.clip(jnp.clip(jnp.stack([first, last]), -SCANNED, SCANNED), first, last)
+        ends = jnp.clip(jnp.clip(jnp.stack([first, last]), -found.extent, found.extent), first, last)
         concave = 1 + step * bend(ends) < 0
         turns = bracketed_root(
             lambda x: (side * (1 + step * bend(x)), side * step * bend.derivative(x)),
@@ -183,19 +184,23 @@ def _steps(function: Elementwise, kinks: Array, found: Survey, step: Array) -> l
     def image(place: Array) -> Array:
         return place + step * function.derivative(place)
 
-    centres = [image(found.sharp - 2 * found.widths), image(found.sharp + 2 * found.widths), image(found.sharp[1:])]
+    peaks, splits = (jnp.where(places < FAR, places, jnp.nan) for places in (found.peaks, found.splits))
+    sharp, spans = jnp.concatenate([peaks, splits]), jnp.concatenate([found.peak_widths, found.split_widths])
+    centres = [image(sharp - 2 * spans), image(sharp + 2 * spans), image(splits)]
     # Near the x at which a jump is born, the map is almost vertical over a range that shrinks as the 3/2 power.
-    softness = jnp.clip(jnp.abs(1 + step * bend(jnp.nan_to_num(found.sharp[1:]))), 1e-3, 1)
-    widths = [found.widths, found.widths, found.widths[1:] * softness**1.5 / 2]
+    softness = jnp.clip(jnp.abs(1 + step * bend(jnp.nan_to_num(splits))), 1e-3, 1)
+    widths = [spans, spans, found.split_widths * softness**1.5 / 2]
     for side in (-1, 1):
         near, far = (jnp.abs(bend(kinks + side * distance)) for distance in (1e-6, 1e-3))
         power = jnp.log(near / far) / np.log(1e3)
-        reach = jnp.where(power > 0.05, jnp.clip(1e-3 * (step * far) ** (1 / power), 1e-9, 1), jnp.nan)
+        reach = jnp.where(
+            (power > 0.05) & (kinks < FAR), jnp.clip(1e-3 * (step * far) ** (1 / power), 1e-9, 1), jnp.nan
+        )
         centres.append(image(kinks + side * jnp.nan_to_num(reach)))
         widths.append(reach / 2)
     centres, widths = jnp.concatenate(centres), jnp.concatenate(widths)
     known = jnp.isfinite(centres + widths)
-    return [Step(jnp.where(known, centres, FAR), jnp.where(known, widths, 1.0))]
+    return [Step(jnp.where(known, centres, FAR), jnp.where(known, widths, 1.0))] if centres.size else []
 
 
 def _finite(place: Array) -> Array:
@@ -230,8 +235,8 @@ def general_proximal(function: Elementwise, kinks: Array, found: Survey, step: A
         return jnp.where(resolved & (jnp.abs(place) < FAR) & jnp.isfinite(cost), place, jnp.nan), cost
 
     def image(place: Array, side: int) -> Array:
-        slope = function.derivative(place + side * nudge(place))
-        return _finite(place + step * jnp.where(jnp.isfinite(slope), slope, 0.0))
+        slope = function.derivative(jnp.where(place < FAR, place + side * nudge(place), found.crests[0]))
+        return _finite(place + step * jnp.where(jnp.isfinite(slope) & (place < FAR), slope, 0.0))
 
     features = Features(_steps(function, kinks, found, step), [*jumps, *image(kinks, -1), *image(kinks, 1)])
     return ProximalMap(minimise, features, image(jnp.float64(0.0), -1), [*gaps])

@@ -4,27 +4,31 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.kinks import FAR, nudge
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.rules import gauss_legendre
-from jaxreplica.numerics.survey import FAR, nudge
 
 
 class Wells(NamedTuple):
     """The intervals on which V is smooth, and given the means, where the integrand peaks in each of them.
 
-    `wild` says that V is not known to be regular up to their ends: it may have a logarithm or a root there.
+    `wild` says that V is not known to be regular up to their ends: it may have a logarithm or a root there. `bent`
+    says that the integrand may rise again towards an end. Panels also end at the `cuts`, where V changes quickly.
     """
 
     low: Array
     high: Array
     peaks: Callable[[Array], Array]
     wild: bool = False
+    bent: bool = False
+    cuts: Array | None = None
 
 
 class Smoothing(NamedTuple):
@@ -70,6 +74,8 @@ def _window(function: Elementwise, wells: Wells, beta: Array, mean: Array, varia
     found = bracketed_root(
         excess, jnp.minimum(farthest, -25.0), farthest, start, tolerance=1e-3, wanted=jnp.isfinite(base)
     )
+    if wells.bent:
+        found = jnp.where(excess(farthest)[0] < 0, farthest, found)
     reach = jnp.where(found >= farthest, jnp.inf, jnp.exp(found))
     return jnp.stack([peak - reach[0], peak, peak + reach[1]], axis=-1)
 
@@ -83,6 +89,20 @@ def _crowded_rule(nodes: int, low: Array, high: Array, fineness: Array) -> tuple
     crowding, length = 1 - jnp.maximum(fineness, 1.0) ** -3, (high - low)[..., None]
     points = low[..., None] + length * (u + crowding * u * (1 - u) * (2 * u - 1))
     return points, length * (weights * (1 + crowding * (6 * u * (1 - u) - 1)))
+
+
+def _cut(left: Array, right: Array, cuts: Array) -> tuple[Array, Array]:
+    """Panels that do not overlap, along the last axis, parted at the cuts. One outside them all adds an empty panel."""
+    column, own = cuts[:, None], np.arange(cuts.size)
+    inside = (column > (left + 4 * nudge(left))[..., None, :]) & (column < (right - 4 * nudge(right))[..., None, :])
+    first = jnp.min(jnp.where(inside, column, jnp.inf), axis=-2)
+    end = jnp.sum(jnp.where(inside, right[..., None, :], 0.0), axis=-1)
+    following = jnp.min(jnp.where((cuts > column) | (cuts == column) & (own > own[:, None]), cuts, jnp.inf), axis=-1)
+    stops = jnp.where(jnp.any(inside, axis=-1), jnp.where(following < end - 4 * nudge(end), following, end), cuts)
+    return (
+        jnp.concatenate([left, jnp.broadcast_to(cuts, stops.shape)], axis=-1),
+        jnp.concatenate([jnp.where(first < jnp.inf, first, right), stops], axis=-1),
+    )
 
 
 def smoothing(
@@ -107,8 +127,12 @@ def smoothing(
     low, high = wells.low[:, None], wells.high[:, None]
     edges = jnp.where(edges <= low + 4 * nudge(low), low, jnp.where(edges >= high - 4 * nudge(high), high, edges))
     panels = (2 * quadrature.nodes, edges[..., :-1], edges[..., 1:])
+    if wells.cuts is not None:
+        ends = (jnp.where(low < FAR, part, FAR).reshape(*mean.shape, -1) for part in panels[1:])
+        panels = (panels[0], *_cut(*ends, cuts=wells.cuts))
     points, weights = _crowded_rule(*panels, fineness) if wells.wild else gauss_legendre(*panels)
-    weights = jnp.where(low[..., None] < FAR, weights, 0.0)
+    if wells.cuts is None:
+        weights = jnp.where(low[..., None] < FAR, weights, 0.0)
     points, weights = (part.reshape(*mean.shape, -1) for part in (points, weights))
     points = jnp.where(weights > 0, points, 0.0)
     cost = function(points)

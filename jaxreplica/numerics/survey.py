@@ -1,4 +1,4 @@
-"""What a scan tells of a function of one variable: its bends, its least value, and kinks that nobody declared."""
+"""What a scan tells of a function of one variable: its bends, its least value, and what is wrong with it."""
 
 from typing import NamedTuple
 
@@ -9,35 +9,31 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
-from jaxreplica.numerics.ordering import greatest, merge
+from jaxreplica.numerics.kinks import FAR, Kinks, nudge
+from jaxreplica.numerics.ordering import ascending, greatest
 from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.status import Status
 
-FAR = 1e7
-"""Stands for infinity, where an end must be a finite number."""
 SCANNED = 40.0
-"""The scan covers [−SCANNED, SCANNED], in cells that grow from 0.002 at the origin to 4% of their place."""
+"""The scan covers at least [−SCANNED, SCANNED], in cells that grow from 0.002 at the origin to 4% of their place."""
 
-_GRID = 0.05 * np.sinh(np.linspace(-1, 1, 400) * np.arcsinh(SCANNED / 0.05))
 _CHECKED = 20.0
-
-
-def nudge(place: Array) -> Array:
-    """How far from a kink its one-sided values are taken."""
-    return 1e-13 * (1 + jnp.abs(lax.stop_gradient(place)))
+_BESIDE_KINK = 1e-5  # the length of the cells there
 
 
 class Faults(NamedTuple):
-    """The first place at which the function is NaN or −∞, and at which it has an undeclared kink; else NaN."""
+    """The first place at which the function is NaN or −∞, and at which it has a kink that was not found; else NaN."""
 
     undefined: Array
     kink: Array
     unbounded: Array  # whether it falls faster than a parabola
+    crowded: Array  # whether it has more kinks or narrow features than there was room for
+    misdescribed: Array  # whether a hint on which a compiled program relies is false
 
     @property
     def status(self) -> Array:
         """What they make of a solve: `CONVERGED` if there are none."""
-        faults = [~jnp.isnan(self.undefined) | self.unbounded, ~jnp.isnan(self.kink)]
+        faults = [~jnp.isnan(self.undefined) | self.unbounded | self.misdescribed, ~jnp.isnan(self.kink) | self.crowded]
         return jnp.select(faults, [Status.NOT_FINITE, Status.INACCURATE_QUADRATURE], Status.CONVERGED)
 
 
@@ -45,29 +41,66 @@ class Survey(NamedTuple):
     """The findings of a scan, without derivatives.
 
     Attributes:
-        splits: The deepest minima of a negative second derivative, or `FAR`. Between them and the kinks,
+        kinks: Its kinks, jumps and walls in ascending order, padded with `FAR`.
+        centres: Where it changes quickly but smoothly, from the narrowest such feature on, padded with `FAR`.
+        widths: Over what distances.
+        extent: The scan has covered [−extent, extent].
+        splits: The deepest troughs of a negative second derivative, or `FAR`. Between them and the kinks,
             V + (λ − h)²/2x is convex on one interval at most.
+        split_widths: The widths of those troughs.
         crests: In each of those pieces, where the second derivative is greatest.
         unsplit: The most negative second derivative that no split accounts for.
-        sharp: Where the second derivative peaks: its maximum, then the splits.
-        widths: The widths of those peaks.
+        peaks: The highest peaks of the second derivative, or `FAR`.
+        peak_widths: Their widths.
         least: The ends of the interval on which the function is least. They are NaN if there is none.
         ambiguous: Whether it is least in several separate places.
-        winding: Whether it both falls and rises, and is not convex.
+        bent: Whether its second derivative is negative anywhere.
+        convex: Whether it is convex, at its kinks too.
+        monotone: Whether it never rises, or never falls.
         allowed: The ends of the interval outside which it is infinite.
+        walled: Whether it is infinite beside a kink.
         faults: What is wrong with it.
     """
 
+    kinks: Array
+    centres: Array
+    widths: Array
+    extent: Array
     splits: Array
+    split_widths: Array
     crests: Array
     unsplit: Array
-    sharp: Array
-    widths: Array
+    peaks: Array
+    peak_widths: Array
     least: Array
     ambiguous: Array
-    winding: Array
+    bent: Array
+    convex: Array
+    monotone: Array
     allowed: Array
+    walled: Array
     faults: Faults
+
+    def trimmed(self, kinks: int, centres: int, splits: int, peaks: int) -> "Survey":
+        """The same findings, with less padding."""
+        sizes = {"kinks": kinks, "centres": centres, "widths": centres, "crests": kinks + splits + 1}
+        sizes |= {"splits": splits, "split_widths": splits, "peaks": peaks, "peak_widths": peaks}
+        return self._replace(**{name: getattr(self, name)[:size] for name, size in sizes.items()})
+
+
+def _lay_edges(found: Kinks, extent: Array) -> Array:
+    """The edges of cells that shrink towards the origin, the kinks and the narrow features. Spare ones are empty."""
+    rate = jnp.arcsinh(extent / 0.05) / 200
+
+    def advance(left: Array, _: None) -> tuple[Array, Array]:
+        features = 0.15 * (jnp.abs(left - found.centres) + found.widths)
+        kinks = 0.6 * jnp.abs(left - found.places) + _BESIDE_KINK * (1 + jnp.abs(left))
+        length = jnp.min(jnp.concatenate([features, kinks, rate * jnp.sqrt(left**2 + 0.0025)[None]]))
+        stop = jnp.minimum(jnp.min(jnp.where(found.places > left, found.places, FAR), initial=FAR), extent)
+        return jnp.where(left + 1.01 * length < stop, left + length, stop), left
+
+    count = 410 + 32 * found.places.size + 128 * (found.centres.size > 0) + 64 * found.centres.size
+    return lax.scan(advance, -extent, length=count)[1]
 
 
 class _Cells(NamedTuple):
@@ -79,8 +112,7 @@ class _Cells(NamedTuple):
     before_kink: Array
 
     @staticmethod
-    def of(function: Elementwise, kinks: Array) -> "_Cells":
-        edges = merge(_GRID, kinks)
+    def of(function: Elementwise, kinks: Array, edges: Array) -> "_Cells":
         at_kink, middle = jnp.any(edges[:, None] == kinks, axis=1), (edges[:-1] + edges[1:]) / 2
         return _Cells(edges[:-1], edges[1:], middle, function(middle), at_kink[:-1], at_kink[1:])
 
@@ -98,9 +130,8 @@ def _first(places: Array, found: Array) -> Array:
     return jnp.where(jnp.any(found), places[jnp.argmin(jnp.where(found, jnp.abs(places), jnp.inf))], jnp.nan)
 
 
-def find_faults(function: Elementwise, kinks: Array) -> Faults:
+def _find_faults(function: Elementwise, kinks: Array, cells: _Cells, crowded: Array) -> Faults:
     """Look for NaN, for a fall faster than any Gaussian's, and for cells where V or V′ is not its slope's integral."""
-    cells = _Cells.of(function, kinks)
     ends = cells.inner_ends
     points, weights = gauss_legendre(8, ends[0], ends[1])
     checked = (jnp.abs(cells.middle) < _CHECKED) & (cells.right - cells.left > 1e-9)
@@ -110,7 +141,7 @@ def find_faults(function: Elementwise, kinks: Array) -> Faults:
         error = jnp.abs(values[1] - values[0] - jnp.sum(weights * part.derivative(points), axis=1))
         return error > 1e-7 * jnp.sum(jnp.abs(values), axis=0) + 1e-9
 
-    # Beside a declared kink the derivatives may be singular, and no fixed rule can integrate them.
+    # Beside a kink the derivatives may be singular, and no fixed rule can integrate them.
     beside_kink = jnp.any(jnp.abs(cells.middle[:, None] - kinks) < 1.5 * (cells.right - cells.left)[:, None], axis=1)
     walled = function(ends) == jnp.inf
     broken = (walled[0] != walled[1]) | (
@@ -123,7 +154,13 @@ def find_faults(function: Elementwise, kinks: Array) -> Faults:
         undefined=_first(cells.middle, checked & (~(cells.value > -jnp.inf) | slope_lost)),
         kink=_first(cells.middle, checked & broken),
         unbounded=jnp.any((near == -jnp.inf) & (cells.value[jnp.array([0, -1])] < 0) | (far < -1.5 * jnp.abs(near))),
+        crowded=crowded,
+        misdescribed=jnp.asarray(False),
     )
+
+
+def _sides(kinks: Array) -> Array:
+    return jnp.stack([kinks - nudge(kinks), kinks + nudge(kinks)])
 
 
 def _local_minima(values: Array) -> Array:
@@ -134,8 +171,8 @@ def _local_minima(values: Array) -> Array:
 def _least(function: Elementwise, kinks: Array, cells: _Cells) -> tuple[Array, Array]:
     value = jnp.where(jnp.isnan(cells.value), jnp.inf, cells.value)
 
-    # Single points: the two best dips of the scan, refined within their piece, and either side of each kink.
-    dips = greatest(jnp.where(_local_minima(value), -value, -jnp.inf), 2)
+    # Single points: the three best dips of the scan, refined within their piece, and either side of each kink.
+    dips = greatest(jnp.where(_local_minima(value), -value, -jnp.inf), 3)
     ends = cells.inner_ends
     low = jnp.where(cells.after_kink[dips], ends[0, dips], ends[0, dips - 1])
     high = jnp.where(cells.before_kink[dips], ends[1, dips], ends[1, dips + 1])
@@ -148,13 +185,13 @@ def _least(function: Elementwise, kinks: Array, cells: _Cells) -> tuple[Array, A
         wanted=is_dip,
     )
     places = jnp.concatenate([kinks, bottoms])
-    beside = jnp.fmin(function(kinks - nudge(kinks)), function(kinks + nudge(kinks)))
+    beside = jnp.where(kinks < FAR, jnp.fmin(*function(_sides(kinks))), jnp.inf)
     depths = jnp.nan_to_num(jnp.concatenate([beside, jnp.where(is_dip, function(bottoms), jnp.inf)]), nan=jnp.inf)
     lowest = jnp.minimum(jnp.min(depths), jnp.min(value))
     level = lowest + 1e-9 * (1 + jnp.abs(lowest))
     best = places[jnp.argmax(depths <= level)]
 
-    # Intervals: whole pieces between declared kinks on which the function is constant. A tail that merely
+    # Intervals: whole pieces between kinks on which the function is constant. A tail that merely
     # underflows is no such piece.
     piece = jnp.sum(cells.middle[:, None] > kinks, axis=1)
     sloping = (function.derivative(cells.middle) != 0) & (cells.right - cells.left > 1e-9) | (value > level)
@@ -167,44 +204,86 @@ def _least(function: Elementwise, kinks: Array, cells: _Cells) -> tuple[Array, A
     )
 
 
-def survey(function: Elementwise, kinks: Array, bends: int) -> Survey:
-    """Scan a function that is smooth between its sorted `kinks`, making room for `bends` concave stretches."""
-    cells = _Cells.of(function, kinks)
-    curvature = function.derivative.derivative(cells.middle)
-    curvature = jnp.where(jnp.isfinite(curvature) & jnp.isfinite(cells.value), curvature, 0.0)
-    troughs = jnp.where(_local_minima(curvature) & (curvature < -1e-9), -curvature, 0.0)
-    deepest = greatest(troughs, bends + 1)
-    depths = troughs[deepest]
-    splits = jnp.where(depths[:bends] > 0, cells.middle[deepest[:bends]], FAR)
+def _troughs(values: Array, cells: _Cells) -> Array:
+    """The cells at which values turn from falling to rising between two kinks. Rounding makes no turn."""
+    change = jnp.where(cells.after_kink[1:], 0.0, jnp.diff(values))
+    moves = jnp.abs(change) > 1e-11 * jnp.abs(values[1:])
+    # An odd running maximum says that the latest move since a kink was a fall.
+    marks = jnp.where(moves | cells.after_kink[1:], 2 * np.arange(change.size) + (moves & (change < 0)), 0)
+    return jnp.pad((lax.cummax(marks)[:-1] % 2 == 1) & (moves & (change > 0))[1:], 1)
 
-    piece = jnp.sum(cells.middle[:, None] > jnp.concatenate([kinks, splits]), axis=1)
-    members = piece == jnp.arange(kinks.size + bends + 1)[:, None]
+
+def _tallest(heights: Array, tops: Array, cells: _Cells, count: int) -> tuple[Array, Array, Array]:
+    """The places and widths of the `count` tallest tops, and the height of the next."""
+    tops = jnp.where(tops & (heights > 0), heights, 0.0)
+    chosen = greatest(tops, count + 1)
+    tall, places = tops[chosen], cells.middle[chosen[:count], None]
+    # A width is measured between the nearest cells that do not reach half of the height.
+    low = heights < tall[:count, None] / 2
+    right = jnp.min(jnp.where(low & (cells.middle > places), cells.left, cells.right[-1]), axis=1)
+    left = jnp.max(jnp.where(low & (cells.middle < places), cells.right, cells.left[0]), axis=1)
+    return jnp.where(tall[:count] > 0, places[:, 0], FAR), jnp.minimum((right - left) / 3.5, 2.0), tall[count]
+
+
+def _outline(function: Elementwise, kinks: Array, cells: _Cells, slopes: Array) -> tuple[Array, Array, Array]:
+    """Whether the function is convex at its kinks, whether it is monotone, and whether it has a wall."""
+    (below, above), (before, after) = function(_sides(kinks)), function.derivative(_sides(kinks))
+    real, walls = kinks < FAR, (below == jnp.inf) != (above == jnp.inf)
+    joined = real & jnp.isfinite(below + above)
+    jump = jnp.where(joined | real & walls, above - below, 0.0)
+    jumps = jnp.abs(jump) > jnp.where(joined, 1e-11 * (jnp.abs(below) + jnp.abs(before) + jnp.abs(after)), 0.0)
+    concave = joined & (jumps | (after < before - 1e-9 * (jnp.abs(before) + jnp.abs(after))))
+    # Walls keep a convex function only if it is finite on one interval.
+    finite = cells.value < jnp.inf
+    connected = jnp.sum(finite[1:] & ~finite[:-1]) + finite[0] <= 1
+    rises, falls = (jnp.any(side * slopes > 0) | jnp.any(jumps & (side * jump > 0)) for side in (1, -1))
+    return ~jnp.any(concave) & connected, ~(rises & falls), jnp.any(real & walls)
+
+
+def survey(function: Elementwise, found: Kinks, splits: int, peaks: int, beyond: Array) -> Survey:
+    """Scan a function whose kinks have been found, with room for so many troughs and peaks of its curvature.
+
+    The scan reaches past every kink and feature, and past the finite places in `beyond`.
+    """
+    kinks = found.places
+    marks = jnp.abs(jnp.concatenate([kinks, found.centres, beyond]))
+    extent = jnp.max(jnp.where(marks < FAR, 2 * marks, 0.0), initial=SCANNED)
+    cells = _Cells.of(function, kinks, _lay_edges(found, extent))
+    slopes, curvature = function.derivative(cells.middle), function.derivative.derivative(cells.middle)
+    finite = jnp.isfinite(cells.value + slopes + curvature)
+    slopes = jnp.where(finite, slopes, 0.0)
+    rounding = 1e-13 * jnp.minimum(jnp.max(jnp.abs(slopes)), 1e3)
+    curvature = jnp.where(finite & (jnp.abs(curvature) > rounding + 1e-13 * jnp.abs(slopes)), curvature, 0.0)
+    slopes = jnp.where(jnp.abs(slopes) > rounding, slopes, 0.0)
+
+    cuts, cut_widths, next_depth = _tallest(-curvature, _troughs(curvature, cells), cells, splits)
+    piece = jnp.sum(cells.middle[:, None] > jnp.concatenate([kinks, cuts]), axis=1)
+    members = piece == jnp.arange(kinks.size + splits + 1)[:, None]
     crests = cells.middle[jnp.argmax(jnp.where(members, curvature, -jnp.inf), axis=1)]
+    unsplit = jnp.minimum(-next_depth, jnp.minimum(curvature[0], curvature[-1]) if splits else jnp.min(curvature))
 
-    # A peak's width is its area over its height, counting the cells that reach half of that height.
-    peaks = jnp.concatenate([jnp.argmax(jnp.where(_local_minima(-curvature), curvature, 0.0))[None], deepest[:bends]])
-    tall = curvature * jnp.sign(curvature[peaks])[:, None] >= jnp.abs(curvature[peaks])[:, None] / 2
-    widths = jnp.sum(jnp.where(tall, cells.right - cells.left, 0.0), axis=1) / 3.5
-    present = jnp.concatenate([_local_minima(-curvature)[peaks[:1]], depths[:bends] > 0])
-
-    unsplit = jnp.minimum(-depths[bends], jnp.minimum(curvature[0], curvature[-1]))
+    tops, top_widths, _ = _tallest(curvature, _troughs(-curvature, cells), cells, peaks)
+    bent, (convex_kinks, monotone, walled) = jnp.min(curvature) < 0, _outline(function, kinks, cells, slopes)
+    narrowest = ascending(jnp.where(found.centres < FAR, found.widths, FAR))
     return Survey(
-        splits,
+        kinks,
+        found.centres[narrowest],
+        found.widths[narrowest],
+        extent,
+        cuts,
+        cut_widths,
         crests,
-        jnp.minimum(unsplit, jnp.min(curvature)) if bends == 0 else unsplit,
-        jnp.where(present, cells.middle[peaks], jnp.nan),
-        jnp.minimum(widths, 2.0),
+        unsplit,
+        tops,
+        top_widths,
         *_least(function, kinks, cells),
-        _winds(cells),
+        bent,
+        convex_kinks & ~bent,
+        monotone,
         cells.span((cells.value < jnp.inf) | (jnp.abs(cells.middle) > _CHECKED) & _open_ends(cells)),
-        find_faults(function, kinks),
+        walled,
+        _find_faults(function, kinks, cells, ~found.complete | (cells.right[-1] < extent)),
     )
-
-
-def _winds(cells: _Cells) -> Array:
-    secants = jnp.diff(cells.value) / jnp.diff(cells.middle)
-    noise = 1e-8 * (1 + jnp.abs(secants))
-    return jnp.any(secants > noise) & jnp.any(secants < -noise) & jnp.any(jnp.diff(secants) < -noise[1:])
 
 
 def _open_ends(cells: _Cells) -> Array:

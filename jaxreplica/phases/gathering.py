@@ -82,7 +82,7 @@ def check_survey(model: Model, loss: Any) -> None:
     if not np.isnan(kink := float(loss.found.faults.kink)):
         raise ValueError(f"the potential has a kink near {kink:.4g}: declare it with Potential(kinks=)")
     if loss.found.ambiguous and temperature_of(model) == 0:
-        raise ValueError("the potential is least in separate places: give it a temperature, or Potential(minimum=)")
+        raise ValueError("the potential is least in separate places: give it a temperature")
 
 
 def _traced(sheet: Sheet) -> list[Piece]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxreplica.models.potentials import Potential, SurveyedPotential
+from jaxreplica.numerics.kinks import FAR
 from jaxreplica.numerics.price import with_slope
 
 _NEAR = 1e-9
@@ -40,7 +41,7 @@ def _probe(rule: Any, places: Array) -> tuple[Array, Array]:
 
 @eqx.filter_jit
 def _scan(rule: Any) -> tuple[Array, Array]:
-    """The one interval on which V is least, and a kink that was not declared. Either is NaN if there is none."""
+    """The one interval on which V is least, and a kink that was not found. Either is NaN if there is none."""
     single, kink = jnp.asarray(True), jnp.float64(jnp.nan)
     if isinstance(rule, Potential):
         rule = SurveyedPotential(rule, rule.survey())
@@ -50,14 +51,25 @@ def _scan(rule: Any) -> tuple[Array, Array]:
     return jnp.where(least.exists & single, jnp.stack(least[:2]), jnp.nan), kink
 
 
+@eqx.filter_jit
+def _breaks(rule: Any) -> list:
+    return list(rule.breaks())
+
+
 def is_walled(rule: Any) -> bool:
     """Whether V is infinite for very wrong examples, so that a random student cannot be a start."""
     return isinstance(rule, Potential) and bool(np.isinf(rule(_FAR_LEFT)))
 
 
+def kinks_of(rule: Any) -> np.ndarray:
+    """Where V or one of its derivatives jumps, in ascending order."""
+    kinks = np.unique(np.asarray(_breaks(rule), float))
+    return kinks[kinks < FAR]
+
+
 def shape_of(rule: Any) -> Shape:
-    """Look at both sides of each kink that a potential declares. Raise `ValueError` if it has another."""
-    kinks = np.asarray(rule.kinks if isinstance(rule, Potential) else rule.breaks(), float)
+    """Look at both sides of each kink of a potential. Raise `ValueError` if its program hides another."""
+    kinks = kinks_of(rule)
     (least, hidden), walled = _scan(rule), is_walled(rule)
     # The scan takes the steep rise of a barrier, just beside its wall, for a kink.
     if not np.isnan(hidden) and not (walled and np.any(np.abs(kinks - float(hidden)) < _BESIDE_WALL)):

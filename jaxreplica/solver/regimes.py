@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import FreeWeights, Ising, Model, Spherical
-from jaxreplica.models.model import has_basins
+from jaxreplica.models.model import has_basins, has_winding_labels
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
 from jaxreplica.models.queries import CommitteeQueries, HebbQueries
@@ -17,6 +17,7 @@ from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, 
 from jaxreplica.numerics.newton import Root
 from jaxreplica.numerics.proximal import ProximalMap, projection
 from jaxreplica.numerics.status import Status
+from jaxreplica.solver.basins import with_every_basin
 from jaxreplica.solver.candidates import Candidate, Plan, Point, follow, search
 from jaxreplica.solver.free_norm import free_norm_plan
 from jaxreplica.solver.ising import annealed_ising_plan, ising_plan
@@ -43,7 +44,7 @@ def is_light(model: Model) -> bool:
 
 def capacity_excess(point: Point, limit: ProximalMap, wanted: ArrayLike = True) -> tuple[Array, Array]:
     """α/α_c − 1 under the constraint that `limit` projects on, and atanh R at α_c. Far below α_c they are bounds."""
-    teacher, several = point.model.teacher, has_basins(point.model)
+    teacher, several = point.model.teacher, has_winding_labels(point.model)
     found = capacity(teacher, limit, 2 * point.alpha, point.solver.nodes, wanted=point.valid & wanted, several=several)
     return jnp.where(wanted, point.alpha / found.alpha - 1, jnp.inf), found.tilt
 
@@ -53,13 +54,18 @@ def _untrained(applies: Array, **known: float) -> Candidate:
     return Candidate(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False, alone=True)
 
 
-def _past_capacity(point: Point, loss: Callable[[Model], Any], cold: Array) -> tuple[list[Candidate], Array]:
-    """The candidates at T = 0 once the examples no longer fit, and whether they still do."""
+def _past_capacity(
+    point: Point, loss: Callable[[Model], Any], cold: Array, connected: ArrayLike = True
+) -> tuple[list[Candidate], Array]:
+    """The candidates at T = 0 once the examples no longer fit, and whether they still do.
+
+    Unless V is least on one `connected` set, the capacity is unknown, and only a ground state is looked for.
+    """
     if not isinstance(point.model.weights, Spherical):
         return [], cold  # the ground state's theory is the sphere's, so only the version space is left
     least, candidates, excess = loss(point.model).least(), [], jnp.float64(jnp.inf)
     if least is not None:
-        excess, tilt = capacity_excess(point, loss(point.model).projection(), cold & least.exists)
+        excess, tilt = capacity_excess(point, loss(point.model).projection(), cold & least.exists & connected)
         critical = cold & (jnp.abs(excess) <= _AT_CAPACITY)
         candidates.append(
             Candidate(
@@ -87,12 +93,14 @@ def _counting(point: Point) -> Plan:
     return Plan([ensemble, *candidates[:2]])
 
 
-def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.rule) -> Plan:
+def _potential(
+    point: Point, loss: Callable[[Model], Any] = lambda model: model.rule, connected: ArrayLike = True
+) -> Plan:
     if isinstance(point.model.weights, Ising):
         return ising_plan(point, loss)
     temperature = loss(point.model).temperature
     cold, _ = split_temperature(temperature)
-    candidates, fits = _past_capacity(point, loss, cold)
+    candidates, fits = _past_capacity(point, loss, cold, connected)
     if loss(point.model).least() is not None:
         candidates.append(
             Candidate(
@@ -113,45 +121,40 @@ def _potential(point: Point, loss: Callable[[Model], Any] = lambda model: model.
 
 def _users_potential(point: Point) -> Plan:
     rule: Potential = point.model.rule  # pyright: ignore
-    found = rule.survey()
-    candidates, _, several = _potential(point, lambda model: SurveyedPotential(model.rule, found))  # pyright: ignore
+    found, ising = rule.survey(), isinstance(point.model.weights, Ising)
+    # Where V is least in separate places, the students that fit every example are not one connected set.
+    single = ~(split_temperature(rule.temperature)[0] & found.ambiguous)
+    candidates, _, several = _potential(point, lambda model: SurveyedPotential(model.rule, found), single)  # pyright: ignore
     feasible = jnp.asarray(True)
-    if rule.kinks.size:
+    if rule.outline.walled:
         walled = jnp.any(jnp.isfinite(found.allowed))
         feasible = ~walled | (
             capacity_excess(point, projection(found.allowed[0], found.allowed[1]), walled)[0] <= _AT_CAPACITY
         )
-    # Where V is least in separate places, the students that fit every example are not one connected set.
-    cold, _ = split_temperature(rule.temperature)
-    single = ~(cold & found.ambiguous)
-    convex, fault = rule.bends == 0 and not rule.kinks.size, found.faults.status
-    if convex:
-        fault = jnp.where(found.winding, Status.NOT_FINITE, fault)  # it was said to be, and is searched from one start
+    fault = found.faults.status
+    if ising and rule.falls_for_ever:  # a frozen state would stand in for the version space that the hint denies
+        fault = jnp.where(found.least[0] < found.least[1], Status.NOT_FINITE, fault)
     usable = (fault == Status.CONVERGED) & feasible
     otherwise = jnp.select(
         [fault != Status.CONVERGED, ~feasible, ~single],
         [fault, Status.NO_SUCH_STUDENT, Status.SINGULAR],
         Status.NOT_FINITE,
     )
-
-    # A V that winds can have several ground states, even with a teacher that allows only one basin otherwise.
-    only_winding = not (several or has_basins(point.model) or rule.falls_for_ever or convex)
+    winding = has_winding_labels(point.model)
 
     def restrict(candidate: Candidate) -> Candidate:
         theory = eqx.filter_eval_shape(lambda: candidate.build(point.model, point.alpha))
         reads_potential = not isinstance(theory, VersionSpace | Critical | Unrelated)
-        if only_winding and isinstance(theory, GroundState):
-            build = candidate.build
-            candidate = candidate._replace(
-                build=lambda *given: eqx.tree_at(lambda ground: ground.explores, build(*given), found.winding)
-            )
-        elif only_winding:
-            candidate = candidate._replace(alone=True)
-        return candidate._replace(
+        candidate = candidate._replace(
             applies=candidate.applies & usable & (reads_potential | single), confirm=reads_potential
         )
+        if ising or not has_basins(point.model):
+            return candidate
+        if reads_potential:
+            return with_every_basin(candidate, point, winding | ~SurveyedPotential(rule, found).one_basin)
+        return candidate if winding else candidate._replace(alone=True)
 
-    return Plan([restrict(candidate) for candidate in candidates], otherwise, several or only_winding)
+    return Plan([restrict(candidate) for candidate in candidates], otherwise, several)
 
 
 def _max_stability(point: Point) -> Plan:

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import barrier, choose, only_if
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
 from jaxreplica.models.admission import admit, is_ours
+from jaxreplica.models.model import located
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
@@ -41,10 +42,10 @@ def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver
     teacher, rule, overlap = freeze_unless(converged, (model.teacher, model.rule, fields.teacher_overlap))
     energy, alpha = freeze_unless(converged & (alpha > 0), (fields.energy, alpha))
     assert isinstance(rule, AbstractPotential | Potential)
-    breaks, overlap = list(rule.kinks if isinstance(rule, Potential) else rule.breaks()), jnp.asarray(overlap)
+    features, overlap = rule.features(), jnp.asarray(overlap)
 
     def test_loss(fineness: float) -> Array:
-        return fresh_loss(teacher, rule, breaks, overlap, Quadrature(fineness * converged, solver.nodes))
+        return fresh_loss(teacher, rule, features, overlap, Quadrature(fineness * converged, solver.nodes))
 
     fine = test_loss(3.0)
     if isinstance(rule, Potential) or not _is_built_in(model):
@@ -84,6 +85,7 @@ def solve_point(
     given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as every
     point of such a model must try all starts. Without `derivatives` it skips work, and must not be differentiated.
     """
+    model = located(model)
     valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
     point = Point(*freeze((model, alpha)), solver, valid)
     candidates, otherwise, several = plan(point)

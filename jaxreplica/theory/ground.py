@@ -104,7 +104,6 @@ class GroundState(AbstractTheory):
     loss: AbstractLoss
     alpha: Array
     guess: Vector | None = None
-    explores: ArrayLike = True  # whether to try other basins than that of Hebb's student
 
     def _at_tilt(self, tilt: Array) -> Array:
         # With slopes of order 1, α x² is about 1 − R².
@@ -114,8 +113,7 @@ class GroundState(AbstractTheory):
         return self._at_tilt(rough_tilt(self.teacher, self.alpha)) if self.guess is None else self.guess
 
     def starts(self, quadrature: Quadrature) -> Array:
-        others = jnp.where(self.explores, spread_tilts(self.alpha), jnp.nan)
-        return self._at_tilt(jnp.append(rough_tilt(self.teacher, self.alpha), others))
+        return self._at_tilt(jnp.append(rough_tilt(self.teacher, self.alpha), spread_tilts(self.alpha)))
 
     def bound(self, point: Vector) -> Vector | None:
         # Where the walls alone push the student further than its R allows, x runs to 0.

@@ -71,8 +71,12 @@ class AbstractSymmetric(AbstractTheory):
         )
 
     @property
-    def _several(self) -> bool:
+    def _winding(self) -> bool:
         return not self.teacher.monotone or wedge_of(self.ensemble) is not None
+
+    @property
+    def _several(self) -> bool:
+        return self._winding or self.ensemble.has_basins
 
     @property
     def by_overlap(self) -> bool:
@@ -197,14 +201,17 @@ class AbstractSymmetric(AbstractTheory):
 
     def _is_least_in_q(self, own: Overlaps, free_entropy: Array, quadrature: Quadrature) -> Array:
         room = own.spread + own.bias
+        single = None if self._winding else self.ensemble.one_basin
 
         def value(odds: Array, wanted: Array) -> Array:
             bias, spread = room * jax.nn.sigmoid(odds), room * jax.nn.sigmoid(-odds)
+            wanted = wanted if single is None else wanted & jnp.logical_not(single)
             rough = Quadrature(jnp.minimum(quadrature.fineness, 1.0) * wanted, quadrature.nodes)
             return self.value(Overlaps(own.teacher, own.teacher**2 + bias, spread, bias), rough)
 
         least = least_elsewhere(value, _SCAN, jnp.log(own.bias / own.spread))
-        return ~(least < free_entropy - 1e-7 * (1 + jnp.abs(free_entropy)))
+        lowest = ~(least < free_entropy - 1e-7 * (1 + jnp.abs(free_entropy)))
+        return lowest if single is None else lowest | single
 
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
         """An Ising state needs an entropy that is not negative. Any other must be the least in q at its own R."""

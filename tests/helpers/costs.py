@@ -37,19 +37,18 @@ class Chosen(eqx.Module):
         return self.factor * jax.lax.select_n(self.index, *map(jnp.float64, losses))
 
 
-def user_model(name, *, temperature=0.0, declared=True, label_noise=0.0, input_noise=0.0):
-    """A model with one of two structures: no kinks, or two, of which a spare one lies where nothing happens."""
-    kinks = COSTS[name][1] if declared else []
+def user_model(name, *, temperature=0.0, label_noise=0.0, input_noise=0.0):
+    """A model of one structure, with nothing declared."""
     loss = Chosen(jnp.int32(list(COSTS).index(name)))
     return Model(
         teacher=SignTeacher(label_noise=label_noise, input_noise=input_noise),
-        rule=Potential(loss, temperature=temperature, kinks=[*kinks, 7.0][:2] if kinks else []),
+        rule=Potential(loss, temperature=temperature),
     )
 
 
-def solved_and_expected(name, alpha, *, temperature=0.0, declared=True, **noise):
+def solved_and_expected(name, alpha, *, temperature=0.0, **noise):
     """The package's solution, and the oracle's fields beside it if it converged."""
-    found = solve(user_model(name, temperature=temperature, declared=declared, **noise), alpha)
+    found = solve(user_model(name, temperature=temperature, **noise), alpha)
     if not found.converged:
         return found, {}
     loss, kinks = COSTS[name]

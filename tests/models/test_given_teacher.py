@@ -42,7 +42,7 @@ def derivatives(teacher, means, variance):
 
 @pytest.mark.parametrize("gain", [0.5, 5.0, 2000.0, None])
 def test_likelihood_and_its_derivatives_hold_as_the_variance_vanishes(gain):
-    own = Teacher(Jump(0.3, 0.1), kinks=0.3) if gain is None else Teacher(Ramp(gain, 0.3, 0.1))
+    own = Teacher(Jump(0.3, 0.1)) if gain is None else Teacher(Ramp(gain, 0.3, 0.1))
     known = SignTeacher(teacher_gain=gain, teacher_threshold=0.3, label_noise=0.1)
     for variance in np.array([1.0, 0.05, 1e-4, 1e-8]):
         means = 0.3 + np.outer([1, variance**0.5], np.linspace(-3, 3, 31)).ravel()
@@ -79,14 +79,14 @@ def test_hebbs_error_is_the_closed_form_and_a_fault_gives_a_status():
     fields, weights = np.polynomial.hermite_e.hermegauss(200)
     signal = weights @ (0.8 * fields * np.tanh(fields)) / weights.sum()
     assert hebb_error(teacher) == pytest.approx(np.arctan(1 / (signal * 3**0.5)) / np.pi, rel=1e-9)
-    model = Model(teacher=replaced(teacher, "gain", 1e4), rule=preset("hebb").rule)
+    model = Model(teacher=replaced(teacher, "flip", -0.1), rule=preset("hebb").rule)
     assert solve(model, 3.0).status == Status.INVALID_PARAMETER
 
 
 @pytest.mark.parametrize(
     ("function", "given", "cause"),
     [
-        (Jump(0.7, 0.1), {"kinks": 0.7001}, "jump .* near u = 0.7"),
+        (lambda u: jax.lax.stop_gradient(1.0 * (u > 0.7)), {"kinks": 0.7001}, "near u = 0.7.* kinks="),
         (Ramp(1e7, 0.3, 0.0), {}, "sharp step near u = 0.3"),
         (Ramp(1.0, 0.3, -0.1), {}, r"outside \[0, 1\]"),
         (Ramp(np.nan, 0.3, 0.1), {}, "NaN"),
@@ -95,9 +95,6 @@ def test_hebbs_error_is_the_closed_form_and_a_fault_gives_a_status():
         (Ramp(1.0, 0.0, 0.1), {"kinks": np.inf}, "kinks must be"),
         (lambda u: jnp.stack([u, u]), {}, "probability must map one number"),
         pytest.param(Ramp(1.0, 0.3, 0.1), {"symmetric": True}, "declared symmetric", marks=pytest.mark.slow),
-        pytest.param(Jump(0.0, 0.1), {}, "jump .* near u = 0:", marks=pytest.mark.slow),
-        pytest.param(lambda u: jnp.clip(0.5 + u, 0, 1), {}, "kink", marks=pytest.mark.slow),
-        pytest.param(lambda u: 0.5 + 0.4 * jnp.sin(3 * u), {}, "crosses", marks=pytest.mark.slow),
     ],
 )
 def test_refusals(function, given, cause):
@@ -122,7 +119,7 @@ def test_refusals(function, given, cause):
 )
 def test_every_rule_gives_the_fields_of_label_noise(name, given):
     for flip, alpha in ((0.1, 0.5), (0.1, 30.0), (0.0, 3.0), (0.0, 1e4)):
-        own = Teacher(Jump(0.0, flip), kinks=0.0, symmetric=True, monotone=True)
+        own = Teacher(Jump(0.0, flip), symmetric=True, monotone=True)
         assert_alike(preset(name, label_noise=flip, **given), own, alpha)
 
 
@@ -132,7 +129,7 @@ def test_gradients_in_a_closures_numbers_include_the_moving_threshold(smooth):
     def own(gain, threshold, flip):
         if smooth:
             return Teacher(lambda u: flip + (1 - 2 * flip) * jax.nn.sigmoid(gain * (u - threshold)), monotone=True)
-        return Teacher(lambda u: jnp.where(u > threshold, 1 - flip, flip), kinks=threshold, monotone=True)
+        return Teacher(lambda u: jnp.where(u > threshold, 1 - flip, flip), monotone=True)
 
     def known(gain, threshold, flip):
         return SignTeacher(teacher_gain=gain if smooth else None, teacher_threshold=threshold, label_noise=flip)
@@ -144,9 +141,37 @@ def test_gradients_in_a_closures_numbers_include_the_moving_threshold(smooth):
 
 @pytest.mark.slow
 def test_a_wedge_is_searched_for_several_states_and_can_be_simulated():
-    own = Teacher(lambda u: 1.0 * (u * (u * u - 1) > 0), kinks=[-1, 0, 1])
+    own = Teacher(lambda u: 1.0 * (u * (u * u - 1) > 0))
     model = preset("hebb", teacher_wedge=1.0)
     assert_alike(model, own, 2.0)
     runs = simulate(dataclasses.replace(model, teacher=own), 2.0, dimension=200, realizations=30, seed=0)
     errors = runs["generalization_error"]
     assert abs(errors.mean() - solve(model, 2.0).generalization_error) < 3 * errors.std() / 30**0.5
+
+
+def test_a_function_without_numbers_needs_no_declaration():
+    def chance(u):
+        return 0.5 + 0.3 * jnp.sin(3 * u) + 0.1 * jnp.sign(u) * jnp.exp(-((abs(u) - 1.2345) ** 2) / 2e-6)
+
+    teacher = Teacher(chance)
+    assert teacher.symmetric
+    # A Gaussian's average of the sine, and of the narrow bump at 1.2345.
+    expected = 0.5 + 0.3 * np.sin(3 * 1.2345) * np.exp(-9 * 0.01 / 2) + 0.1 * (1 + 0.01 / 1e-6) ** -0.5
+    assert teacher.likelihood(1, jnp.float64(1.2345), jnp.float64(0.01)) == pytest.approx(expected, rel=1e-10)
+
+
+def test_a_replaced_threshold_is_found_again_and_has_its_slope():
+    def likelihood(teacher):
+        return teacher.located().likelihood(1, jnp.float64(0.0), jnp.float64(1.0))
+
+    slopes = eqx.filter_jit(eqx.filter_grad(likelihood))(replaced(Teacher(Jump(0.3, 0.1)), "threshold", 0.5))
+    assert slopes.probability.threshold == pytest.approx(-0.8 * np.exp(-0.125) / np.sqrt(2 * np.pi), rel=1e-10)
+
+
+@pytest.mark.slow
+def test_the_slope_in_a_threshold_ignores_a_fixed_hint():
+    def overlap(w):
+        teacher = Teacher(lambda u: jnp.where(u > w, 0.9, 0.1), kinks=[0.4], monotone=True)
+        return solve(Model(teacher=teacher, rule=preset("gibbs", temperature=0.5).rule), 3.0).teacher_overlap
+
+    assert jax.jit(jax.grad(overlap))(0.4) == pytest.approx(-0.24758567, abs=1e-8)

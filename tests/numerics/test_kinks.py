@@ -9,7 +9,7 @@ import optax
 import pytest
 from jax import lax
 
-from jaxreplica.numerics.kinks import FAR, Room, find_kinks, is_rough
+from jaxreplica.numerics.kinks import FAR, Room, find_kinks
 
 # Each function of x and a number c has these kinks, as a function of c.
 CASES = {
@@ -73,7 +73,7 @@ def test_sifting_keeps_what_is_rough_and_nothing_else():
     def function(x):
         return jax.nn.softplus(x) + jnp.sqrt((x - 2) ** 2) + jnp.where(x > 1, x, x) + jnp.maximum(-1 - x, 0) ** 3
 
-    given = {"room": Room(3, 2), "hints": jnp.array([-1.01, 5.0]), "rough": lambda place: is_rough(function, place)}
+    given = {"room": Room(3, 2), "hints": jnp.array([-1.01, 5.0]), "inspected": function}
     np.testing.assert_allclose(find_kinks(function, -10.0, 10.0, sift=True, **given).places, [-1, 2, FAR], rtol=1e-14)
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxreplica.numerics.ordering import ascending, first_true, greatest, merge, sort
+from jaxreplica.numerics.ordering import ascending, first_true, greatest, sort
 
 CHOICES = np.array([-np.inf, -2.0, -0.5, 0.0, 0.5, 3.0, np.inf])
 
@@ -19,14 +19,6 @@ def test_the_order_is_that_of_a_stable_sort(size):
 
 def test_nan_comes_last_and_is_not_lost():
     np.testing.assert_array_equal(sort(np.array([np.nan, 2.0, np.nan, 1.0])), [1.0, 2.0, np.nan, np.nan])
-    np.testing.assert_array_equal(merge([0.0, 2.0], np.array([1.0, np.nan])), [0.0, 1.0, 2.0, np.nan])
-
-
-@pytest.mark.parametrize("size", [0, 1, 4])
-def test_merging_sorts(size):
-    many = np.linspace(-2, 2, 9)
-    for few in np.sort(draws(size)):
-        np.testing.assert_array_equal(merge(many, few), np.sort([*many, *few]))
 
 
 def test_the_greatest_are_distinct_even_where_they_are_equal():

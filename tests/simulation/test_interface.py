@@ -53,10 +53,10 @@ def stepped(stability):
     return jnp.where(stability < 0.3, 1.0, 0.0) - stability
 
 
-@pytest.mark.parametrize(("kink", "cause"), [(0.3, "cannot be minimised"), (1.0, "declare it in kinks")])
-def test_descent_refuses_a_jump(kink, cause):
-    rule = Potential(stepped, kinks=kink, minimum=np.inf)
-    with pytest.raises(ValueError, match=cause):
+@pytest.mark.parametrize("kinks", [(), 1.0])
+def test_descent_refuses_a_jump(kinks):
+    rule = Potential(stepped, kinks=kinks)
+    with pytest.raises(ValueError, match="cannot be minimised"):
         simulate(Model(rule=rule), 2.0, **SMALL)
 
 

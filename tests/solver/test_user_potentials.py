@@ -1,4 +1,4 @@
-"""Losses written by a user are solved right, or flagged. Two compiled programs serve them all."""
+"""Losses written by a user are solved right, or flagged. One compiled program serves them all."""
 
 import math
 
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from costs import COSTS, solved_and_expected, user_model
-from points import assert_reference, reference_cases, values
+from points import assert_reference, reference_cases
 
 from jaxreplica import Model, Potential, SignTeacher, Status, optimal_potential, preset, solve, sweep
 
@@ -43,15 +43,6 @@ def test_whole_curves_converge_and_fall(name):
     model = user_model(name)
     errors = np.array([solve(model, alpha).generalization_error for alpha in np.geomspace(0.1, 100, 15)])
     assert (np.diff(errors) < 0).all()
-
-
-@pytest.mark.parametrize("name", [name for name, (_, kinks) in COSTS.items() if kinks])
-@pytest.mark.parametrize("temperature", [0.0, 0.5])
-def test_an_undeclared_kink_is_flagged(name, temperature):
-    found = solve(user_model(name, declared=False, temperature=temperature), 2.0)
-    assert found.status == Status.INACCURATE_QUADRATURE
-    assert np.isnan(values(found)).all()
-    assert "kinks=" in Status.INACCURATE_QUADRATURE.advice
 
 
 @pytest.mark.parametrize("name", WALLED)
@@ -122,5 +113,5 @@ def test_a_moving_kink_and_jump_have_the_slope_of_finite_differences(alpha):
 @jax.jit
 @jax.value_and_grad
 def ramp_error(margin, alpha):
-    rule = Potential(lambda d: jnp.clip(margin - d, 0, 1), kinks=[margin - 1, margin], bends=0)
+    rule = Potential(lambda d: jnp.clip(margin - d, 0, 1))
     return solve(Model(teacher=SignTeacher(label_noise=0.1), rule=rule), alpha).generalization_error

@@ -9,7 +9,7 @@ from jaxtyping import Array
 
 from jaxreplica.models import Potential
 from jaxreplica.numerics.price import slope
-from jaxreplica.simulation.shapes import shape_of
+from jaxreplica.simulation.shapes import kinks_of, shape_of
 
 _BESIDE = 1e-12
 
@@ -29,7 +29,7 @@ class Cost:
 
     def __init__(self, rule: Any) -> None:
         self.rule = rule
-        kinks = np.unique(np.asarray(rule.kinks if isinstance(rule, Potential) else rule.breaks(), float))
+        kinks = kinks_of(rule)
         sides = kinks + _BESIDE * (1 + np.abs(kinks)) * np.array([[-1], [1]])
         values, slopes, _ = np.asarray(_derivatives(rule, sides))
         if isinstance(rule, Potential) and (shape_of(rule).jumps or not np.isfinite(values).all()):
