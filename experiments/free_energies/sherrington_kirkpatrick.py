@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from scipy.optimize import brentq
 
 from jaxreplica import Extremum, extremize
-from jaxreplica.numerics import Features, Step, gaussian_average
+from jaxreplica.numerics import gaussian_average
 
 
 def free_energy(q: float, temperature: float, field: float) -> float:
@@ -22,11 +22,7 @@ def state(temperature: float, field: float) -> Extremum:
 
 def replicon(temperature: float, field: float) -> float:
     width = jnp.sqrt(state(temperature, field).point)
-    peak = Features(steps=[Step(centre=-field / width, width=temperature / width / 2)])
-    return (
-        1
-        - gaussian_average(lambda t: jnp.cosh((field + width * t) / temperature) ** -4, features=peak) / temperature**2
-    )
+    return 1 - gaussian_average(lambda t: jnp.cosh((field + width * t) / temperature) ** -4) / temperature**2
 
 
 def critical_temperature(field: float) -> float:

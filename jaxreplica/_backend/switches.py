@@ -33,6 +33,7 @@ _CALLBACKS = {"pure_callback", "io_callback"}
 # These compare only to avoid overflow.
 _SMOOTH = {"logaddexp", "_logaddexp", "logaddexp2", "_logaddexp2", "_ndtr", "_log_ndtr", "log_ndtr", "log_two_cosh"}
 _SMOOTH |= {"log_step", "_step_slopes", "_hazard", "log1p_deficit"}
+_POWERS = {"integer_pow", "pow", "sqrt", "rsqrt", "cbrt", "div", "log"}
 _LONGEST_SCAN = 64
 _MOST_RANKED = 16
 _MOST_CROSSINGS = 4
@@ -64,7 +65,7 @@ class _Value:
     """A value of the program, to be computed only if a switch needs it.
 
     `crossings` estimates how often it takes one level as x runs along the axis: 0 if it is piecewise constant.
-    `sources` holds the switches that act on it.
+    `sources` holds the switches that act on it. It is `costly` if it needs the result of a `seal`.
     """
 
     compute: Callable[..., Any]
@@ -73,6 +74,7 @@ class _Value:
     crossings: int = 0
     affine: bool = True
     sources: frozenset["_Switch | _Choice"] = frozenset()
+    costly: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -81,6 +83,7 @@ class _Switch:
     size: int
     kind: Kind
     tally: Tally
+    power: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -151,6 +154,7 @@ class _Reader:
             "crossings": max((one.crossings for one in inputs), default=0),
             "affine": all(one.affine for one in inputs),
             "sources": frozenset().union(*(one.sources for one in inputs)),
+            "costly": any(one.costly for one in inputs),
         }
         self.values.append(_Value(compute, tuple(inputs), **(inherited | traits)))
         return self.values[-1]
@@ -200,6 +204,8 @@ class _Reader:
         if name in _CALLS:
             inner = params.get("jaxpr") or params["call_jaxpr"]
             called = getattr(inner, "jaxpr", inner).debug_info.func_name
+            if params.get("name") == "_sealed":
+                return self._bound(equation, inputs, [{"costly": True, "affine": False, "crossings": 1}] * count)
             if called not in _SMOOTH:
                 outputs = self.program(inner, inputs)
                 if name != "custom_jvp_call":
@@ -247,7 +253,8 @@ class _Reader:
 
         def note(kind: Kind, compute: Callable[..., Any] | None, *operands: _Value, size: int = size) -> list[_Switch]:
             crossings = _shape("sub", 0, operands)[0]
-            if not crossings or not size:
+            # A power is seen from afar, and is not worth computing a sealed program once more.
+            if not crossings or not size or (name in _POWERS and operands[0].costly):
                 return []
             key = (kind, compute, *operands)
             if key not in self._known:
@@ -256,7 +263,7 @@ class _Reader:
                 fresh = not _tally(frozenset().union(*(one.sources for one in operands))).centres
                 tally = Tally(0, size * fresh, count * fresh) if kind == Kind.SOFT else Tally(count)
                 value = operands[0] if compute is None else self.value(compute, operands)
-                self._known[key] = _Switch(value, size, kind, tally)
+                self._known[key] = _Switch(value, size, kind, tally, name in _POWERS)
                 self.switches.append(self._known[key])
             return [self._known[key]]
 
@@ -295,10 +302,12 @@ class Switches:
     Attributes:
         numbers: Those tracers.
         kinds: The `Kind` of each switch, in the order in which the program meets them.
+        powers: Whether each is the base of a power or logarithm, which has no scale of its own.
         tally: What the program's form suggests.
     """
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], *, every: bool = False) -> None:
+        """With `every`, the switches that act on no result are kept too."""
         program, reader = jax.make_jaxpr(lambda x: function(x))(np.float64(0.0)), _Reader()
         self.numbers = [constant for constant in program.consts if isinstance(constant, Tracer)]
         self._given = [reader.value(float) for _ in self.numbers]
@@ -319,7 +328,7 @@ class Switches:
                     for number, case in enumerate(one.cases):
                         visit(case, (*path, (one.index, number)))
 
-        visit(sources, ())
+        visit(frozenset(reader.switches) if every else sources, ())
         order = {value: place for place, value in enumerate(reader.values)}
         self._live = [
             (one, sorted(conditions[one], key=lambda path: [(order[index], case) for index, case in path]))
@@ -332,6 +341,7 @@ class Switches:
             needed.update(value.inputs if value in needed else ())
         self._steps = [value for value in reader.values if value in needed and value not in self._given]
         self.kinds = np.array([one.kind for one, _ in self._live for _ in range(one.size)], int)
+        self.powers = np.array([one.power for one, _ in self._live for _ in range(one.size)], bool)
         self.tally = _tally(sources)
 
     def __call__(self, numbers: Sequence[Any], x: Any) -> jax.Array:
@@ -347,6 +357,15 @@ class Switches:
                 row = jnp.where(jnp.any(jnp.stack(used)), row, 0.5)
             rows.append(row)
         return jnp.concatenate(rows)
+
+
+def seal(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, compiled as one program in which no switch is looked for."""
+
+    def _sealed(*arguments: Any) -> Any:
+        return function(*arguments)
+
+    return jax.jit(_sealed)
 
 
 def at_once(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import choose, loop
-from jaxreplica.extrema.energy import Energy, curvatures, expand
+from jaxreplica.extrema.energy import REFINEMENT, Energy, curvatures, expand
 from jaxreplica.extrema.ranges import Box
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.quadrature import Quadrature
@@ -27,7 +27,6 @@ from jaxreplica.numerics.status import Status
 LAST_LEVEL = 7
 PUSH = 100  # in tolerances
 
-_REFINEMENT = 1.5
 _LOOSEST = 1e-5  # a looser tolerance could not tell quadratic convergence from linear
 _QUICK = 3  # evaluations within which a regular root is regained
 _SHORT = 1e-3
@@ -84,7 +83,7 @@ class _State(NamedTuple):
 
 def quadrature_at(level: ArrayLike, solver: Solver) -> Quadrature:
     """Level 0 is the default quadrature."""
-    return Quadrature(_REFINEMENT ** jnp.asarray(level, jnp.float64), solver.nodes)
+    return Quadrature(REFINEMENT ** jnp.asarray(level, jnp.float64), solver.nodes)
 
 
 def tolerance_of(solver: Solver) -> float:
@@ -125,7 +124,7 @@ def _try(state: _State, energy: Energy, box: Box, solver: Solver) -> tuple[_Iter
     )
 
 
-def _advance(state: _State, start: Array, energy: Energy, box: Box, solver: Solver, last_level: int) -> _State:
+def _advance(state: _State, start: Array, energy: Energy, box: Box, solver: Solver, last_level: Array) -> _State:
     trial, finite, progress = _try(state, energy, box, solver)
     state = state._replace(
         first_modes=jnp.where(state.iterations == 0, _negative(curvatures(trial.hessian)), state.first_modes)
@@ -160,7 +159,7 @@ def _advance(state: _State, start: Array, energy: Energy, box: Box, solver: Solv
     for ended, reason in (
         ((state.iterations + 1 >= solver.max_iterations) | (restart & ~spare), cause),
         (refine & (state.level == last_level), blamed),
-        (~finite & fresh, Status.NOT_FINITE),
+        (~finite & fresh, jnp.where(searching | (last_level == 1), Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)),
         (converged, Status.CONVERGED),
     ):
         status = jnp.where(ended, jnp.int32(reason), status)
@@ -179,7 +178,7 @@ def _advance(state: _State, start: Array, energy: Energy, box: Box, solver: Solv
     )
 
 
-def find_stationary(energy: Energy, start: Array, box: Box, solver: Solver, *, refinable: bool) -> Found:
+def find_stationary(energy: Energy, start: Array, box: Box, solver: Solver, *, refinable: ArrayLike) -> Found:
     """Iterate from a flat point. Nothing that `energy` closes over may carry derivatives.
 
     Args:
@@ -206,7 +205,7 @@ def find_stationary(energy: Energy, start: Array, box: Box, solver: Solver, *, r
     )
     state = loop(
         lambda state: state.status == _RUNNING,
-        lambda state: _advance(state, place, energy, box, solver, LAST_LEVEL if refinable else 1),
+        lambda state: _advance(state, place, energy, box, solver, jnp.where(refinable, LAST_LEVEL, 1)),
         state,
     )
     modes = curvatures(state.best.hessian)

@@ -1,5 +1,6 @@
 """A user's free energy as a function of one flat vector, with its first two derivatives."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,13 @@ from jax.core import Tracer
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
-from jaxreplica.numerics.quadrature import DefaultQuadrature, Quadrature
+from jaxreplica._backend.traced import constants_of, run_with
+from jaxreplica.extrema.hermite import hermite_twins
+from jaxreplica.numerics.averages import Refinement
+from jaxreplica.numerics.quadrature import Quadrature
+
+REFINEMENT = 1.5
+"""The ratio of the finenesses of two levels of quadrature."""
 
 FreeEnergy = Callable[..., Any]
 Energy = Callable[[Array, Quadrature], Array]
@@ -46,24 +53,36 @@ class FlatEnergy:
     """The free energy of a flat point on a given quadrature, with its other arguments fixed.
 
     Attributes:
-        refinable: Whether a call has used that quadrature.
+        refinable: Whether the quadrature has any effect. It may be traced.
     """
 
-    def __init__(self, free_energy: FreeEnergy, like: PyTree, args: tuple, keywords: dict[str, Any]) -> None:
-        restore = ravel_pytree(like)[1]
-        self._function, self.refinable = lambda point: free_energy(restore(point), *args, **keywords), False
+    def __init__(
+        self, free_energy: FreeEnergy, like: PyTree, args: tuple, keywords: dict[str, Any], nodes: int
+    ) -> None:
+        flat, restore = ravel_pytree(like)
+        refinements = []
+
+        def energy(point: Array, fineness: Array) -> Array:
+            # The search may pass through places where an average cannot be confirmed. Its result may not lie in one.
+            refinements.append(Refinement(Quadrature(fineness, nodes), lenient=fineness <= 1))
+            with refinements[0].in_force():
+                value = free_energy(restore(point), *args, **keywords)
+            if not eqx.is_array_like(value) or jnp.shape(value) != () or jnp.iscomplexobj(value):
+                raise TypeError(
+                    f"the free energy must return one real number, got {value!r:.60}; "
+                    "for arrays of parameters use jax.vmap or sweep_extrema"
+                )
+            return jnp.asarray(value, jnp.float64)
+
+        self._program = jax.make_jaxpr(energy)(flat, np.float64(1.0))
+        self._twins, has_rule = hermite_twins(constants_of(self._program))
+        self.refinable = has_rule | refinements[0].used
 
     def __call__(self, point: Array, quadrature: Quadrature) -> Array:
-        default = DefaultQuadrature(quadrature)
-        with default.in_force():
-            value = self._function(point)
-        self.refinable |= default.used
-        if not eqx.is_array_like(value) or jnp.shape(value) != () or jnp.iscomplexobj(value):
-            raise TypeError(
-                f"the free energy must return one real number, got {value!r:.60}; "
-                "for arrays of parameters use jax.vmap or sweep_extrema"
-            )
-        return jnp.asarray(value, jnp.float64)
+        """Every other level of refinement exchanges each Gauss–Hermite rule for its twin."""
+        odd = jnp.round(jnp.log(quadrature.fineness) / math.log(REFINEMENT)) % 2 == 1
+        replaced = {id(own): jnp.where(odd, twin, own) for own, twin in self._twins}
+        return jnp.asarray(run_with(self._program, replaced, point, quadrature.fineness)[0])
 
 
 def expand(function: Callable[[Array], Array], point: Array) -> tuple[Array, Array, Array]:

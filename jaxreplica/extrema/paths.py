@@ -6,10 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxreplica.extrema.damped import PUSH, askew, quadrature_at, tolerance_of
@@ -57,9 +55,8 @@ class Path:
     @functools.cached_property
     def refinable(self) -> bool:
         """Whether the quadrature has any effect."""
-        flat = FlatEnergy(self.free_energy, self.like, (), self.fixed | {self.axis.name: jnp.float64(self.axis.start)})
-        jax.eval_shape(lambda point: flat(point, quadrature_at(0, self.solver)), ravel_pytree(self.like)[0])
-        return flat.refinable
+        keywords = self.fixed | {self.axis.name: jnp.float64(self.axis.start)}
+        return bool(FlatEnergy(self.free_energy, self.like, (), keywords, self.solver.nodes).refinable)
 
     def measure(self, place: np.ndarray, level: int) -> tuple[np.ndarray, ...]:
         """The flat point, the value, the negative modes, the gradient, and the gradient's Jacobian in the place."""
@@ -102,7 +99,8 @@ def _measure(
     level: Any,
 ) -> tuple[Array, ...]:
     def energy(both: Array) -> Array:
-        return FlatEnergy(free_energy, like, (), fixed | {name: both[-1]})(both[:-1], quadrature_at(level, solver))
+        flat = FlatEnergy(free_energy, like, (), fixed | {name: both[-1]}, solver.nodes)
+        return flat(both[:-1], quadrature_at(level, solver))
 
     point, slopes = box.point(place)
     value, gradient, hessian = expand(energy, jnp.append(point, moving[0]))

@@ -73,7 +73,7 @@ def locate(
     """`extremize`, for checked arguments."""
     start, restore = ravel_pytree(initial)
     # As a pytree, the energy shows every number that it depends on, whether passed to it or closed over.
-    flat = FlatEnergy(free_energy, initial, args, keywords)
+    flat = FlatEnergy(free_energy, initial, args, keywords, solver.nodes)
     energy = eqx.filter_closure_convert(flat.__call__, start, quadrature_at(0, solver))
     start, box = freeze((start, box))
     found = find_stationary(freeze(energy), start, box, solver, refinable=flat.refinable)
@@ -104,8 +104,8 @@ def extremize(
     `hessian`, in `args` and in whatever the function closes over, and a point that fails affects no other.
 
     Args:
-        free_energy: A pure JAX function that returns one number. Each `gaussian_average` in it that is given no
-            `quadrature` is refined until the result is confirmed.
+        free_energy: A pure JAX function that returns one number. The result is confirmed on finer panels for each
+            Gaussian average in it, and on other nodes for each sum over `gauss_hermite`.
         initial: Where to start: a number, an array, or any pytree of them.
         *args: Passed on. Floats and arrays are traced; anything else is static.
         ranges: "positive", "unit" for (0, 1), "real", or a pair (low, high); or a pytree of these that matches

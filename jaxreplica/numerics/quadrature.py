@@ -1,4 +1,4 @@
-"""Gaussian averages on Gauss–Legendre panels that shrink towards the integrand's steps and end at its kinks."""
+"""The theories' Gaussian averages, on Gauss–Legendre panels that shrink towards known steps and end at known kinks."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -45,6 +45,8 @@ def knee(step: Step, log_floor: ArrayLike) -> Step:
 class Features(NamedTuple):
     """Where a function of one variable needs care.
 
+    `gaussian_average` finds these places itself, and takes them as hints.
+
     Attributes:
         steps: Its quick but smooth changes.
         breaks: Where it, or one of its derivatives, jumps.
@@ -85,30 +87,6 @@ class Quadrature(eqx.Module):
 
     fineness: ArrayLike = 1.0
     nodes: int = eqx.field(static=True, default=16)
-
-
-class DefaultQuadrature:
-    """Within `with default.in_force():`, the quadrature of every `gaussian_average` that is given none.
-
-    It is part of `jit`'s cache key, by identity, so a function traced under one default is not reused under another.
-    """
-
-    def __init__(self, quadrature: Quadrature) -> None:
-        self.quadrature, self.used = quadrature, False
-
-    def in_force(self) -> Any:
-        """The context manager."""
-        return _DEFAULT(self)
-
-
-_DEFAULT = jax.make_user_context(None)
-
-
-def _default_quadrature() -> Quadrature:
-    if (default := _DEFAULT.value) is None:
-        return Quadrature()
-    default.used = True
-    return default.quadrature
 
 
 class _Mesh(NamedTuple):
@@ -215,22 +193,6 @@ def _value_and_jacobian(
     differentiate = jax.jacfwd if sum(jnp.size(leaf) for leaf in inputs.values()) <= 16 else jax.jacrev
     jacobian, value = differentiate(summed, has_aux=True)(inputs)
     return value, jacobian
-
-
-def gaussian_average(
-    function: Callable[[Array], PyTree], *, features: Features | None = None, quadrature: Quadrature | None = None
-) -> PyTree:
-    """∫Dt function(t), for the standard Gaussian measure Dt.
-
-    The result is differentiable, to any order and in both modes, in everything that `function` closes over and in
-    the places of the breaks. The function must not grow so fast that |t| > 8.5 matters.
-
-    Args:
-        function: Maps a vector of points to a vector of values, or to a pytree of such vectors.
-        features: The function's steps, breaks and support. Without them it must be smooth on the scale of 1.
-        quadrature: How finely to integrate. The default gives about ten digits, and `extremize` refines it.
-    """
-    return panel_average(function, features=features, quadrature=quadrature or _default_quadrature())
 
 
 def panel_average(

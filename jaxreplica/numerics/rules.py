@@ -9,7 +9,8 @@ from jaxtyping import Array, ArrayLike
 
 
 @functools.cache
-def _standard_rule(family: str, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+def standard_rule(family: str, nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points, and weights that sum to 1: "legendre" on [0, 1], or "hermite" for the standard Gaussian."""
     if operator.index(nodes) < 1:
         raise ValueError(f"nodes must be at least 1, got {nodes}")
     if family == "legendre":
@@ -25,15 +26,15 @@ def _standard_rule(family: str, nodes: int) -> tuple[np.ndarray, np.ndarray]:
 def gauss_hermite(nodes: int, *, centre: ArrayLike = 0.0, width: ArrayLike = 1.0) -> tuple[Array, Array]:
     """Points t and weights w with Σ w f(t) ≈ ∫Dt f(t), for the standard Gaussian measure Dt.
 
-    The rule suits an integrand that is one smooth bell. Left at its defaults it is silently wrong for a bell much
-    narrower than the measure, so say where the bell is. For steps and kinks use `gaussian_average`.
+    The rule suits an integrand that is one smooth bell. `extremize` confirms a sum over it on the nodes of
+    another rule. For a sum that is checked anywhere, use `gaussian_average(function, hermite=nodes)`.
 
     Args:
         nodes: The number of points.
         centre: Where f(t) exp(−t²/2) peaks.
         width: The standard deviation of that peak.
     """
-    standard, weights = _standard_rule("hermite", nodes)
+    standard, weights = standard_rule("hermite", nodes)
     with np.errstate(divide="ignore"):
         log_weights = np.log(weights)
     centre, width = jnp.asarray(centre, jnp.float64)[..., None], jnp.asarray(width, jnp.float64)[..., None]
@@ -43,6 +44,6 @@ def gauss_hermite(nodes: int, *, centre: ArrayLike = 0.0, width: ArrayLike = 1.0
 
 def gauss_legendre(nodes: int, low: ArrayLike, high: ArrayLike) -> tuple[Array, Array]:
     """Points t and weights w with Σ w f(t) ≈ ∫ f(t) dt from `low` to `high`, along a new last axis."""
-    standard, weights = _standard_rule("legendre", nodes)
+    standard, weights = standard_rule("legendre", nodes)
     low, length = jnp.asarray(low)[..., None], (jnp.asarray(high) - low)[..., None]
     return low + length * standard, length * weights

@@ -7,7 +7,7 @@ import xarray as xr
 
 import jaxreplica
 from jaxreplica import Status, follow_extremum, sweep_extrema
-from jaxreplica.numerics import gaussian_average
+from jaxreplica.numerics import gauss_hermite, gaussian_average
 
 
 def landau(point, field, mass):
@@ -60,14 +60,21 @@ def test_a_lost_curve_warns_and_keeps_its_points():
 
 
 @pytest.mark.slow
-def test_continuation_refines_the_quadrature_or_blames_it():
+def test_continuation_refines_the_quadrature():
     def energy(x, width):
         return x**2 / 2 - x * gaussian_average(lambda t: jnp.exp(-((t / width) ** 2) / 2) / width)
 
     data = follow_extremum(energy, 0.5, width=(1, 0.01))
+    np.testing.assert_allclose(data["order"], (1 + data["width"] ** 2) ** -0.5, atol=1e-8)
+    assert data.attrs["ending"] == "stop"
+
+
+def test_continuation_blames_a_hermite_rule_where_it_fails():
+    t, w = gauss_hermite(40)
+    data = follow_extremum(lambda x, k: x**2 / 2 - x * (w @ jnp.cos(k * t)), 0.5, k=(1, 9))
     good = data.isel(point=data["converged"])
-    np.testing.assert_allclose(good["order"], (1 + good["width"] ** 2) ** -0.5, atol=1e-8)
-    assert good["width"].min() < 0.1 and Status.INACCURATE_QUADRATURE in data["status"]
+    np.testing.assert_allclose(good["order"], np.exp(-(good["k"] ** 2) / 2), atol=1e-8)
+    assert good["k"].max() > 5 and Status.INACCURATE_QUADRATURE in data["status"]
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.optimize import brentq
+from scipy.special import ndtri
 
 from jaxreplica import Solver, Status, extremize
 from jaxreplica.numerics import gaussian_average
@@ -149,16 +150,16 @@ def test_a_traced_start_outside_its_range_gives_a_status():
     np.testing.assert_allclose(found.point, [0.3, np.nan, np.nan])
 
 
-def test_the_quadrature_is_refined_or_blamed():
+def test_the_quadrature_is_refined_down_to_a_kink():
     @jax.jit
     def rounded(m, width):
-        return gaussian_average(lambda t: jnp.sqrt(width**2 + (t - m) ** 2)) - 0.3 * m
+        return gaussian_average(lambda t: jnp.hypot(width, t - m)) - 0.3 * m
 
     t, step = np.linspace(-9, 9, 20001, retstep=True)
     weights = step * np.exp(-(t**2) / 2) / np.sqrt(2 * np.pi)
     exact = brentq(lambda m: weights @ ((m - t) / np.hypot(0.3, t - m)) - 0.3, 0, 1, xtol=1e-14)
     np.testing.assert_allclose(extremize(rounded, 0.4, 0.3).point, exact, atol=1e-8)
-    assert extremize(rounded, 0.4, 0.01).status == Status.INACCURATE_QUADRATURE
+    np.testing.assert_allclose(extremize(rounded, 0.4, 0.0).point, ndtri(0.65), atol=1e-10)
 
 
 def test_gradients_pass_through_a_gaussian_average():

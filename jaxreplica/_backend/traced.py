@@ -1,0 +1,90 @@
+"""Traced functions, and the constants that they close over."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal, Var, jaxpr_as_fun
+from jaxtyping import Array
+
+from jaxreplica._backend.digests import Hasher
+
+
+class Traced(eqx.Module):
+    """A function from one number to a list of arrays. Its custom derivative rules are kept."""
+
+    jaxpr: Any = eqx.field(static=True)
+    constants: list[Any]
+
+    @staticmethod
+    def of(function: Callable[[Array], Sequence[Array]]) -> "Traced":
+        """Plain floats count among the constants, so that functions which differ only in them have one form."""
+        program = jax.make_jaxpr(function)(jax.ShapeDtypeStruct((), jnp.float64))
+        variables, constants = list(program.jaxpr.constvars), list(program.consts)
+
+        def lifted(atom: Any) -> Any:
+            dtype = getattr(atom.aval, "dtype", bool)
+            if not (isinstance(atom, Literal) and jnp.issubdtype(dtype, jnp.floating)):
+                return atom
+            variables.append(Var(atom.aval))
+            constants.append(np.asarray(atom.val, dtype))
+            return variables[-1]
+
+        equations = [equation.replace(invars=[*map(lifted, equation.invars)]) for equation in program.jaxpr.eqns]
+        return Traced(program.jaxpr.replace(constvars=variables, eqns=equations), constants)
+
+    def form(self) -> Hashable | None:
+        """What two functions share if they differ only in their constants, or None if this one calls Python.
+
+        It does not tell custom derivative rules apart.
+        """
+        hasher, inputs = Hasher(), [*self.jaxpr.constvars, *self.jaxpr.invars]
+        digests = hasher.program(self.jaxpr.replace(constvars=[], invars=inputs), [], 0)
+        return None if hasher.calls_python or self.jaxpr.effects else (*digests, *(atom.aval for atom in inputs))
+
+    def size(self, index: int) -> int:
+        """The size of one result."""
+        return self.jaxpr.outvars[index].aval.size
+
+    def output(self, index: int, x: Array) -> Array:
+        """One result, by no more operations than it needs."""
+        wanted = self.jaxpr.outvars[index]
+        live, equations = set() if isinstance(wanted, Literal) else {wanted}, []
+        for equation in reversed(self.jaxpr.eqns):
+            if live.intersection(equation.outvars):
+                live.update(atom for atom in equation.invars if not isinstance(atom, Literal))
+                equations.append(equation)
+        names = self.jaxpr.debug_info.with_unknown_names()
+        part = self.jaxpr.replace(eqns=equations[::-1], outvars=[wanted], debug_info=names)
+        return jnp.asarray(jaxpr_as_fun(ClosedJaxpr(part, self.constants))(x)[0])
+
+    def replay(self, x: Array) -> list[Array]:
+        """All results, by every operation that was traced, needed or not."""
+        return jaxpr_as_fun(ClosedJaxpr(self.jaxpr, self.constants))(x)
+
+
+def constants_of(program: Any) -> list[Any]:
+    """The constants of a closed program, and of the compiled functions that it calls."""
+    calls = [equation.params["jaxpr"] for equation in program.jaxpr.eqns if equation.primitive.name == "jit"]
+    return [*program.consts, *(constant for inner in calls for constant in constants_of(inner))]
+
+
+def run_with(program: Any, replaced: Mapping[int, Any], *arguments: Any) -> list[Any]:
+    """The results of a closed program, in which the constants with these ids have other values."""
+    jaxpr, constants = program.jaxpr, [replaced.get(id(constant), constant) for constant in program.consts]
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*constants, *arguments), strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        primitive, params, inputs = equation.primitive, equation.params, map(read, equation.invars)
+        if primitive.name == "jit" and any(id(constant) in replaced for constant in constants_of(params["jaxpr"])):
+            outputs = run_with(params["jaxpr"], replaced, *inputs)
+        else:
+            outputs = primitive.bind(*inputs, **primitive.get_bind_params(params))
+        values.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
