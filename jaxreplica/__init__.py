@@ -31,6 +31,7 @@ with paused_collector(lasting=True):
     from jaxreplica.sweeps import SweepOptions, sweep
 
 if TYPE_CHECKING:
+    from jaxreplica import plot as plot
     from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
     from jaxreplica.optimization import (
         PotentialResult,
@@ -46,6 +47,8 @@ if TYPE_CHECKING:
     from jaxreplica.simulation import is_separable, simulate
 
 jax.config.update("jax_enable_x64", True)
+
+_LAYERS = ("simulation", "phases", "optimization", "extrema")
 
 __all__ = [
     "AbstractTeacher",
@@ -94,12 +97,14 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import the layers above `sweeps` on first use, so that a plain sweep starts sooner."""
+    if name in (*_LAYERS, "plot"):
+        return importlib.import_module(f"jaxreplica.{name}")
     if name in __all__:
-        for layer in ("simulation", "phases", "optimization", "extrema"):
+        for layer in _LAYERS:
             if name in (module := importlib.import_module(f"jaxreplica.{layer}")).__all__:
                 return getattr(module, name)
     raise AttributeError(f"module 'jaxreplica' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, *_LAYERS, "plot"})

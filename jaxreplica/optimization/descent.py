@@ -1,8 +1,10 @@
-"""Descent with any optax optimiser, on an objective that is compiled once and may fail."""
+"""Descent with an optax optimiser, on an objective that is compiled once and may fail."""
 
 import functools
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import jax
@@ -18,6 +20,7 @@ ValueAndGradient = Callable[[PyTree], tuple[Array, PyTree]]
 
 _PATIENCE = 10
 _HALVINGS = 12
+_STEEP = 100  # the squared slope of the scaled objective, in units of the tolerance
 
 
 class Descent(NamedTuple):
@@ -69,6 +72,72 @@ def _lbfgs() -> "optax.GradientTransformation":
     )
 
 
+class _Stepper:
+    """An optax optimiser with its state and its parameters, which for `optax.lookahead` are a fast and a slow point."""
+
+    def __init__(
+        self, optimizer: "optax.GradientTransformation", start: PyTree, value_fn: Callable[[PyTree], Array]
+    ) -> None:
+        import optax
+
+        self._optimizer, self._value_fn = optax.with_extra_args_support(optimizer), value_fn
+        pair = optax.LookaheadParams.init_synced(start)
+        with _naming_the_optimizer():
+            self._paired = _looks_ahead(self._optimizer, pair)
+            self._parameters: PyTree = pair if self._paired else start
+            self._state = self._optimizer.init(self._parameters)
+
+    def propose(self, value: Array, gradient: PyTree) -> PyTree:
+        """The next update, from the objective at the present point."""
+        extras = {"value": value, "grad": gradient, "value_fn": self._value_fn}
+        # Some, such as `optax.contrib.sam`, are marked as taking any keyword and do not.
+        taken = inspect.signature(self._optimizer.update).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+            extras = {name: extra for name, extra in extras.items() if name in taken}
+        # A compiled line search would compile the solver again inside its loop, once for each call in it.
+        with jax.disable_jit(), _naming_the_optimizer():
+            update, self._state = self._optimizer.update(gradient, self._state, self._parameters, **extras)
+        return update
+
+    def landing(self, update: PyTree) -> PyTree:
+        """The point to which an update leads."""
+        moved = self._moved(update)
+        return moved.fast if self._paired else moved
+
+    def accept(self, update: PyTree) -> None:
+        """Move there."""
+        self._parameters = self._moved(update)
+
+    def _moved(self, update: PyTree) -> PyTree:
+        import optax
+
+        return optax.apply_updates(self._parameters, update)
+
+
+def _looks_ahead(optimizer: "optax.GradientTransformation", pair: PyTree) -> bool:
+    import optax
+
+    def is_lookahead(part: object) -> bool:
+        return isinstance(part, optax.LookaheadState)
+
+    try:
+        state = optimizer.init(pair)
+    except (TypeError, ValueError, AttributeError):  # such as one whose masks fit only the point
+        return False
+    return any(map(is_lookahead, jax.tree.leaves(state, is_leaf=is_lookahead)))
+
+
+@contextmanager
+def _naming_the_optimizer() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        raise ValueError(
+            f"this optimizer cannot be used ({error!s:.200}). A search gives it the point, the value, the gradient and "
+            "the objective for an outermost line search, and nothing more"
+        ) from error
+
+
 def descend(
     compute: ValueAndGradient,
     start: PyTree,
@@ -85,11 +154,10 @@ def descend(
         start: A pytree of arrays. If the objective fails there, the descent is blocked at an infinite value.
         optimizer: By default L-BFGS. It sees the objective divided by its size at the start.
         steps: The most updates.
-        tolerance: The descent has settled once ten steps change the value by less than this share of it.
+        tolerance: The descent has settled once ten steps change the value by less than this share of it, unless
+            a given optimiser is still on a slope.
         progress: Whether to show a bar on a terminal.
     """
-    import optax
-
     objective = _Objective(compute)
     points, values = [start], [objective(start)[0]]
     if values[0] == math.inf:
@@ -109,30 +177,29 @@ def descend(
         value, gradient = scaled(*primals)
         return value, sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(tangents)), jnp.float64(0))
 
-    optimizer = optax.with_extra_args_support(_lbfgs() if optimizer is None else optimizer)
-    state, ending = optimizer.init(start), "step limit"
+    stepper, ending = _Stepper(_lbfgs() if optimizer is None else optimizer, start, value_fn), "step limit"
     with tqdm(total=steps, unit="step", leave=False, disable=None if progress else True) as bar:
         for _ in range(steps):
             (value, gradient), failures = scaled(points[-1]), objective.failures
-            # A compiled line search would compile the solver again inside its loop, once for each call in it.
-            with jax.disable_jit():
-                update, state = optimizer.update(
-                    gradient, state, points[-1], value=value, grad=gradient, value_fn=value_fn
-                )
+            update = stepper.propose(value, gradient)
             for _ in range(_HALVINGS):
-                point = optax.apply_updates(points[-1], update)
+                point = stepper.landing(update)
                 if objective(point)[0] < math.inf:
                     break
                 update = jax.tree.map(lambda change: change / 2, update)
             else:
                 ending = "blocked"
                 break
+            stepper.accept(update)
             points.append(point)
             values.append(objective(point)[0])
             bar.set_postfix_str(f"best {min(values):.7g}", refresh=False)
             bar.update()
             recent = values[-_PATIENCE - 1 :]
             if len(recent) > _PATIENCE and max(recent) - min(recent) < tolerance * abs(values[-1]):
-                ending = "settled" if objective.failures == failures else "blocked"
-                break
+                # An optimiser that warms up, or learns its rate, creeps on a slope at first. That is not settling.
+                creeping = optimizer is not None and np.sum(_flat(gradient) ** 2) > _STEEP * tolerance
+                if objective.failures > failures or not creeping:
+                    ending = "settled" if objective.failures == failures else "blocked"
+                    break
     return Descent(points, np.array(values), ending)

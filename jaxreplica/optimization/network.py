@@ -39,8 +39,10 @@ class SoftplusNetwork(eqx.Module):
     drift: Float[Array, ""] | None = None
 
     def __call__(self, stability: Array) -> Array:
-        """V at one stability."""
-        units = jnp.sum(self.heights / self.sharpness * _softplus(self.sharpness * (self.places - stability)))
+        """V at each stability."""
+        stability = jnp.asarray(stability)
+        gaps = self.places - stability[..., None]
+        units = jnp.sum(self.heights / self.sharpness * _softplus(self.sharpness * gaps), axis=-1)
         return units if self.drift is None else units + self.drift * stability
 
 

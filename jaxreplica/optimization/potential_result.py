@@ -7,6 +7,7 @@ import xarray as xr
 
 from jaxreplica.models import Model, Potential
 from jaxreplica.optimization.potential_files import potential_dataset
+from jaxreplica.optimization.provenance import describe, named_parameters
 from jaxreplica.solver import Solution
 from jaxreplica.storage import AbstractStorable
 
@@ -44,7 +45,8 @@ class PotentialResult(AbstractStorable):
         models = self.model if isinstance(self.model, list) else [self.model]
         search = {
             "alpha": self.alpha.tolist(),
-            "parameters": [_parameters(model) for model in models],
+            "models": [describe(model) for model in models],
+            "parameters": [named_parameters(model) for model in models],
             "generalization_error": np.asarray(self.solution.generalization_error).tolist(),
             "susceptibility": np.asarray(self.solution.susceptibility).tolist(),
             "confirmed": self.confirmed,
@@ -57,16 +59,7 @@ class PotentialResult(AbstractStorable):
     def points(self) -> list[tuple[Model, float, dict[str, float]]]:
         """For each entry of the flattened solution: its model, its α, and the model's named parameters."""
         models = self.model if isinstance(self.model, list) else [self.model]
-        return [(model, alpha, _parameters(model)) for model in models for alpha in self.alpha.ravel().tolist()]
-
-
-def _parameters(model: Model) -> dict[str, float]:
-    return {
-        field.metadata["parameter"]: float(getattr(part, field.name))
-        for part in (model.teacher, model.weights, model.rule)
-        for field in dataclasses.fields(part)
-        if "parameter" in field.metadata and getattr(part, field.name) is not None
-    }
+        return [(model, alpha, named_parameters(model)) for model in models for alpha in self.alpha.ravel().tolist()]
 
 
 def _thinned(count: int) -> np.ndarray:

@@ -73,7 +73,7 @@ def optimize_potential(
         units: The size of the network, by default 5. Giving it replaces your own module by a network.
         objective: From a `Solution`, with an axis for a list of models and then the axes of α, to the number to
             minimise. The default is the geometric mean of ε.
-        optimizer: Any optax optimiser, with or without a line search. The default is L-BFGS.
+        optimizer: An optax optimiser that needs only values and gradients. The default is L-BFGS.
         steps: The most updates.
         tolerance: The search ends once ten steps change the objective by less than this share of it.
         solver: The settings of each solve.
@@ -133,8 +133,7 @@ def optimize_potential(
         if (result := confirm(step)).confirmed:
             return result
     warnings.warn(
-        "a doubled quadrature confirms no step of the search: declare every kink of your own module, "
-        "raise Solver(nodes=), or start from another potential",
+        "a doubled quadrature confirms no step of the search: raise Solver(nodes=), or start from another potential",
         RuntimeWarning,
         stacklevel=2,
     )

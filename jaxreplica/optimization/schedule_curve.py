@@ -5,6 +5,7 @@ import functools
 import json
 import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ import xarray as xr
 from jaxreplica.models import Model
 from jaxreplica.numerics.adaptive import refine_panels
 from jaxreplica.numerics.status import flag_attributes
-from jaxreplica.optimization.schedule_shapes import Formula, Staircase, as_schedule
+from jaxreplica.optimization.provenance import model_attributes, named_parameters
+from jaxreplica.optimization.schedule_shapes import FEW_PIECES, Formula, Staircase, as_schedule
 from jaxreplica.optimization.schedule_solving import Course
 from jaxreplica.solver import Solver
 from jaxreplica.solver.solution import FIELD_TYPES
@@ -37,8 +39,28 @@ def mean_error(course: Course, schedule: Staircase | Formula) -> float:
         return 2 * root * float(course.settle(schedule.mixtures(alpha), alpha).generalization_error)
 
     edges = np.sqrt([*schedule.starts[schedule.starts < course.horizon], course.horizon])
-    panels = refine_panels(integrand, edges.tolist(), course.solver.tolerance)
-    return math.nan if panels is None else sum(panel.integral for panel in panels) / course.horizon
+    integrate = _integral if edges.size <= FEW_PIECES + 1 else _integral_of_short_pieces
+    return integrate(integrand, edges.tolist(), course.solver.tolerance) / course.horizon
+
+
+def _integral(integrand: Callable[[float], float], edges: list[float], tolerance: float) -> float:
+    panels = refine_panels(integrand, edges, tolerance)
+    return math.nan if panels is None else sum(panel.integral for panel in panels)
+
+
+def _integral_of_short_pieces(integrand: Callable[[float], float], edges: list[float], tolerance: float) -> float:
+    """Simpson's rule on each piece for which even the trapezoid is good enough, and panels on the others."""
+    rough = []
+    for left, right in pairwise(edges):
+        ends, middle = (integrand(left) + integrand(right)) / 2, integrand((left + right) / 2)
+        if math.isnan(ends + middle):
+            return math.nan
+        rough.append(((right - left) * (ends + 2 * middle) / 3, (right - left) * ends))
+    allowed = tolerance * sum(simpson for simpson, _ in rough)
+    return sum(
+        simpson if abs(simpson - trapezoid) <= allowed else _integral(integrand, list(piece), allowed / simpson)
+        for piece, (simpson, trapezoid) in zip(pairwise(edges), rough, strict=True)
+    )
 
 
 def check_points(points: Any) -> None:
@@ -59,29 +81,32 @@ def evaluate_schedule(
 
     Args:
         model: Without a `selection_threshold` of its own.
-        schedule: A function from one τ to one u_min, a `Staircase`, or a constant. A function's kinks and jumps are
-            located, unless it leaves a value and returns to it within 0.3% of the horizon.
+        schedule: A function from one τ to one u_min, a `Staircase` of up to 10,000 pieces, or a constant. A
+            function is read at 65,536 equally spaced times, and more densely to locate its kinks and jumps.
         horizon: The last α.
         points: How many equally spaced α to report, from 0 to the horizon. The objectives do not depend on it.
         solver: The settings of each solve.
 
     Returns:
         A dataset over `alpha` as from `sweep`, with u_min(α) as the coordinate `selection_threshold`. Its attributes
-        `final_error` and `mean_error` are the objectives. They are NaN if a point that they need has failed.
+        `final_error` and `mean_error` are the objectives. They are NaN if a point that they need has failed. The
+        model is in the attribute `model`, and its parameters are coordinates.
 
     Raises:
-        ValueError: If the schedule leaves the range of `selection_threshold`, or the model cannot take one.
+        ValueError: If the schedule is too long or out of range, or the model cannot take one.
     """
     course = Course.of(model, horizon, solver)
     check_points(points)
     shape = as_schedule(schedule, course.horizon)
     alphas = np.linspace(0, course.horizon, points).tolist()
     solutions = [course.settle(shape.mixtures(alpha), alpha) for alpha in alphas]
+    thresholds = np.array(shape(np.array(alphas)) if isinstance(shape, Staircase) else list(map(shape, alphas)))
 
     data = xr.Dataset(
         {name: ("alpha", np.array([getattr(solution, name) for solution in solutions])) for name in FIELD_TYPES},
-        coords={"alpha": alphas, "selection_threshold": ("alpha", [float(shape(alpha)) for alpha in alphas])},
+        coords={"alpha": alphas, "selection_threshold": ("alpha", thresholds), **named_parameters(model)},
         attrs={
+            **model_attributes(model),
             "label": "threshold schedule",
             "final_error": float(solutions[-1].generalization_error),
             "mean_error": mean_error(course, shape),

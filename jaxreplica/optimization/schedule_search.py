@@ -217,7 +217,7 @@ def optimize_schedule(
             the least ε there; "mean" for the schedule with the least mean of ε on the way.
         resolution: The most pieces of the staircase.
         max_threshold: The largest u_min allowed.
-        optimizer: Any optax optimiser, with or without a line search. The default is L-BFGS.
+        optimizer: An optax optimiser that needs only values and gradients. The default is L-BFGS.
         steps: The most updates of one descent.
         tolerance: A descent ends once ten steps change the objective by less than this share of it.
         solver: The settings of each solve.

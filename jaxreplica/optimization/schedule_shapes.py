@@ -2,18 +2,25 @@
 
 import bisect
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
+from numpy.polynomial import chebyshev
 
 from jaxreplica.models.schedules import THRESHOLD
 from jaxreplica.numerics.adaptive import Panel, compress, refine_panels
 
 _FIRST_PANELS = 128
 _RULE_SIZES = (12, 16, 32, 64)
+_SCAN_POINTS = 2**16
+_LEAST_PULSE = 1e-7  # in height
+FEW_PIECES = 64
+"""Up to here the solver takes a staircase as it is. Its time grows with the number of thresholds that it is given."""
+_MOST_PIECES = 10_000
 
 
 class Mixture(NamedTuple):
@@ -22,6 +29,13 @@ class Mixture(NamedTuple):
     thresholds: np.ndarray
     shares: np.ndarray
     exact: bool = True
+
+
+def _gauss_rules(thresholds: np.ndarray, durations: np.ndarray) -> Iterator[Mixture]:
+    """Ever larger Gauss rules for a distribution of thresholds, in which G_E is smooth however rough u_min(τ)."""
+    for size in _RULE_SIZES:
+        nodes, shares = compress(thresholds, durations, size)
+        yield Mixture(nodes, shares, exact=nodes.size < size)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,8 +69,31 @@ class Staircase:
         return np.diff(np.minimum(ends, alpha) / alpha if alpha > 0 else np.sign(ends))
 
     def mixtures(self, alpha: float) -> Iterator[Mixture]:
-        """The one exact mixture."""
-        yield Mixture(self.thresholds, self.shares(alpha))
+        """The exact mixture. For a long staircase, Gauss rules that take the same time at any length come first."""
+        if self.starts.size <= FEW_PIECES:
+            yield Mixture(self.thresholds, self.shares(alpha))
+        elif alpha == 0:
+            yield Mixture(self.thresholds[:1], np.ones(1))
+        else:
+            used = int(np.searchsorted(self.starts, alpha))
+            run = (used - 1) // FEW_PIECES
+            recent, (thresholds, durations) = slice(run * FEW_PIECES, used), self._pasts[run]
+            lengths = np.diff(self.starts[recent], append=alpha)
+            yield from _gauss_rules(np.append(thresholds, self.thresholds[recent]), np.append(durations, lengths))
+            distinct, which = np.unique(self.thresholds[:used], return_inverse=True)
+            yield Mixture(distinct, np.bincount(which, self.shares(alpha)[:used]))
+
+    @functools.cached_property
+    def _pasts(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each run of pieces, thresholds and durations with all the moments that a rule needs of those before."""
+        pasts, lengths = [(np.zeros(0), np.zeros(0))], np.diff(self.starts)
+        for end in range(FEW_PIECES, self.starts.size, FEW_PIECES):
+            run, (thresholds, durations) = slice(end - FEW_PIECES, end), pasts[-1]
+            nodes, shares = compress(
+                np.append(thresholds, self.thresholds[run]), np.append(durations, lengths[run]), _RULE_SIZES[-1]
+            )
+            pasts.append((nodes, shares * self.starts[end]))
+        return pasts
 
 
 class Formula:
@@ -66,10 +103,17 @@ class Formula:
 
     def __init__(self, function: Callable[[float], Any], horizon: float) -> None:
         self._function = function
-        panels = refine_panels(self, (horizon * np.linspace(0, 1, _FIRST_PANELS + 1) ** 2).tolist(), 1e-13)
-        if panels is None:
-            raise ValueError("the schedule jumps too often to be integrated: give it as a Staircase")
-        self._panels = panels
+        edges, scan = horizon * np.linspace(0, 1, _FIRST_PANELS + 1) ** 2, None
+        times = horizon * (np.arange(_SCAN_POINTS) + 0.5) / _SCAN_POINTS
+        # The 1 keeps the accuracy that is asked of a jump's place within reach, however small the schedule's integral.
+        while (raised := refine_panels(lambda time: 1 + self(time), edges.tolist(), 1e-13)) is not None:
+            panels = [panel._replace(values=panel.values - 1) for panel in raised]
+            scan = np.fromiter(map(function, times.tolist()), float) if scan is None else scan
+            if not (pulses := np.setdiff1d(_missed(panels, times, scan), edges)).size:
+                self._panels = panels
+                return
+            edges = np.union1d(edges, pulses)
+        raise ValueError("the schedule jumps too often to be integrated: give it as a Staircase")
 
     def __call__(self, time: float) -> float:
         threshold = self._function(time)
@@ -82,7 +126,7 @@ class Formula:
         return float(threshold)
 
     def mixtures(self, alpha: float) -> Iterator[Mixture]:
-        """Ever larger Gauss rules for the distribution of thresholds, in which G_E is smooth however rough u_min(τ)."""
+        """Ever finer mixtures that stand for the thresholds up to α."""
         if alpha == 0:
             yield Mixture(np.array([self(0.0)]), np.ones(1))
             return
@@ -90,14 +134,28 @@ class Formula:
         panels = [*self._panels[:last], Panel.of(self, self._panels[last].left, alpha)]
         thresholds = np.concatenate([panel.values for panel in panels])
         durations = np.concatenate([panel.weights for panel in panels])
-        for size in _RULE_SIZES:
-            nodes, shares = compress(thresholds, durations, size)
-            yield Mixture(nodes, shares, exact=nodes.size < size)
+        yield from _gauss_rules(thresholds, durations)
+
+
+def _missed(panels: list[Panel], times: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """A time in each stretch where a function is not what its panels make of it: a pulse between their points."""
+    lefts, rights, samples = (np.array(column) for column in zip(*panels, strict=True))
+    count = samples.shape[1]
+    series = chebyshev.chebfit(chebyshev.chebpts2(count), samples.T, count - 1)
+    own = np.searchsorted(lefts, times, side="right") - 1
+    expected = chebyshev.chebval(2 * (times - lefts[own]) / (rights - lefts)[own] - 1, series[:, own], tensor=False)
+    wrong = ~(abs(values - expected) <= _LEAST_PULSE)
+    return times[wrong & np.diff(wrong, prepend=False)]
 
 
 def as_schedule(schedule: Any, horizon: float) -> Staircase | Formula:
     """From a staircase, a function of τ or one number."""
     if isinstance(schedule, Staircase):
+        if schedule.starts.size > _MOST_PIECES:
+            raise ValueError(
+                f"a staircase may have at most {_MOST_PIECES:,} pieces, but this has {schedule.starts.size:,}: "
+                "use fewer, or give a smooth schedule as a function of τ"
+            )
         return schedule
     if callable(schedule):
         return Formula(schedule, horizon)

@@ -10,6 +10,7 @@ import xarray as xr
 from jaxreplica.plot import selection
 from jaxreplica.plot.lines import COLOURS, curves
 from jaxreplica.plot.maps import heat_map, vertical
+from jaxreplica.storage import AbstractStorable, as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,9 +20,14 @@ _MOST_PANELS = 12
 
 
 def draw(
-    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, x: Hashable | None = None, ax: "Axes | None" = None
+    data: xr.Dataset | AbstractStorable,
+    field: str = selection.DEFAULT_FIELD,
+    *,
+    x: Hashable | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a `heat_map` if two axes vary and would make more than eight curves, and `curves` otherwise."""
+    data = as_dataset(data)
     x, along = selection.horizontal(data, field, x)
     y = vertical(data, field, x, along)
     dense = y is not None and data[y].size > len(COLOURS)
@@ -29,7 +35,11 @@ def draw(
 
 
 def fill_figure(
-    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, x: Hashable | None = None, figure: "Figure"
+    data: xr.Dataset | AbstractStorable,
+    field: str = selection.DEFAULT_FIELD,
+    *,
+    x: Hashable | None = None,
+    figure: "Figure",
 ) -> "list[Axes]":
     """Size an empty figure and `draw` on it, in up to twelve panels if one would be too crowded.
 
@@ -38,6 +48,7 @@ def fill_figure(
     """
     from jaxreplica.plot.ticks import write_out_decades  # it imports matplotlib
 
+    data = as_dataset(data)
     x, along = selection.horizontal(data, field, x)
     others = selection.other_dims(data, field, along)
     crowded = math.prod(data.sizes[dim] for dim in others) > len(COLOURS)
@@ -50,7 +61,7 @@ def fill_figure(
     figure.set_layout_engine("constrained")
     figure.set_size_inches(1.4 + 5 * columns, 0.8 + 3.6 * rows)
     if shown.size < slices:
-        figure.suptitle(f"{shown.size} of {slices} slices")
+        figure.suptitle(f"{shown.size} of {slices} slices", usetex=False)
     panels = []
     for panel, number in enumerate(shown, start=1):
         place = np.unravel_index(number, tuple(outer.values()))

@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.plot import labels, selection
+from jaxreplica.plot.typesetting import without_tex
+from jaxreplica.storage import AbstractStorable, as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,8 +21,9 @@ _UNSTABLE = "unstable"
 _JUMP_RATIO, _JUMP_SHARE = 5.0, 0.02
 
 
+@without_tex
 def curves(
-    data: xr.Dataset,
+    data: xr.Dataset | AbstractStorable,
     field: str = selection.DEFAULT_FIELD,
     *,
     x: Hashable | None = None,
@@ -34,7 +37,7 @@ def curves(
     Unstable stretches are dashed, and failed points and jumps are gaps. Scattered points are not joined.
 
     Args:
-        data: A result of `sweep` or `load`.
+        data: A result of `sweep`, of `load` or of a search.
         field: The variable on the vertical axis.
         x: The variable on the horizontal axis. The default is `alpha`, or the longest axis if α is fixed.
         label: The name in the legend. Several curves add their own values to it, and "" leaves them all out.
@@ -45,6 +48,7 @@ def curves(
     Returns:
         The axes.
     """
+    data = as_dataset(data)
     x, along = selection.horizontal(data, field, x)
     others = selection.other_dims(data, field, along)
     places = list(np.ndindex(*(data.sizes[dim] for dim in others)))

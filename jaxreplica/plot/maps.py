@@ -7,13 +7,20 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.plot import labels, selection
+from jaxreplica.plot.typesetting import without_tex
+from jaxreplica.storage import AbstractStorable, as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+@without_tex
 def heat_map(
-    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, x: Hashable | None = None, ax: "Axes | None" = None
+    data: xr.Dataset | AbstractStorable,
+    field: str = selection.DEFAULT_FIELD,
+    *,
+    x: Hashable | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a field over two axes in colour, with a colour bar.
 
@@ -30,6 +37,7 @@ def heat_map(
     """
     from matplotlib.patches import Patch
 
+    data = as_dataset(data)
     x, along = selection.horizontal(data, field, x)
     if (y := vertical(data, field, x, along)) is None:
         raise ValueError(

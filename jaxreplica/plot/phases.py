@@ -9,6 +9,7 @@ import xarray as xr
 
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
+from jaxreplica.plot.typesetting import without_tex
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -33,8 +34,8 @@ _FARTHEST = 1.0  # between two events that are joined, in ln α and R
 
 
 def _require(data: xr.Dataset, names: tuple[str, ...], origin: str) -> None:
-    if not isinstance(data, xr.Dataset) or not all(name in data.variables for name in names):
-        raise ValueError(f"this plot needs a result of {origin}, which has {', '.join(names)}")
+    if absent := [name for name in names if not isinstance(data, xr.Dataset) or name not in data.variables]:
+        raise ValueError(f"this plot needs a result of {origin}, with {', '.join(absent)}")
 
 
 def _legend(ax: "Axes") -> None:
@@ -56,6 +57,7 @@ def _logarithmic(ax: "Axes") -> None:
     ax.xaxis.set_minor_formatter(ticker.NullFormatter())
 
 
+@without_tex
 def branches(
     data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, label: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
@@ -116,6 +118,7 @@ def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
     yield from growing
 
 
+@without_tex
 def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
     """Draw the transitions in the plane of α and the parameter that varies. A grey line marks an unsettled value.
 

@@ -7,6 +7,7 @@ import xarray as xr
 
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS, curves
+from jaxreplica.plot.typesetting import without_tex
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,6 +16,7 @@ _MARKERS = "osD^v"
 _INCOMPLETE = "converged runs only"
 
 
+@without_tex
 def error_bars(
     data: xr.Dataset,
     field: str = selection.DEFAULT_FIELD,
@@ -39,6 +41,9 @@ def error_bars(
     """
     from jaxreplica.simulation import average
 
+    if isinstance(data, xr.Dataset) and "realization" in data.dims:
+        selection.check_numeric(data, "converged")
+        selection.check_numeric(data, field)
     points = average(data, field)
     for name, values in (("data", points["mean"]), ("theory", None if theory is None else theory.get(field))):
         if values is not None and (others := selection.other_dims(values.to_dataset(name=field), field, "alpha")):

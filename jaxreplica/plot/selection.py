@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models.parameters import unknown_name
+from jaxreplica.solver.solution import FIELD_TYPES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,6 +20,9 @@ _WIDE = 30
 def check_numeric(data: xr.Dataset, name: Hashable) -> None:
     """Raise `ValueError` unless `name` is a variable or dimension of `data` that holds numbers."""
     names = [str(known) for known in (*data.variables, *data.dims) if data[known].dtype.kind in "fiub"]
+    if name in FIELD_TYPES and name not in names:
+        held = ", ".join(map(str, data.data_vars))
+        raise ValueError(f"this plot needs the field {name}, which these results lack; they have {held}")
     if name not in names:
         raise unknown_name("numeric variable", name, dict.fromkeys(names))
     if data[name].size == 0:

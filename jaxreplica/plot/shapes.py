@@ -7,6 +7,7 @@ import numpy as np
 from jaxreplica.models import Spherical
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
+from jaxreplica.plot.typesetting import without_tex
 from jaxreplica.solver import optimal_potential
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ _STABILITIES = np.linspace(-2, 3, 501)
 _ANCHOR = 300  # Δ = 1, where examples lie at every α
 
 
+@without_tex
 def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes":
     """Draw the potential that a search found, and dotted the analytic optimum, for up to eight of its points.
 

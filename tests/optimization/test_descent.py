@@ -16,6 +16,10 @@ def bowl(point):
         None,
         optax.lbfgs(memory_size=2),
         optax.sgd(2.0),
+        optax.lookahead(optax.sgd(2.0), sync_period=3, slow_step_size=0.8),
+        optax.chain(optax.clip(1.0), optax.lookahead(optax.sgd(2.0), sync_period=3, slow_step_size=0.8)),
+        optax.contrib.sam(optax.sgd(2.0), optax.sgd(0.1)),
+        optax.sgd(optax.linear_schedule(0, 2.0, 2, transition_begin=15)),
         optax.chain(optax.sgd(1.0), optax.scale_by_backtracking_linesearch(10)),
     ],
 )
@@ -43,3 +47,8 @@ def test_no_step_lands_where_the_objective_fails_and_a_wall_is_not_called_settle
 def test_the_step_limit_is_reported():
     path = descend(bowl, jnp.zeros(2), optax.adam(0.01), steps=3, tolerance=1e-5)
     assert (path.ending, len(path.points)) == ("step limit", 4)
+
+
+def test_an_optimiser_that_needs_more_than_gradients_is_refused_by_name():
+    with pytest.raises(ValueError, match=r"optimizer cannot be used.*obj_fn"):
+        descend(bowl, jnp.zeros(2), optax.contrib.sophia(0.1), steps=3, tolerance=1e-5)

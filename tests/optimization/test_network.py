@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxreplica import Potential, preset
-from jaxreplica.optimization.network import fit_network
+from jaxreplica.optimization.network import SoftplusNetwork, fit_network
 
 STABILITIES = jnp.linspace(-1.5, 2.5, 41)
 
@@ -47,3 +47,14 @@ def test_a_flat_tail_may_tilt_either_way():
     # The best potential for label noise is flat on the left, so a search keeps crossing this boundary.
     potential = Potential(lambda d: jax.nn.sigmoid(-d) + 5e-4 * d)
     assert potential(-1e2) > 0 > potential(-1e4)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (3,), (2, 5)])
+def test_the_network_gives_a_value_for_each_stability(shape):
+    heights, places, sharpness = np.random.default_rng(0).random((3, 5))
+    stabilities = np.random.default_rng(1).normal(size=shape)
+    units = [
+        h / s * np.log1p(np.exp(s * (p - stabilities))) for h, p, s in zip(heights, places, sharpness, strict=True)
+    ]
+    values = SoftplusNetwork(*map(jnp.asarray, (heights, places, sharpness, 0.3)))(stabilities)
+    np.testing.assert_allclose(values, sum(units) + 0.3 * stabilities, rtol=1e-13, strict=True)

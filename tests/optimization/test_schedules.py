@@ -1,6 +1,7 @@
 """Schedules of easy questions: their teacher, their learning curves, the searches and the command."""
 
 import functools
+import itertools
 import math
 from types import SimpleNamespace
 
@@ -134,6 +135,45 @@ def test_your_own_schedule_follows_the_closed_form_of_hebb(schedule):
     assert curve.attrs["mean_error"] == pytest.approx(mean, rel=1e-7)
 
 
+def test_a_long_staircase_follows_the_closed_form_of_hebb_in_a_few_small_solves_a_piece(monkeypatch):
+    random, widths, teach = np.random.default_rng(0), [], Course.teach
+    starts, thresholds = np.append(0, np.sort(random.uniform(0, 3.1, 139))), random.uniform(0, 2, 140)
+    signals = 0.8 * math.sqrt(2 / math.pi) / special.erfcx(thresholds / math.sqrt(2))
+
+    def error(alpha):
+        return math.atan2(math.sqrt(alpha), signals @ np.diff(np.minimum([*starts, 4], alpha))) / math.pi
+
+    monkeypatch.setattr(Course, "teach", lambda *given: widths.append(given[1].size) or teach(*given))
+    curve = evaluate_schedule(NOISY_HEBB, Staircase(starts, thresholds), 3, points=4)
+    np.testing.assert_allclose(curve["generalization_error"], [0.5, error(1), error(2), error(3)], rtol=1e-9)
+    edges = np.sqrt([*starts[starts < 3], 3])
+    mean = sum(integrate.quad(lambda r: 2 * r * error(r**2), *piece)[0] for piece in itertools.pairwise(edges)) / 3
+    assert curve.attrs["mean_error"] == pytest.approx(mean, rel=1e-9)
+    assert max(widths) == 16
+    assert len(widths) < 18 * starts.size
+
+
+@pytest.mark.parametrize("width", [2e-3, 1e-4])
+@pytest.mark.parametrize("base", [lambda time: 0.0, lambda time: time / 4])
+def test_a_short_pulse_in_a_function_is_found(base, width):
+    def schedule(time):
+        return 3.0 if 1.7 < time < 1.7 + width else base(time)
+
+    found = final_error(Course.of(NOISY_HEBB, 3, Solver()), Formula(schedule, 3))
+    assert found == pytest.approx(hebb_error(schedule, 3, [1.7, 1.7 + width]), rel=1e-9)
+
+
+def test_a_searchs_result_is_drawn_and_its_file_names_the_model(tmp_path):
+    best = optimize_schedule(NOISY_HEBB, 2, objective="constant", max_threshold=1.5, steps=3)
+    (line,) = plot.thresholds(best, ax=Figure().add_subplot()).lines
+    assert line.get_xydata().tolist() == [[0, best.schedule(0)], [2, best.schedule(0)]]
+    assert plot.curves(best, ax=Figure().add_subplot()).lines[0].get_ydata()[-1] == pytest.approx(best.value)
+    jaxreplica.save(best, tmp_path / "best.nc")
+    data = jaxreplica.load(tmp_path / "best.nc")
+    assert (data.attrs["preset"], data["label_noise"]) == ("hebb", 0.1)
+    assert "SignTeacher(label_noise=0.1)" in data.attrs["model"]
+
+
 def test_the_order_of_examples_does_not_change_the_final_error():
     course = Course.of(GIBBS, 3, Solver())
     rising, falling = (final_error(course, Formula(ramp, 3)) for ramp in (lambda t: t / 2, lambda t: (3 - t) / 2))
@@ -206,6 +246,7 @@ def test_compression_keeps_the_moments():
         (lambda: evaluate_schedule(GIBBS, lambda time: 1 - time, 2), "selection_threshold.* at τ = 1"),
         (lambda: evaluate_schedule(GIBBS, lambda time: [1, 2], 2), "one number"),
         (lambda: evaluate_schedule(GIBBS, 1, 2, points=1), "points"),
+        (lambda: evaluate_schedule(GIBBS, Staircase(np.arange(1e5), np.ones(10**5)), 2), "at most 10,000 pieces"),
         (lambda: Staircase([1, 2], [0, 0]), "rise from 0"),
         (lambda: ThresholdMixture(SignTeacher(), [0, 1], [0, 0]), "shares"),
     ],

@@ -167,3 +167,32 @@ def test_a_figure_writes_out_moderate_decades(greatest, label):
     figure.draw_without_rendering()
     assert pickle.loads(pickle.dumps(figure)).axes[0].get_yscale() == "log"
     assert any(label in text.get_text() for text in panel.get_yticklabels(which="both"))
+
+
+@pytest.mark.parametrize("own_axes", [True, False])
+@pytest.mark.parametrize("draw", [plot.curves, plot.heat_map])
+def test_no_text_goes_to_latex_whatever_the_users_settings_say(draw, own_axes, monkeypatch):
+    from matplotlib import pyplot, rc_context, texmanager
+
+    monkeypatch.setattr(texmanager.TexManager, "make_dvi", lambda *given: pytest.fail(f"LaTeX was given {given}"))
+    monkeypatch.setattr(pyplot, "subplots", lambda **settings: (None, Figure(**settings).subplots()))
+    data = results(temperature=[0.0, 0.5], alpha=np.geomspace(0.1, 100, 20)).assign_attrs(label="50% of a_b")
+    with rc_context({"text.usetex": True}):
+        ax = draw(data, ax=Figure().subplots() if own_axes else None)
+        ax.figure.savefig(io.BytesIO(), format="png", dpi=30)
+    assert ax.get_title() == "50% of a_b"
+
+
+@pytest.mark.parametrize("draw", [plot.curves, plot.heat_map, plot.draw])
+def test_a_subset_of_the_fields_is_drawn_and_an_absent_one_is_named(draw, ax):
+    data = results(temperature=[0.0, 0.5], alpha=[1.0, 2.0]).drop_vars("stable").rename(generalization_error="energy")
+    assert draw(data, "energy", ax=ax).get_xlabel() == "examples per weight α"
+    with pytest.raises(ValueError, match=r"needs the field generalization_error.*they have energy"):
+        draw(data, ax=ax)
+
+
+def test_the_plots_are_there_after_importing_the_package_but_are_not_imported_with_it():
+    script = (
+        "import sys, jaxreplica; assert 'jaxreplica.plot' not in sys.modules; print(jaxreplica.plot.curves.__name__)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "curves\n"
