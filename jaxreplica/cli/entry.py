@@ -12,6 +12,8 @@ from typing import NoReturn
 
 from jaxreplica.cli.cache import keep_compiled_programs
 from jaxreplica.cli.parsing import Parser
+from jaxreplica.cli.platforms import why_no_device
+from jaxreplica.cli.solver_flags import in_flags
 from jaxreplica.cli.startup import spare_dask
 from jaxreplica.storage import package_version
 
@@ -65,6 +67,14 @@ def run(words: Sequence[str]) -> int:
         print("jaxreplica: interrupted", file=sys.stderr)
         return _INTERRUPTED
     except (ValueError, OSError, MemoryError) as error:
-        print("jaxreplica: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
-        return _BAD_INPUT
+        return _fail(in_flags(str(error)) or "out of memory")
+    except (RuntimeError, AssertionError):
+        if (cause := why_no_device()) is None:
+            raise
+        return _fail(cause)
     return code
+
+
+def _fail(cause: str) -> int:
+    print("jaxreplica: error:", *cause.split(), file=sys.stderr)
+    return _BAD_INPUT

@@ -6,8 +6,9 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import check_picture, picture, write_picture
+from jaxreplica.cli.pictures import check_picture, picture, picture_beside, write_picture
 from jaxreplica.plot import branches, error_bars, phase_diagram
+from jaxreplica.plot.selection import DEFAULT_FIELD
 from jaxreplica.storage import load
 
 
@@ -17,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", "--plot", type=file_path, metavar="FILE", help="a .png, .pdf or .svg (default: the file's name, .png)"
     )
-    parser.add_argument("--field", help="what to plot (default: generalization_error, or a saved potential)")
+    parser.add_argument("--field", help="what to plot (default: generalization_error, or else the first field)")
     parser.add_argument("--x", metavar="NAME", help="the horizontal axis (default: alpha, if it varies)")
     parser.add_argument(
         "--at",
@@ -31,11 +32,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     """Load, select and draw, and print the picture's path."""
     data = load(arguments.file)
-    path = arguments.out or arguments.file.with_suffix(".png")
+    path = arguments.out or picture_beside(arguments.file)
     check_picture(path)
     for choice in arguments.at:
         data = _fix_axis(data, choice)
-    field = arguments.field or ("potential" if "potential" in data.attrs else "generalization_error")
+    field = arguments.field or _usual_field(data)
     if data.attrs.get("content") == "transitions":
         if arguments.field or arguments.x:
             raise ValueError("a phase diagram has its own axes: leave out --field and --x")
@@ -53,6 +54,11 @@ def execute(arguments: argparse.Namespace) -> int:
         write_picture(data, _name(data, field), path, x=arguments.x and _name(data, arguments.x))
     print(path)
     return 0
+
+
+def _usual_field(data: xr.Dataset) -> str:
+    reals = (str(name) for name, field in data.data_vars.items() if field.dtype.kind == "f")
+    return DEFAULT_FIELD if DEFAULT_FIELD in data else next(reals, DEFAULT_FIELD)
 
 
 def _name(data: xr.Dataset, typed: str) -> str:

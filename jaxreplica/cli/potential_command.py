@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import sys
 import warnings
 from typing import Any
 
@@ -14,16 +13,16 @@ import xarray as xr
 
 from jaxreplica import plot
 from jaxreplica.cli.axes import add_parameter_flags, flag, read_axes
+from jaxreplica.cli.delivery import check_outputs, deliver
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import file_path
-from jaxreplica.cli.pictures import check_picture, picture
 from jaxreplica.cli.saved_potentials import is_file_name, saved_models
+from jaxreplica.cli.solver_flags import add_solver_flags, read_solver
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.models import Model, preset
 from jaxreplica.optimization import PotentialResult, optimize_potential
 from jaxreplica.solver import solve
-from jaxreplica.storage import check_destination, save, write_csv
 
 _MOST_POINTS = 1000
 _RULE_PARAMETERS = ("temperature", "margin")
@@ -46,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     search.add_argument("--convex", action="store_true", help="keep the potential convex")
     search.add_argument("--units", type=int, metavar="N", help="softplus units in the network (default: 5)")
     search.add_argument("--steps", type=int, default=200, metavar="N", help="the most updates (default: %(default)s)")
+    add_solver_flags(parser)
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
     output.add_argument("--out", type=file_path, metavar="FILE", help="save the potential, as .nc or .csv")
@@ -57,10 +57,7 @@ def execute(arguments: argparse.Namespace) -> int:
     """Search, write the results, and return 1 if they could not be confirmed."""
     axes = read_axes(arguments)
     models = _models(arguments.start, axes)
-    if arguments.out:
-        check_destination(arguments.out)
-    if arguments.plot:
-        check_picture(arguments.plot)
+    check_outputs(arguments)
 
     with ending_at_once(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a doubled quadrature")  # the summary says so
@@ -70,29 +67,22 @@ def execute(arguments: argparse.Namespace) -> int:
             convex=arguments.convex,
             units=arguments.units,
             steps=arguments.steps,
+            solver=read_solver(arguments),
             progress=not arguments.no_progress,
         )
         data = _dataset(result, axes)
 
-    if arguments.out:
-        save(result, arguments.out)
-    if arguments.plot:
-        with picture(arguments.plot) as figure:
-            plot.potentials(result, ax=figure.add_subplot())
+    fields = ["generalization_error", "bayes_error", "excess_over_bayes", "training_error"]
     verdict = "confirms the result" if result.confirmed else "does NOT confirm the result"
-    try:
-        if arguments.format == "csv":
-            write_csv(data, sys.stdout)
-        else:
-            fields = ["generalization_error", "bayes_error", "excess_over_bayes", "training_error"]
-            sys.stdout.writelines(f"{line}\n" for line in table_lines(data, fields))
-        sys.stdout.flush()
-    finally:
-        print(
-            f"After {result.history.size - 1} steps {_ENDINGS[result.ending]}. A doubled quadrature {verdict}.",
-            summarize(data)[0],
-            file=sys.stderr,
-        )
+    deliver(
+        arguments,
+        data,
+        saved=result.to_dataset(),
+        draw=lambda figure: plot.potentials(result, ax=figure.add_subplot()),
+        table=lambda: table_lines(data, fields),
+        summary=f"After {result.history.size - 1} steps {_ENDINGS[result.ending]}. A doubled quadrature {verdict}. "
+        + summarize(data)[0],
+    )
     return int(not result.confirmed)
 
 

@@ -2,19 +2,18 @@
 
 import argparse
 import math
-import sys
 import warnings
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from jaxreplica import plot
 from jaxreplica.cli.axes import add_parameter_flags, flag, read_axes
+from jaxreplica.cli.delivery import check_outputs, deliver
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import file_path
-from jaxreplica.cli.pictures import check_picture, picture
+from jaxreplica.cli.solver_flags import add_solver_flags, read_solver
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.models import Model, preset
@@ -22,7 +21,9 @@ from jaxreplica.optimization import Staircase, evaluate_schedule, optimize_sched
 from jaxreplica.optimization.schedule_curve import check_points
 from jaxreplica.optimization.schedule_search import OBJECTIVES
 from jaxreplica.plot.labels import title
-from jaxreplica.storage import check_destination, save, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FIELDS = ("generalization_error", "training_error", "teacher_overlap")
 _SEARCH_OPTIONS = ("resolution", "max_threshold", "steps")
@@ -51,6 +52,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     search.add_argument("--resolution", type=int, metavar="N", help="the most pieces of the schedule (default: 16)")
     search.add_argument("--max-threshold", type=float, metavar="U", help="the largest threshold allowed (default: 6)")
     search.add_argument("--steps", type=int, metavar="N", help="the most updates of one descent (default: 200)")
+    add_solver_flags(parser)
     output = parser.add_argument_group("output")
     output.add_argument("--points", type=int, default=41, metavar="N", help="points on the curve (default: 41)")
     output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
@@ -68,41 +70,32 @@ def execute(arguments: argparse.Namespace) -> int:
     horizon = parameters.pop("alpha")
     model = preset(arguments.preset, **parameters)
     check_points(arguments.points)
-    if arguments.out:
-        check_destination(arguments.out)
-    if arguments.plot:
-        check_picture(arguments.plot)
+    check_outputs(arguments)
 
     with ending_at_once():
         data = _curve(arguments, model, horizon).assign_coords(parameters).assign_attrs(preset=arguments.preset)
-        unselected = evaluate_schedule(model, 0.0, horizon, points=arguments.points) if arguments.plot else None
 
-    if arguments.out:
-        save(data, arguments.out)
-    if unselected is not None:
-        _draw(data, unselected, arguments.plot)
+    def draw(figure: "Figure") -> None:
+        unselected = evaluate_schedule(model, 0.0, horizon, points=arguments.points, solver=read_solver(arguments))
+        _draw(data, unselected, figure)
+
     summary, failed = summarize(data)
-    try:
-        if arguments.format == "csv":
-            write_csv(data, sys.stdout)
-        else:
-            sys.stdout.writelines(f"{line}\n" for line in table_lines(data, _FIELDS))
-        sys.stdout.flush()
-    finally:
-        print(_verdict(data.attrs), summary, file=sys.stderr)
+    summary = f"{_verdict(data.attrs)} {summary}"
+    deliver(arguments, data, draw=draw, table=lambda: table_lines(data, _FIELDS), summary=summary)
     return int(failed or (arguments.objective == "mean" and math.isnan(data.attrs["mean_error"])))
 
 
 def _curve(arguments: argparse.Namespace, model: Model, horizon: float) -> xr.Dataset:
     options = {name: value for name in _SEARCH_OPTIONS if (value := getattr(arguments, name)) is not None}
+    solver = read_solver(arguments)
     if arguments.objective is None:
         if options:
             raise ValueError(f"--evaluate does not search, so it has no use for {flag(next(iter(options)))}")
-        return evaluate_schedule(model, _staircase(arguments.evaluate), horizon, points=arguments.points)
+        return evaluate_schedule(model, _staircase(arguments.evaluate), horizon, points=arguments.points, solver=solver)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "a point on the best schedule")  # the summary says so
         result = optimize_schedule(
-            model, horizon, objective=arguments.objective, progress=not arguments.no_progress, **options
+            model, horizon, objective=arguments.objective, solver=solver, progress=not arguments.no_progress, **options
         )
     return result.to_dataset(points=arguments.points)
 
@@ -123,12 +116,11 @@ def _verdict(record: dict[Any, Any]) -> str:
     return f"{search}The final error is {final}, and the mean error is {mean}."
 
 
-def _draw(data: xr.Dataset, unselected: xr.Dataset, path: Path) -> None:
-    with picture(path) as figure:
-        figure.set_size_inches(6.4, 7)
-        above, below = figure.subplots(2, sharex=True)
-        plot.thresholds(data, ax=above)
-        for curve, label in ((data, "with the schedule"), (unselected, "random examples")):
-            plot.curves(curve.reset_coords(drop=True).assign_attrs(label=label), ax=below)
-        above.set(xlabel="", title=title(data.assign_attrs(label=data.attrs["preset"])))
-        below.set(title="")
+def _draw(data: xr.Dataset, unselected: xr.Dataset, figure: "Figure") -> None:
+    figure.set_size_inches(6.4, 7)
+    above, below = figure.subplots(2, sharex=True)
+    plot.thresholds(data, ax=above)
+    for curve, label in ((data, "with the schedule"), (unselected, "random examples")):
+        plot.curves(curve.reset_coords(drop=True).assign_attrs(label=label), ax=below)
+    above.set(xlabel="", title=title(data.assign_attrs(label=data.attrs["preset"])))
+    below.set(title="")

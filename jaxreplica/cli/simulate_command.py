@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,16 +10,15 @@ import xarray as xr
 
 from jaxreplica import plot
 from jaxreplica.cli.axes import add_parameter_flags, flag, read_axes
+from jaxreplica.cli.delivery import check_outputs, deliver
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import check_picture, picture
 from jaxreplica.cli.saved_potentials import is_file_name, saved_models
 from jaxreplica.models import Model, Potential, preset
 from jaxreplica.models.rules import Optimal
 from jaxreplica.plot.selection import spaced_by_ratio
 from jaxreplica.simulation import ALGORITHMS, OBSERVABLES, average, simulate
 from jaxreplica.solver import Status, optimal_potential
-from jaxreplica.storage import check_destination, save, write_csv
 from jaxreplica.sweeps import SweepOptions, sweep
 
 _CURVE_POINTS = 120
@@ -64,10 +62,7 @@ def execute(arguments: argparse.Namespace) -> int:
     for name, value in parameters.items():
         if np.ndim(value):
             raise ValueError(f"{flag(name)} takes one value in a simulation: only --alpha may have several")
-    if arguments.out:
-        check_destination(arguments.out)
-    if arguments.plot:
-        check_picture(arguments.plot)
+    check_outputs(arguments)
     if is_file_name(arguments.preset):
         model = saved_models(arguments.preset, parameters)(**parameters)
         source = {"label": file_path(arguments.preset).name}
@@ -88,21 +83,14 @@ def execute(arguments: argparse.Namespace) -> int:
 
     with ending_at_once():
         data = labelled(_simulate(model, alpha, arguments))
-    if arguments.out:
-        save(data, arguments.out)
-    if arguments.plot:
-        curve = theory(_curve_through(alpha))
-        with picture(arguments.plot) as figure:
-            plot.error_bars(data, field, theory=curve, ax=figure.add_subplot())
     summary, failed = _summarize(data)
-    try:
-        if arguments.format == "csv":
-            write_csv(data, sys.stdout)
-        else:
-            sys.stdout.writelines(f"{line}\n" for line in _table(data, field, theory(alpha)))
-        sys.stdout.flush()
-    finally:
-        print(summary, file=sys.stderr)
+    deliver(
+        arguments,
+        data,
+        draw=lambda figure: plot.error_bars(data, field, theory=theory(_curve_through(alpha)), ax=figure.add_subplot()),
+        table=lambda: _table(data, field, theory(alpha)),
+        summary=summary,
+    )
     return int(failed)
 
 

@@ -1,25 +1,26 @@
 """Locate the phase transitions of a preset, or map them over a second parameter."""
 
 import argparse
-import sys
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
 from jaxreplica import plot
 from jaxreplica.cli.axes import add_parameter_flags, flag, read_axes
+from jaxreplica.cli.delivery import check_outputs, deliver
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import file_path
-from jaxreplica.cli.pictures import check_picture, picture
 from jaxreplica.cli.saved_potentials import is_file_name, saved_models
 from jaxreplica.models import preset
 from jaxreplica.phases import branches, phase_diagram
 from jaxreplica.phases.diagram import NO_EVENT
 from jaxreplica.plot.labels import title
-from jaxreplica.storage import check_destination, save, write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _STATES = ("overlap_below", "overlap_above", "error_below", "error_above")
 
@@ -77,12 +78,9 @@ def execute(arguments: argparse.Namespace) -> int:
     """Locate, write the results, and return 1 if part of the range could not be settled."""
     alpha, axes = _read_axes(arguments)
     varying = [name for name, values in axes.items() if np.size(values) > 1]
-    if arguments.out:
-        check_destination(arguments.out)
-    if arguments.plot:
-        check_picture(arguments.plot)
-        if len(varying) > 1:
-            raise ValueError(f"--plot takes one parameter that varies, but got {' and '.join(map(flag, varying))}")
+    check_outputs(arguments)
+    if arguments.plot and len(varying) > 1:
+        raise ValueError(f"--plot takes one parameter that varies, but got {' and '.join(map(flag, varying))}")
     saved = is_file_name(arguments.preset)
     what = saved_models(arguments.preset, axes) if saved else arguments.preset
 
@@ -92,30 +90,20 @@ def execute(arguments: argparse.Namespace) -> int:
     if saved:
         data.attrs["label"] = file_path(arguments.preset).name
 
-    # Files come first, so that a reader who closes the pipe early still gets them.
-    if arguments.out:
-        save(data, arguments.out)
-    if arguments.plot:
-        with picture(arguments.plot) as figure, warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # they repeat those that are printed below
+    def draw(figure: "Figure") -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # they repeat those in the summary
             if varying:
                 plot.phase_diagram(data, ax=figure.add_subplot())
             else:
                 fixed = {name: data[name].item() for name in axes}
                 model = preset(what, **fixed) if isinstance(what, str) else what(**fixed)
                 plot.branches(branches(model, alpha), ax=figure.add_subplot()).set_title(title(data))
-    try:
-        if arguments.format == "csv":
-            write_csv(data, sys.stdout)
-        else:
-            sys.stdout.writelines(f"{line}\n" for line in _table(data))
-        sys.stdout.flush()
-    finally:
-        for warning in caught:
-            print("jaxreplica: warning:", warning.message, file=sys.stderr)
-        count, unsettled = int((data["kind"] != NO_EVENT).sum()), int((~data["complete"]).sum())
-        models = data["complete"].size
-        print(
-            f"{count:,} transition{'s' * (count != 1)}; {unsettled:,} of {models:,} models unsettled.", file=sys.stderr
-        )
+
+    count, unsettled = int((data["kind"] != NO_EVENT).sum()), int((~data["complete"]).sum())
+    summary = [
+        *(f"jaxreplica: warning: {warning.message}" for warning in caught),
+        f"{count:,} transition{'s' * (count != 1)}; {unsettled:,} of {data['complete'].size:,} models unsettled.",
+    ]
+    deliver(arguments, data, draw=draw, table=lambda: _table(data), summary="\n".join(summary))
     return int(unsettled > 0)

@@ -38,14 +38,14 @@ def flag_attributes(dtype: Any) -> dict[str, Any]:
 
 _ADVICE = {
     Status.CONVERGED: "The point is solved, and a finer quadrature confirms it.",
-    Status.ITERATION_LIMIT: "Newton's method did not settle: raise Solver(max_iterations=), and declare every kink of "
-    "your own potential.",
-    Status.SINGULAR: "The equations are degenerate here, as at a transition: move the point slightly, and declare "
-    "every kink of your own potential.",
-    Status.NOT_FINITE: "The free energy overflowed or gave NaN: keep parameters within the documented range, and "
-    "write your own potential with stable functions such as softplus.",
-    Status.INACCURATE_QUADRATURE: "A finer quadrature gives another answer: declare every kink, jump and wall with "
-    "Potential(kinks=), raise Solver(nodes=), or move away from a transition.",
+    Status.ITERATION_LIMIT: "Newton's method did not settle: raise Solver(max_iterations=), or move the point "
+    "slightly.",
+    Status.SINGULAR: "The equations are degenerate here, as at a transition: move the point slightly. In Python, "
+    "check that your own potential has one best student.",
+    Status.NOT_FINITE: "The free energy overflowed or gave NaN: keep parameters within the documented range. In "
+    "Python, write your own potential with stable functions such as softplus.",
+    Status.INACCURATE_QUADRATURE: "A finer quadrature gives another answer: raise Solver(nodes=), or move away from a "
+    "transition. In Python, Potential(kinks=) can point to a sharp feature of your own potential.",
     Status.NO_SUCH_STUDENT: "No weight vector meets the rule's constraints on this many examples.",
     Status.INVALID_PARAMETER: "A parameter is NaN or outside its range.",
 }

@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import pytest
 
 from jaxreplica._backend.collector import paused_collector
@@ -64,3 +65,13 @@ def test_the_collector_is_left_as_it_was_found(running):
         assert gc.isenabled() == running
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("platform", ["no-such-platform", "cuda"])
+def test_a_platform_that_cannot_start_gets_one_line(platform, tmp_path, monkeypatch):
+    if any(device.platform != "cpu" for device in jax.devices()):
+        pytest.skip("this machine has an accelerator")
+    monkeypatch.setenv("JAX_PLATFORMS", platform)
+    done = launch("sweep", "annealed", "--alpha", "1", cache=tmp_path, capture_output=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert f"cannot start a device for JAX_PLATFORMS={platform}" in done.stderr
