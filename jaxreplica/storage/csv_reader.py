@@ -80,6 +80,8 @@ def _read_header(table: Table) -> dict[str, Any]:
     text = metadata.pop()
     if len(text) == _LONGEST_CELL and not text.endswith("}"):
         raise ValueError(f"a spreadsheet cut its metadata short at {_LONGEST_CELL:,} characters; use the original")
+    if text.startswith("{\\"):
+        raise ValueError("its quotation marks are escaped by backslashes; in R, use write.csv or qmethod = 'double'")
     header = decode_header(text)
     written, found = (header.get(key, "") for key in ("characters", "characters_as_text"))
     if unicodedata.normalize("NFC", written) != unicodedata.normalize("NFC", found):

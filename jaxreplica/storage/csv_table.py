@@ -22,7 +22,9 @@ _SEPARATORS = ",;\t|"
 _MOST_TITLE_LINES = 1000
 _SPARE_COLUMNS = 8
 _CELLS_AT_ONCE = 2**17
-_TOO_WIDE = "has more cells than there are columns; are decimal commas unquoted, or was a name deleted?"
+_TOO_WIDE = (
+    "has more cells than there are columns; are decimal commas unquoted, or has a column no name, as R's row names?"
+)
 
 
 class Rows(NamedTuple):

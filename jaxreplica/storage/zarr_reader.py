@@ -139,7 +139,9 @@ def _open(path: Path) -> xr.Dataset:
         raise ValueError(_DAMAGED) from error
     if not {HEADER, "jaxreplica_version"} & set(data.attrs) and "status" not in data.variables:
         raise ValueError(f"{_FOREIGN}; open it with xarray.open_zarr")
-    return restored(data).drop_encoding()
+    for holder in (data, *data.variables.values()):
+        holder.encoding = {}  # `drop_encoding` reads the values in some versions of xarray
+    return restored(data)
 
 
 def _open_copy(path: Path) -> xr.Dataset:

@@ -59,6 +59,7 @@ REFUSED = {
     "line 3: 'alpha' is 0.6, but 0.5": with_cell(1, "alpha", "0.6"),
     "'WAHR' in the column 'stable'.*translated": resaved(mapped(lambda cell: {"true": "WAHR"}.get(cell, cell))),
     "line 3 has more cells": resaved([NAMES, ROWS[0], [*ROWS[1], *"x" * 20], *ROWS[2:]]),
+    "escaped by backslashes; in R": resaved([NAMES, *ROWS], delimiter="\t", doublequote=False, escapechar="\\"),
     "joined to another": resaved([NAMES, *ROWS, NAMES, *ROWS]),
     "7 rows where 6 were written": resaved([NAMES, *ROWS, ROWS[1]]),
     "too short for the 2,000,000,000,000 rows": SAMPLE.read_bytes().replace(b'alpha"":3', b'alpha"":1000000000000'),

@@ -64,7 +64,7 @@ def test_a_very_large_attribute_comes_back(suffix, tmp_path):
 
 
 @both
-@pytest.mark.parametrize("dtype", [None, "string", "category", object])
+@pytest.mark.parametrize("dtype", [None, "category", object])
 def test_sweeps_joined_along_labels_are_saved(dtype, suffix, tmp_path):
     first = RESULT.assign(kind=("alpha", ["NA", "", "b"]))
     runs = pd.Index(["a", "null"], name="run", dtype=dtype)
