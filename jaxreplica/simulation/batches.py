@@ -1,9 +1,8 @@
 """How many realizations run at once."""
 
-import os
-
 import jax
 
+from jaxreplica._backend.quotas import memory_limit
 from jaxreplica.simulation.billiard import MOST_IN_GRAM
 from jaxreplica.simulation.enumeration import IN_A_BLOCK, MOST_WEIGHTS
 
@@ -15,12 +14,11 @@ _ON_HOST = ("newton", "posterior-mean", "message-passing")
 
 
 def check_memory(numbers: int, what: str, remedy: str) -> None:
-    """Raise `ValueError` if this many floats would take more than half of the machine's memory."""
-    # Windows does not report it, but does refuse an allocation that it cannot back.
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if hasattr(os, "sysconf") else 2**40
-    if 8 * numbers > memory / 2:
+    """Raise `ValueError` if this many floats would take more than half of the memory that this process may use."""
+    if 8 * numbers > (memory := memory_limit()) / 2:
         raise ValueError(
-            f"{what} needs {8 * numbers / 1e9:,.0f} GB, and this machine has {memory / 1e9:.0f} GB: lower {remedy}"
+            f"{what} needs {8 * numbers / 1e9:,.1f} GB, which is over half of the {memory / 1e9:.3g} GB that this "
+            f"process may use: lower {remedy}"
         )
 
 

@@ -13,7 +13,8 @@ def threads():
 
 
 @pytest.fixture(autouse=True)
-def two_threads():
+def two_threads(monkeypatch):
+    monkeypatch.setattr("jaxreplica.simulation.threads.core_count", lambda: 2)
     importlib.import_module("scipy.linalg")
     with threadpool_limits(2, "blas"):
         if threads() != {2}:
@@ -42,4 +43,11 @@ def test_overlapping_simulations_leave_the_threads_as_they_were():
     second.__enter__()
     first.__exit__(None, None, None)
     second.__exit__(None, None, None)
+    assert threads() == {2}
+
+
+def test_large_students_keep_to_the_quota_of_cores(monkeypatch):
+    monkeypatch.setattr("jaxreplica.simulation.threads.core_count", lambda: 1)
+    with blas_threads_for(5000):
+        assert threads() == {1}
     assert threads() == {2}

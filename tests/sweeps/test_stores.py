@@ -199,7 +199,7 @@ def test_what_is_no_store_is_left_alone(tmp_path):
 
 
 def test_a_grid_too_big_for_memory_streams_in_little(store, monkeypatch):
-    monkeypatch.setattr("jaxreplica.sweeps.resources._memory", lambda: 10**7)
+    monkeypatch.setattr("jaxreplica.sweeps.resources.memory_limit", lambda: 10**7)
     monkeypatch.setattr("jaxreplica.sweeps.scheduling._POINTS_AHEAD", 0)
     monkeypatch.setattr("jaxreplica.storage.zarr_writer._BLOCKS_WANTED", 12)
     axes = {"alpha": np.linspace(0.1, 5, 600), "temperature": np.linspace(0, 1, 500)}
