@@ -52,7 +52,9 @@ class OptimalPotential(AbstractLoss):
         """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0."""
         stability = jnp.asarray(stability, jnp.float64)
         t, found = self._parameter(1.0, stability)
-        return jnp.where(found, self._point(t)[1], jnp.where(stability < 1, jnp.inf, 0.0) + 0 * self.doubt)
+        # The wall is written as a comparison with 0, so that `Potential` finds it.
+        beyond = jnp.where((stability > 0) & (stability > 1), 0.0, jnp.inf)
+        return jnp.where(found, self._point(t)[1], beyond + 0 * self.doubt)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         """Δ + x V′(Δ) = h is t + (1 − x) F(t) = h. It has one root near x = 1, which is where the saddle lies."""

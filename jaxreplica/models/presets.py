@@ -100,6 +100,16 @@ def _weights(student: dict[str, Any], parts: dict[str, Any], *, real: bool, info
     return FreeWeights(**free, **parts)
 
 
+def _as_prior(teacher_weights: Any, has_prior: bool) -> dict[str, Prior]:
+    """What a teacher's kind of weights means to a student who is not held on the sphere."""
+    if has_prior:
+        raise ValueError(
+            "teacher_weights stands for a prior here: leave it out, or leave out prior and teacher_density"
+        )
+    ising = PARAMETERS["teacher_weights"].one_word(teacher_weights) == "ising"
+    return {"prior": Prior(means=[-1.0, 1.0], variances=0.0)} if ising else {}
+
+
 def preset(name: str, /, **parameters: Any) -> Model:
     """Build a model by name. `jaxreplica models` lists the names and their parameters.
 
@@ -133,7 +143,10 @@ def preset(name: str, /, **parameters: Any) -> Model:
 
     student, teacher = given(chosen.rule_parameters), given(chosen.teacher_parameters)
     real = chosen.real_labels
-    weights = _weights(student, parts, real=real, informed=chosen.rule is Bayes)
+    informed = chosen.rule is Bayes
+    if "teacher_weights" in teacher and (informed or student.keys() & {"ridge", "lasso"}):
+        parts |= _as_prior(teacher.pop("teacher_weights"), "prior" in parts or "teacher_density" in student)
+    weights = _weights(student, parts, real=real, informed=informed)
     rule = chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])

@@ -8,15 +8,18 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxreplica._backend.targets import target
 from jaxreplica.models.parameters import number, word
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step, log_ndtr, ndtr
+from jaxreplica.numerics.guards import undefined_slope
 from jaxreplica.numerics.logistic import logistic_mixture
 from jaxreplica.numerics.masses import normal_mass, quadrant
 from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.special import log_step
 
 _LEAST_GAIN = 1e-20
+_NO_ODDS = -1e100  # stands for ln 0
 
 End = Array | float | None  # of an interval; None is infinite
 
@@ -155,8 +158,13 @@ class SignTeacher(AbstractTeacher):
     @property
     def _log_odds(self) -> Array:
         """ln(η/(1 − η)), kept off −∞ and 0. A student who believes in η = ½ − 1e-6 is Hebb's, which is the limit."""
-        flip = jnp.where(self.flip > 0.5 - 1e-6, 0.5 - 1e-6, self.flip + 1e-100)
-        return jnp.log(flip / (1 - flip))
+        flip = jnp.where((self.flip > 0.5 - 1e-6) | (self.flip == 0), 0.5 - 1e-6, self.flip)
+        return jnp.where(self.flip == 0, _NO_ODDS, jnp.log(flip / (1 - flip)))
+
+    def evidence_guard(self) -> Array | float:
+        if self.label_noise is None or self.teacher_gain is not None or target().one_point:
+            return 0.0
+        return undefined_slope(self.label_noise == 0, self.label_noise, 1)[0]
 
     def evidence(self, mean: Array, variance: Array) -> Array:
         if self.teacher_gain is not None:

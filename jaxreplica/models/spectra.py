@@ -16,6 +16,27 @@ _TEACHER = Parameter("teacher", "", 0)
 _SHARES = Parameter("shares", "", 0)
 _HIDDEN = Parameter("hidden", "", 0, 1)
 _ROUNDING = 1e-10  # eigenvalues below this share of the greatest are 0
+_MOST_ROUNDING = 1e-5  # single precision stays below this share
+_GAP = 1e-4
+
+
+def _without_rounding(eigenvalues: Any) -> Any:
+    """The eigenvalues, with 0 for those that a diagonalisation cannot tell from 0.
+
+    Tiny ones are taken for rounding error if a wide gap parts them from the rest, or if a negative one is about as
+    large. So a spectrum that falls smoothly to tiny values is kept.
+    """
+    xp: Any = jnp if is_traced(eigenvalues) else np
+    values = xp.asarray(eigenvalues)
+    if values.ndim != 1 or not values.size or not jnp.issubdtype(values.dtype, jnp.floating):
+        return eigenvalues
+    share = min(max(values.size, 16) * float(jnp.finfo(values.dtype).eps), _MOST_ROUNDING)
+    sizes = xp.abs(values)
+    tiny = sizes < share * xp.max(xp.where(sizes < xp.inf, values, 0.0))
+    parted = xp.max(xp.where(tiny, sizes, 0.0)) < _GAP * xp.min(xp.where(tiny, xp.inf, sizes))
+    noise = 4 * xp.max(xp.where(tiny, -values, 0.0))
+    error = xp.where(tiny & (parted | (sizes <= noise)), values, 0.0)
+    return values - (error if xp is np else jax.lax.stop_gradient(error))
 
 
 class Spectrum(eqx.Module):
@@ -24,7 +45,7 @@ class Spectrum(eqx.Module):
     The teacher is scaled so that its field u has variance 1.
 
     Args:
-        eigenvalues: Those of the covariance.
+        eigenvalues: Those of the covariance. One that is the rounding error of 0, of either sign, counts as 0.
         teacher: The teacher's mean square weight along the eigenvectors of each. By default all are equal.
         shares: The share of the dimensions that each eigenvalue has. By default all are equal.
         hidden: The share of the variance of u that comes from features which the student does not see.
@@ -36,6 +57,7 @@ class Spectrum(eqx.Module):
     hidden: Array
 
     def __init__(self, eigenvalues: Any, *, teacher: Any = 1.0, shares: Any = 1.0, hidden: ArrayLike = 0.0) -> None:
+        eigenvalues = _without_rounding(eigenvalues)
         self.eigenvalues, teacher, shares = columns({_EIGENVALUES: eigenvalues, _TEACHER: teacher, _SHARES: shares})
         self.hidden, self.shares = _HIDDEN.convert(hidden), shares / jnp.sum(shares)
         if self.hidden.ndim:

@@ -69,6 +69,13 @@ class AbstractTeacher(eqx.Module):
         """ln Z*(+; m, v), up to a constant. The Bayes rule needs it far into the tail."""
         return jnp.log(jnp.maximum(self.likelihood(1, mean, variance), 1e-100))
 
+    def evidence_guard(self) -> Array | float:
+        """0, with the slope NaN in any number that `evidence` is not differentiated in, such as a noise of 0.
+
+        The Bayes error is stationary in the evidence that the student assumes. Other results add this to theirs.
+        """
+        return 0.0
+
     def evidence_steps(self, variance: Array) -> list[Step]:
         """The steps of `evidence`."""
         return self.steps(variance)

@@ -142,7 +142,7 @@ def _walk(
     signals: _Signals, low: float, high: float, room: Room, inspected: Callable[[Array], Array] | None, sift: bool
 ) -> Kinks:
     grid = 0.5 * np.sinh(np.linspace(np.arcsinh(2 * low), np.arcsinh(2 * high), _GRID_POINTS))
-    table = jax.vmap(lambda x: signals.labels(signals(x)))(grid)
+    table = jax.vmap(lambda x: signals.labels(signals(x)))(jnp.asarray(grid))
     compares, has_soft = signals.rows(Kind.SIGN), signals.rows(Kind.SOFT).any()
 
     def ahead(x: Array, known: Array) -> tuple[Array, Array]:

@@ -30,10 +30,10 @@ class BayesPoint(AbstractSymmetric):
         sine = jnp.sqrt(order.doubt)
         cosine = order.cosine * jnp.sqrt(self.alpha / self.load)
         return at_angle(self.teacher, cosine, sine, quadrature)._replace(
-            self_overlap=cosine**2, replicon=fields.replicon
+            self_overlap=cosine**2, replicon=fields.replicon + self.teacher.evidence_guard()
         )
 
     def optimal_potential(self, point: Vector) -> OptimalPotential:
         """The potential whose minimum is as good as this student."""
         fields = self._entropic(point, Quadrature()).fields
-        return OptimalPotential(self.teacher, fields.scale, fields.spread)
+        return OptimalPotential(self.teacher, fields.scale + self.teacher.evidence_guard(), fields.spread)

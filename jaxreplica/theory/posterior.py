@@ -158,7 +158,8 @@ class PosteriorMean(AbstractTheory):
         if isinstance(teacher, LinearTeacher):
             score = jnp.where(is_perfect(teacher, known.doubt), INFINITE_SCORE, score)
         fields = _estimate(teacher, known.overlap, known.doubt, quadrature)
-        return fields._replace(replicon=1 - self.alpha * stiffness * known.replicon_factor), score
+        replicon = 1 - self.alpha * stiffness * known.replicon_factor + teacher.evidence_guard()
+        return fields._replace(replicon=replicon), score
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         return self.fields_and_score(point, quadrature)[0]

@@ -1,0 +1,55 @@
+"""A noise of 0 is no noise, an eigenvalue of rounding error is 0, and an Ising teacher is a prior."""
+
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+
+from jaxreplica import Prior, Spectrum, optimal_potential, preset, solve
+
+
+def test_the_optimal_potential_has_its_wall_at_a_noise_of_zero():
+    found = optimal_potential(preset("bayes", label_noise=0.0), 2.0)(np.array([-0.1, 0.001, 0.02]))
+    np.testing.assert_allclose(found, [np.inf, 2.36287262, 1.24547206], rtol=1e-8)
+
+
+def test_the_slope_of_the_bayes_error_at_zero_noise_is_its_limit():
+    @jax.jit
+    @jax.jacfwd
+    def slopes(x):
+        found = solve(preset("bayes", label_noise=x[0]), x[1])
+        return found.generalization_error, found.replicon
+
+    # The slope settles once the noise is below the likelihood of the most surprising example that still matters.
+    for alpha, noise in ((0.5, 1e-14), (5.0, 1e-300)):
+        (error, replicon), near = slopes(np.array([0.0, alpha])), slopes(np.array([noise, alpha]))
+        np.testing.assert_allclose(error, near[0], rtol=1e-8)
+        np.testing.assert_allclose(replicon, [np.nan, near[1][1]], rtol=1e-8)
+    # At large α it grows as α², far beyond that at any noise that a float can hold.
+    assert slopes(np.array([0.0, 2000.0]))[0][0] / slopes(np.array([0.0, 1000.0]))[0][0] == pytest.approx(4, rel=0.01)
+
+
+@pytest.mark.parametrize(("name", "parameters"), [("bayes", {"label_noise": 0.1}), ("logistic", {"lasso": 0.1})])
+def test_an_ising_teacher_is_the_prior_of_two_values(name, parameters):
+    two_valued = preset(name, prior=Prior(means=[-1, 1], variances=0), **parameters)
+    assert eqx.tree_equal(preset(name, teacher_weights="ising", **parameters), two_valued)
+    assert eqx.tree_equal(preset(name, teacher_weights="spherical", **parameters), preset(name, **parameters))
+    with pytest.raises(ValueError, match="stands for a prior"):
+        preset(name, teacher_weights="ising", teacher_density=0.5, **parameters)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(("rows", "rank"), [(200, 19), (11, 10)])
+def test_rounding_of_zero_is_zero(dtype, rows, rank):
+    data = np.random.default_rng(0).normal(size=(rows, 20))
+    data[:, 3] = 0.1
+    eigenvalues = np.linalg.eigvalsh(np.cov(data.T).astype(dtype))
+    for spectrum in (Spectrum(eigenvalues), jax.jit(lambda values: Spectrum(values))(eigenvalues)):
+        assert spectrum.in_range() and spectrum.rank == pytest.approx(rank / 20)
+
+
+def test_small_eigenvalues_are_kept_and_negative_ones_refused():
+    assert Spectrum(np.arange(1.0, 1001) ** -7).rank == pytest.approx(1)
+    assert Spectrum([-3e-18, 1.0]).rank == 0.5
+    with pytest.raises(ValueError, match="eigenvalues must be in"):
+        Spectrum([-1e-6, 1.0])
