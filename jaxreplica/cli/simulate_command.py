@@ -23,7 +23,7 @@ from jaxreplica.sweeps import SweepOptions, sweep
 
 _CURVE_POINTS = 120
 _ADVICE = {
-    Status.ITERATION_LIMIT: "raise --samples for a sampler, and --max-iterations otherwise",
+    Status.ITERATION_LIMIT: "raise --max-iterations",
     Status.SINGULAR: "many students tie for the least energy, so give a small --temperature",
     Status.NOT_FINITE: "the energy or the student was not finite",
     Status.NO_SUCH_STUDENT: "no student fits those examples",

@@ -53,8 +53,7 @@ def _suitable(model: Model) -> tuple[str, ...]:
     if isinstance(rule, Optimal):
         raise ValueError(
             "optimal takes its potential from the theory, which a simulation does not read: for each alpha, simulate "
-            "Model(teacher=model.teacher, rule=Potential(optimal_potential(model, alpha))), with kinks=0 if there "
-            "is no noise"
+            "Model(teacher=model.teacher, rule=Potential(optimal_potential(model, alpha)))"
         )
     cold = next((names for kind, names in _COLD.items() if isinstance(rule, kind)), None)
     if cold is None:

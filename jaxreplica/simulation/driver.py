@@ -23,7 +23,9 @@ from jaxreplica.simulation.examples import draw_lessons
 from jaxreplica.simulation.free.training_sets import draw_training_set
 from jaxreplica.simulation.learners import Course
 from jaxreplica.simulation.measuring import OBSERVABLES
+from jaxreplica.simulation.teacher_check import check_teacher
 from jaxreplica.simulation.threads import blas_threads_for
+from jaxreplica.storage import package_version
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -58,7 +60,9 @@ def simulate(
         inputs: "gaussian", or "binary" for training inputs ±1. Errors are always those on Gaussian inputs.
         schedule: A function from the time τ of an example to its selection threshold u_min.
         samples: The students that each of a sampler's two chains keeps, after half as many moves of warm-up.
-        max_iterations: The most steps of descent, or sweeps of AdaTron and the perceptron rule.
+            Chains that have not mixed go on, in rounds of twice the length.
+        max_iterations: The most steps of descent, sweeps of AdaTron and the perceptron rule, or samples of a chain
+            over all its rounds.
         progress: Whether to show a bar on stderr once the work has proved long.
 
     Returns:
@@ -66,7 +70,8 @@ def simulate(
         thermal averages, and `mixing` is its R̂. A run that did not converge has NaN observables and a `status`.
 
     Raises:
-        ValueError: A value is out of range, no algorithm suits the model, or one realization cannot fit in memory.
+        ValueError: A value is out of range, no algorithm suits the model, one realization cannot fit in memory, or
+            a teacher of your own draws other examples than its likelihood describes.
     """
     require_double_precision()
     admit(model)
@@ -78,6 +83,7 @@ def simulate(
     name = choose_algorithm(model, algorithm)
     _check_inputs(model, name, inputs, schedule)
     alphas, counts = _examples(alpha, dimension)
+    check_teacher(model.teacher)
     check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
@@ -101,7 +107,7 @@ def simulate(
                 bar.update(kept)
 
     attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
-    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
+    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes, jaxreplica_version=package_version())
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -111,6 +117,11 @@ def _whole(name: str, value: Any, least: int) -> int:
 
 
 def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -> None:
+    if not isinstance(inputs, str):
+        raise ValueError(
+            f'inputs must be the word "gaussian" or "binary", got {type(inputs).__name__}: simulate draws its own '
+            "examples. For correlated ones, give the model a Spectrum, as in preset(..., ridge=0.1, inputs=spectrum)"
+        )
     if inputs not in ("gaussian", "binary"):
         raise ValueError(f"inputs must be gaussian or binary, got {inputs!r:.60}")
     if inputs == "binary" and (algorithm in _ASKING or model.teacher.selective or schedule is not None):

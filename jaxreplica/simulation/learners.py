@@ -45,6 +45,11 @@ class Course:
         return Examiner(self.model)
 
     @property
+    def effort(self) -> chains.Effort:
+        """How long a sampler may run."""
+        return chains.Effort(self.samples, self.limit)
+
+    @property
     def rule(self) -> Any:
         """The model's rule, whose kind the choice of the algorithm has settled."""
         return self.model.rule
@@ -135,7 +140,7 @@ def _hard_walls(margin: float) -> Billiard:
 
 def _version_space(course: Course, margin: float, summary: Callable[..., Report]) -> Learner:
     """Both chains start from the most stable student, which is in the version space if any student is."""
-    shared = _hard_walls(margin), ErrorCounting(margin=jnp.asarray(margin)), course.examiner, course.samples
+    shared = _hard_walls(margin), ErrorCounting(margin=jnp.asarray(margin)), course.examiner, course.effort
 
     def learn(lessons: Lesson) -> Report:
         students, margins = _most_stable(lessons)
@@ -162,7 +167,7 @@ def _thermal(course: Course, potential: Any, beta: float, summary: Callable[...,
         move = Billiard(jnp.asarray(edges), jnp.asarray(beta * (above - below)))
     else:
         move = Leapfrog(potential, jnp.asarray(beta))
-    shared = move, potential, course.examiner, course.samples
+    shared = move, potential, course.examiner, course.effort
     if not is_walled(potential):
         return lambda lessons: _batched(_far_apart, (lessons,), summary, *shared)
     return _inside_wall(
@@ -272,7 +277,7 @@ def committee(course: Course) -> Learner:
             move,
             ErrorCounting(margin=jnp.asarray(0.0)),
             course.examiner,
-            course.samples,
+            course.effort,
         )
 
     return learn

@@ -126,3 +126,10 @@ def test_hebb_queries_beat_random_examples():
 def test_the_committee_beats_random_examples():
     data = jaxreplica.simulate(preset("committee-queries"), 4.0, dimension=24, realizations=8, seed=0)
     assert agrees(data, 0.07831)
+
+
+@pytest.mark.slow
+def test_the_optimal_potential_is_simulated_with_its_wall_undeclared():
+    model = preset("bayes", label_noise=0.0)
+    best = jaxreplica.Model(teacher=model.teacher, rule=jaxreplica.Potential(jaxreplica.optimal_potential(model, 2.0)))
+    assert agrees(run(best, realizations=16), 0.17453)

@@ -109,7 +109,7 @@ def test_separability_at_the_edges():
 
 
 def test_an_empty_version_space_has_no_student():
-    data = simulate(preset("gibbs", label_noise=0.5), 2.0, dimension=40, realizations=12, seed=0)
+    data = simulate(preset("gibbs", label_noise=0.5), 2.0, dimension=40, realizations=12, seed=0, max_iterations=100)
     empty = data["status"] == Status.NO_SUCH_STUDENT
     assert 0 < empty.sum() < 12
     assert data["generalization_error"][empty].isnull().all()

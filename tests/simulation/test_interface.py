@@ -36,6 +36,7 @@ def test_a_seed_fixes_each_run_whatever_else_is_asked():
         ("gibbs", {}, {"algorithm": "hebb"}, "use sampler or perceptron-rule"),
         ("gibbs", {}, {"algorithm": "sampel"}, "did you mean sampler"),
         ("hebb", {"selection_threshold": 1}, {"inputs": "binary"}, "binary inputs"),
+        ("hebb", {}, {"inputs": np.ones((80, 40))}, "draws its own examples"),
         ("hebb", {}, {"schedule": lambda time: -1}, "selection_threshold must be"),
         ("hebb", {}, {"dimension": 40.5}, "dimension must be a whole number"),
         ("hebb", {}, {"realizations": 0}, "realizations must be"),
