@@ -17,6 +17,7 @@ from jaxreplica.numerics.kinks import FAR
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap, shares_of_step
 from jaxreplica.numerics.smoothing import Wells
+from jaxreplica.numerics.special import log1p_deficit
 
 
 class _AbstractConvex(AbstractPotential):
@@ -158,7 +159,10 @@ class Square(_AbstractConvex):
         def averages(mean: Array) -> tuple[Array, Array]:
             return (((margin - mean) * shrink) ** 2 + variance * shrink) / 2, ndtr((edge.centre - mean) / edge.width)
 
-        return Thermal(Features(), [edge], lambda _: log_partition, averages, least_force=0.0)
+        def distortion(mean: Array) -> Array:
+            return jnp.full_like(mean, log1p_deficit(-beta * variance * shrink) / 2)
+
+        return Thermal(Features(), [edge], lambda _: log_partition, averages, least_force=0.0, distortion=distortion)
 
     def least(self) -> Minimum:
         return Minimum(self.margin, self.margin, jnp.float64(0.0), jnp.asarray(True))

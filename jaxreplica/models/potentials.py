@@ -94,6 +94,9 @@ class AbstractPotential(AbstractHeatedLoss):
             [Step(proximal.zero, width)],
             lambda mean: smoothing(function, wells, beta, mean, variance, quadrature).log_integral,
             averages,
+            distortion=lambda mean: smoothing(function, wells, beta, mean, variance, quadrature).distortion(
+                mean, variance
+            ),
         )
 
 

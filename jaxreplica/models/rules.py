@@ -46,6 +46,7 @@ class Thermal(NamedTuple):
         least_force: For a ln Z whose slope can vanish for a blind student: a floor under each example's share of
             q̂, above the rounding error of that slope's square.
         last: The mean beyond which ln Z and the averages are all negligible.
+        distortion: Given means, −ln Z − β⟨V⟩ − v (∂ ln Z/∂m)²/2, where that difference would lose its digits.
     """
 
     features: Features
@@ -54,6 +55,7 @@ class Thermal(NamedTuple):
     averages: Callable[[Array], tuple[Array, Array]]
     least_force: float | None = None
     last: ArrayLike = math.inf
+    distortion: Callable[[Array], Array] | None = None
 
 
 class AbstractEnsemble(eqx.Module):

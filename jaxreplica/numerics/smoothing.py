@@ -55,6 +55,20 @@ class Smoothing(NamedTuple):
         terms, _ = self._terms(mean, variance)
         return jnp.sum(terms * values, axis=-1) / jnp.sum(terms, axis=-1)
 
+    def distortion(self, mean: Array, variance: Array) -> Array:
+        """The relative entropy of the normalised integrand to the Gaussian of this variance about its own mean."""
+        terms, _ = self._terms(mean, variance)
+        chances, offset = terms / jnp.sum(terms, axis=-1, keepdims=True), self.points - mean[..., None]
+        move, log_weight = (jnp.sum(chances * part, axis=-1) for part in (offset, self.log_weight))
+        whole = log_weight - self.log_integral(mean, variance) - move**2 / (2 * variance)
+        # That difference loses a small distortion to rounding. This form keeps it, but needs nodes that cover the
+        # Gaussian too, so the difference corrects it wherever it stands clear of its own error.
+        lack = (move / variance)[..., None] * (offset - move[..., None]) - (self.log_weight - log_weight[..., None])
+        lack = jnp.minimum(jnp.where(terms > 0, lack, 0.0), 50.0)
+        small = jnp.log1p(jnp.sum(chances * (jnp.expm1(lack) - lack), axis=-1))
+        error = 1e-10 + 1e-14 * (jnp.abs(log_weight) + jnp.abs(mean) / jnp.sqrt(variance))
+        return small + (whole - small) * (1 - 1 / (1 + ((whole - small) / lax.stop_gradient(error)) ** 4))
+
 
 def _window(function: Elementwise, wells: Wells, beta: Array, mean: Array, variance: Array, depth: Array) -> Array:
     """For each mean and well: where the integrand has fallen by exp(−depth) below, its peak, and the same above."""

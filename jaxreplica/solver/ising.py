@@ -5,52 +5,33 @@ from typing import Any, cast
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import Model, Potential
-from jaxreplica.models.model import has_basins
+from jaxreplica.models.model import has_basins, has_winding_labels
 from jaxreplica.models.rules import AbstractCounting, Annealed, split_temperature
-from jaxreplica.models.teachers import AbstractTeacher, Mirrored
+from jaxreplica.models.teachers import Mirrored
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import find_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Plan, Point
-from jaxreplica.solver.states import find_states
+from jaxreplica.solver.candidates import Candidate, Plan, Point, States
+from jaxreplica.solver.states import find_states, in_doubt
 from jaxreplica.theory.annealed import AnnealedPerfect, AnnealedTheory
-from jaxreplica.theory.base import AbstractTheory
 from jaxreplica.theory.discrete import Frozen, Perfect
 from jaxreplica.theory.entropic import has_ising_teacher
 from jaxreplica.theory.fitting import VersionSpace
+from jaxreplica.theory.ising_peaks import ising_peaks
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
-
-def _corners(
-    point: Point,
-    interior: Callable[[AbstractTeacher], AbstractTheory],
-    size: int,
-    corner: Callable[[Model, Array, float], AbstractTheory],
-) -> list[Candidate]:
-    """J = T, and J = −T if it may be a good student. Each applies if it pulls in a student at the interior's edge."""
-    sides = (1.0, -1.0) if _either_sign(point.model) else (1.0,)
-
-    def attracts(side: Array) -> Array:
-        theory = interior(Mirrored(point.model.teacher, side))
-        edge = jnp.array([2.0, 30.0])[-size:]  # past the bound, where q̂ ≈ R̂ as for a student who matches the teacher
-        end = find_root(
-            theory.residual, edge, point.solver, wanted=point.valid, bound=theory.bound, mirrored=True
-        ).point
-        return end[-1] > jnp.asarray(theory.bound(end))[-1] - 0.05
-
-    drawn = lax.map(attracts, jnp.array(sides))
-    return [Candidate(lambda m, alpha, side=side: corner(m, alpha, side), drawn[i]) for i, side in enumerate(sides)]
+_FEW_EXAMPLES = 1e-9  # below this α there is one state, a liquid
 
 
-def _either_sign(model: Model) -> bool:
-    """Whether a student may do well with an R of either sign, as it can for a loss of the user's."""
-    return has_basins(model) or isinstance(model.rule, Potential)
+def _sides(model: Model) -> tuple[float, ...]:
+    """The signs of R at which a student may do well. For a loss of the user's it may be either."""
+    return (1.0, -1.0) if has_basins(model) or isinstance(model.rule, Potential) else (1.0,)
 
 
-def _liquids(point: Point, loss: Callable[[Model], Any]) -> list[Candidate]:
+def _liquids(point: Point, loss: Callable[[Model], Any], connected: ArrayLike) -> list[Candidate]:
     rule = loss(point.model)
     cold, _ = split_temperature(rule.temperature)
     thermal = Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha))
@@ -60,56 +41,82 @@ def _liquids(point: Point, loss: Callable[[Model], Any]) -> list[Candidate]:
     if (least := rule.least()) is not None:
         fitting = Candidate(lambda m, alpha: VersionSpace(m.teacher, m.weights, loss(m).least(), alpha))
         liquids.append(
-            fitting._replace(applies=cold & least.exists & (least.low < least.high), smooth_in_temperature=False)
+            fitting._replace(
+                applies=cold & least.exists & (least.low < least.high) & connected, smooth_in_temperature=False
+            )
         )
     return liquids
 
 
-def ising_plan(point: Point, loss: Callable[[Model], Any]) -> Plan:
-    """A liquid state counts while its entropy is not negative. Past that, its frozen form stands in for it."""
-    model, alpha, rule = point.model, point.alpha, loss(point.model)
+def _realisable(point: Point, rule: Any) -> Array:
+    """At T = 0 a teacher who fits every example keeps the version space from emptying, so nothing freezes.
+
+    The liquid then lives on past zero entropy as the metastable state at which algorithms stop.
+    """
+    teacher = point.model.teacher
+    if not has_ising_teacher(teacher, point.model.weights) or (least := rule.least()) is None:
+        return jnp.asarray(False)
+    own = Perfect(teacher, rule, None, jnp.float64(1.0)).observables(jnp.zeros(0), Quadrature(1.0, point.solver.nodes))
     cold, _ = split_temperature(rule.temperature)
+    return cold & least.exists & (least.low < least.high) & (own.energy <= least.value + 1e-14)
 
-    def corner(model: Model, alpha: Array, side: float) -> Perfect:
-        return Perfect(model.teacher, loss(model), loss(model).temperature, alpha, side)
 
-    binary = has_ising_teacher(model.teacher, model.weights)
+def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike = True) -> Plan:
+    """A walk along R finds the states. Each is a liquid if its entropy is not negative, and frozen otherwise.
 
-    # At T = 0 a teacher who fits every example keeps the version space from emptying, so nothing freezes. The
-    # liquid then lives on past zero entropy as the metastable state at which algorithms stop.
-    realisable = jnp.asarray(False)
-    if binary and (least := rule.least()) is not None:
-        own = corner(model, jnp.float64(1.0), 1.0).observables(jnp.zeros(0), Quadrature(1.0, point.solver.nodes))
-        realisable = cold & least.exists & (least.low < least.high) & (own.energy <= least.value + 1e-14)
+    The version space has a theory only if V is least on one `connected` set.
+    """
+    model, sides, realisable = point.model, _sides(point.model), _realisable(point, loss(point.model)) & connected
+    glass = Frozen(model.teacher, model.weights, loss(model), point.alpha)
+    walks = point.valid & (point.alpha > _FEW_EXAMPLES) & ~(realisable & (len(sides) == 1))
+    peaks = ising_peaks(glass, sides, point.solver.nodes, walks)
 
-    liquids, melted, too_cold = [], jnp.asarray(False), jnp.asarray(False)
-    for liquid in _liquids(point, loss):
-        states = find_states(liquid, point)
-        converged = (states.roots.status == Status.CONVERGED) & liquid.applies
-        valid = states.standing.valid | (converged & realisable & jnp.isfinite(states.standing.score))
-        melted, too_cold = melted | valid[0], too_cold | jnp.any(converged & ~valid)
-        liquids.append(liquid._replace(states=states._replace(standing=states.standing._replace(valid=valid))))
+    candidates, melted = [], jnp.zeros_like(peaks.exists)
+    for liquid in _liquids(point, loss, connected):
+        # The walk follows one minimum in q, and freezes where a realisable liquid does not.
+        own = liquid.build(model, point.alpha).starts(Quadrature(1.0, point.solver.nodes))
+        own = jnp.where(realisable | ~walks | has_winding_labels(model), own, jnp.nan)
+        roots, standing = find_states(liquid, point, jnp.concatenate([peaks.liquids, own]))
+        converged = (roots.status == Status.CONVERGED) & liquid.applies
+        sure = realisable | jnp.pad(peaks.molten, (0, len(own)))
+        valid = standing.valid | (converged & sure & jnp.isfinite(standing.score))
+        melted |= valid[: melted.size]
+        candidates.append(liquid._replace(states=States(roots, standing._replace(valid=valid))))
 
-    may_freeze = ~realisable & (alpha > 0) & (too_cold | ~melted | _either_sign(model))
-    candidates = [*liquids, Candidate(lambda m, alpha: Frozen(m.teacher, m.weights, loss(m), alpha), may_freeze)]
-    if binary:
-        warm = rule.at_temperature(jnp.where(cold, 0.01, 1 / split_temperature(rule.temperature)[1]))
-        perfect, *opposite = _corners(
-            point, lambda teacher: ReplicaSymmetric(teacher, model.weights, rule=warm, alpha=alpha), 2, corner
-        )
-        candidates += [perfect._replace(applies=realisable | perfect.applies), *opposite]
+    frozen = Candidate(lambda m, alpha: Frozen(m.teacher, m.weights, loss(m), alpha), walks)
+    left = peaks.exists & ~melted & ~realisable
+    states = find_states(frozen, point, jnp.where(left[:, None], peaks.frozen, jnp.nan))
+    lost = ~peaks.complete | jnp.any(left & ~states.standing.valid)
+    candidates.append(frozen._replace(states=in_doubt(states, lost)))
+
+    def corner(side: float) -> Callable[[Model, Array], Perfect]:
+        return lambda m, alpha: Perfect(m.teacher, loss(m), loss(m).temperature, alpha, side)
+
+    if has_ising_teacher(model.teacher, model.weights):
+        candidates += [
+            Candidate(corner(side), drawn | (realisable & (side > 0)))
+            for side, drawn in zip(sides, peaks.corners, strict=True)
+        ]
     return Plan(candidates, several=True)
 
 
 def annealed_ising_plan(point: Point, interior: Candidate) -> Plan:
     """The annealed theory has no freezing: its interior maxima compete with J = ±T alone."""
-    if not has_ising_teacher(point.model.teacher, point.model.weights):
+    model, rule, sides = point.model, cast(Annealed, point.model.rule), _sides(point.model)
+    if not has_ising_teacher(model.teacher, model.weights):
         return Plan([interior], several=True)
-    model, rule = point.model, cast(Annealed, point.model.rule)
-    corners = _corners(
-        point,
-        lambda teacher: AnnealedTheory(teacher, model.weights, rule, point.alpha),
-        1,
-        lambda m, alpha, side: AnnealedPerfect(m.teacher, cast(Annealed, m.rule), alpha, side),
-    )
-    return Plan([interior, *corners], several=True)
+
+    def attracts(side: Array) -> Array:
+        """Whether the corner pulls in a student at the interior's edge."""
+        theory = AnnealedTheory(Mirrored(model.teacher, side), model.weights, rule, point.alpha)
+        past = jnp.array([30.0])
+        end = find_root(
+            theory.residual, past, point.solver, wanted=point.valid, bound=theory.bound, mirrored=True
+        ).point
+        return end[0] > jnp.asarray(theory.bound(end))[0] - 0.05
+
+    def corner(side: float) -> Callable[[Model, Array], AnnealedPerfect]:
+        return lambda m, alpha: AnnealedPerfect(m.teacher, cast(Annealed, m.rule), alpha, side)
+
+    drawn = lax.map(attracts, jnp.array(sides))
+    return Plan([interior, *(Candidate(corner(side), drawn[i]) for i, side in enumerate(sides))], several=True)

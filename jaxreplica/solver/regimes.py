@@ -97,7 +97,7 @@ def _potential(
     point: Point, loss: Callable[[Model], Any] = lambda model: model.rule, connected: ArrayLike = True
 ) -> Plan:
     if isinstance(point.model.weights, Ising):
-        return ising_plan(point, loss)
+        return ising_plan(point, loss, connected)
     temperature = loss(point.model).temperature
     cold, _ = split_temperature(temperature)
     candidates, fits = _past_capacity(point, loss, cold, connected)

@@ -23,8 +23,8 @@ def _stationary(root: Root) -> Array:
     return (root.status == Status.CONVERGED) | (jnp.isin(root.status, jnp.array(_CUT_SHORT)) & (root.residual < 1e-6))
 
 
-def find_states(candidate: Candidate, point: Point) -> States:
-    """Solve a candidate from each of its starts. A state is valid if it is stationary and the candidate applies."""
+def find_states(candidate: Candidate, point: Point, starts: Array | None = None) -> States:
+    """Solve a candidate from these starts, or its own. A valid state is stationary, and its candidate applies."""
     if candidate.states is not None:
         roots, standing = candidate.states
         return States(roots, standing._replace(valid=standing.valid & candidate.applies))
@@ -48,13 +48,22 @@ def find_states(candidate: Candidate, point: Point) -> States:
     if candidate.alone or isinstance(theory, AbstractKnownState):
         return jax.tree.map(lambda leaf: leaf[None], rank(search(theory, solver, wanted)))
     # One start after another, so that a start that no point of a batch needs costs nothing.
-    roots = lax.map(settle, only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes))))
+    if starts is None:
+        starts = only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes)))
+    roots = lax.map(settle, starts)
     # Most starts reach the same few states, and each of those is ranked once.
     converged, own = roots.status == Status.CONVERGED, jnp.arange(len(roots.status))
     same = jnp.all(jnp.abs(roots.point[:, None] - roots.point) < 1e-6, axis=-1) & converged
     first = jnp.where(jnp.any(same, axis=1), jnp.argmax(same, axis=1), own)
     standing = lax.map(lambda pair: rank(*pair).standing, (roots, first == own))
     return States(roots, jax.tree.map(lambda leaf: leaf[first], standing))
+
+
+def in_doubt(states: States, doubted: ArrayLike) -> States:
+    """The same states. Where `doubted`, a state may be missing from them, so the point fails."""
+    status = jnp.where(doubted, jnp.int32(Status.ITERATION_LIMIT), states.roots.status)
+    residual = jnp.where(doubted, jnp.inf, states.roots.residual)
+    return states._replace(roots=states.roots._replace(status=status, residual=residual))
 
 
 def _merit(states: States, branch: str) -> Array:

@@ -1,27 +1,23 @@
 """The states of Ising students that no ordinary saddle finds: the teacher itself, and the frozen state."""
 
-import math
-
-import equinox as eqx
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica._backend.control import choose, loop
 from jaxreplica.models.outputs import misses, output_edges, wedge_of
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Solver, Vector, find_root
-from jaxreplica.numerics.status import Status
+from jaxreplica.numerics.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing
 from jaxreplica.theory.errors import fresh_teachers, own_averages
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
-_COLDEST = 1e-4  # the lowest temperature at which freezing is looked for
+COLDEST = 1e-4
+"""The lowest temperature at which freezing is looked for."""
+
 _LOG_BETA_OF_LIMIT = 11.5
-_BRACKET = 0.02  # the width in ln β at which Newton's method takes over
 
 
 def _is_limit(point: Vector) -> Array:
@@ -77,54 +73,26 @@ class Frozen(AbstractTheory):
             self.teacher, self.weights, rule=self.loss.at_temperature(jnp.exp(-log_beta)), alpha=self.alpha
         )
 
-    def _cool(self, index: Array, quadrature: Quadrature) -> Vector:
-        """Halve a bracket on ln β, solving each time from one of the liquid's starts. NaN if it never freezes."""
-        solver = Solver(tolerance=1e-4, nodes=quadrature.nodes, max_iterations=70)
-        temperature = _COLDEST if self.loss.temperature is None else jnp.maximum(self.loss.temperature, _COLDEST)
-
-        def unfinished(state: tuple) -> Array:
-            return (state[1] - state[0] > _BRACKET) & (jnp.asarray(quadrature.fineness) > 0)
-
-        def halve(state: tuple) -> tuple:
-            hot, cold, found, crossed = state
-            middle, running = (hot + cold) / 2, unfinished(state)
-            liquid = self._liquid(middle)
-            root = find_root(
-                liquid.residual,
-                liquid.starts(quadrature)[index],
-                solver,
-                wanted=running,
-                bound=liquid.bound,
-                mirrored=liquid.mirrored,
-            )
-            exists = root.status == Status.CONVERGED
-            entropy = liquid.entropy(root.point, eqx.tree_at(lambda rule: rule.fineness, quadrature, exists * 1.0))
-            return choose(exists & (entropy > 0), (middle, cold, root.point, crossed), (hot, middle, found, exists))
-
-        # The cold end lies past T, so that a T_g just above T is bracketed too.
-        state = (
-            -jnp.log1p(self.alpha) - 6,
-            4 * _BRACKET - jnp.log(temperature),
-            jnp.full(2, jnp.nan),
-            jnp.asarray(False),
-        )
-        hot, _, found, crossed = loop(unfinished, halve, state)
-        # At T = 0, a liquid whose √q̂ grows as β, and is still alive at the cold end, stands for its own limit.
-        alive = (hot > -math.log(_COLDEST)) & (found[0] > 7) & split_temperature(self.loss.temperature)[0]
-        limit = jnp.stack([found[0] + _LOG_BETA_OF_LIMIT - hot, found[1], _LOG_BETA_OF_LIMIT])
-        return jnp.where(crossed, jnp.append(found, hot), jnp.where(alive, limit, jnp.nan))
-
     def start(self, quadrature: Quadrature) -> Vector:
-        return self._cool(jnp.int32(0), quadrature)
+        # A blind student feels q̂ ≈ α (βV′)², and freezes once that is of order 1.
+        log_beta = jnp.minimum(1.0 - jnp.log(self.alpha + 1e-100) / 2, 3.0)
+        cold, beta = split_temperature(self.loss.temperature)
+        log_beta = jnp.where(cold, log_beta, jnp.minimum(log_beta, jnp.log(beta)))
+        return jnp.stack([jnp.log(self.alpha + 1e-11) / 2 + jnp.minimum(log_beta, 0.5) - 0.5, 0.0, log_beta])
 
-    def starts(self, quadrature: Quadrature) -> Array:
-        count = jax.eval_shape(lambda: self._liquid(jnp.float64(0.0)).starts(quadrature)).shape[0]
-        return jax.lax.map(lambda index: self._cool(index, quadrature), jnp.arange(count))
+    def limit(self, point: Vector) -> Vector:
+        """A guess of the limit T → 0, from a cold liquid whose √q̂ grows as β. NaN for any other."""
+        guess = jnp.stack([point[0] + _LOG_BETA_OF_LIMIT - point[2], point[1], _LOG_BETA_OF_LIMIT])
+        return jnp.where((point[0] > 7) & split_temperature(self.loss.temperature)[0], guess, jnp.nan)
+
+    def balance(self, point: Vector, quadrature: Quadrature) -> Vector:
+        """The liquid's equations at the temperature of a point, and a number with the sign of its entropy."""
+        liquid = self._liquid(point[2])
+        return jnp.append(liquid.residual(point[:2], quadrature), liquid.entropy_balance(point[:2], quadrature))
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        liquid = self._liquid(point[2])
-        last = jnp.where(_is_limit(point), _LOG_BETA_OF_LIMIT - point[2], liquid.entropy(point[:2], quadrature))
-        return jnp.append(liquid.residual(point[:2], quadrature), last)
+        pinned = _is_limit(point) & (np.arange(3) == 2)
+        return jnp.where(pinned, _LOG_BETA_OF_LIMIT - point[2], self.balance(point, quadrature))
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         fields = self._liquid(point[2]).observables(point[:2], quadrature)

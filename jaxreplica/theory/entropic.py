@@ -1,10 +1,11 @@
 """The entropic term G_S, and the two coordinates in which each kind of weight space is solved."""
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
@@ -60,12 +61,16 @@ class Fields(NamedTuple):
 
 
 class Entropic(NamedTuple):
-    """The order parameters at a point, G_S there, the `Conjugates.coordinates` of its derivatives, and γ_S."""
+    """The order parameters at a point, G_S there, the `Conjugates.coordinates` of its derivatives, and γ_S.
+
+    Ising weights also give the mean entropy of a single weight in its field.
+    """
 
     fields: Fields
     entropy: Array
     conjugates: Vector
     replicon_factor: Array
+    single_entropy: ArrayLike = math.nan
 
 
 def has_ising_teacher(teacher: AbstractTeacher, weights: AbstractWeightSpace) -> bool:
@@ -85,27 +90,39 @@ def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quad
     """G_S = extr [ −q̂(1 − q)/2 − R R̂ + ψ ], ψ = E_T ∫Dz ln 2cosh(√q̂ z + R̂T), solved in the conjugates' coordinates.
 
     The extremum gives R = ∂ψ/∂R̂ and 1 − q = 2 ∂ψ/∂q̂, which Price's theorem turns into averages of the slopes.
+    G_S is then q̂(1 − q)/2 and the mean entropy of one weight, neither of which cancels as q → 1.
     """
     noise = jnp.exp(point[0])
     signal = noise * jnp.sinh(point[1])
     side = jnp.where(signal < 0, -1.0, 1.0)
     centre, width = (signal, noise) if binary_teacher else (jnp.zeros(()), noise * jnp.cosh(point[1]))
+    # Near R = 1 the weights that differ from the teacher's come from the Gaussian's tail, so the nodes move there.
+    shift = jnp.clip(jnp.minimum(2 * width, jnp.abs(centre) / width) - 3, 0.0, 5.0)
+    shift = jax.lax.stop_gradient(side * shift)
+    middle = centre - shift * width
 
     def moments(field: Array) -> tuple[Array, ...]:
         mean, variance = with_slope(slope(weights.log_partition))(field)
-        return weights.log_partition(field), mean, variance, mean**2, side - mean, (side - mean) ** 2, variance**2
+        sign = jnp.where(field < 0, -1.0, 1.0)
+        rare = variance / (2 + 2 * sign * mean)  # the chance of the weight's less likely value
+        lag = 2 * side * jnp.where(sign == side, rare, 1 - rare)
+        return 2 * sign * field * rare - jnp.log1p(-rare), mean, variance, mean**2, lag, lag**2, variance**2
 
     def folded(z: Array) -> list[Array]:
-        return [a + b for a, b in zip(moments(centre + width * z), moments(centre - width * z), strict=True)]
+        tilt = jnp.exp(shift * z)
+        above, below = moments(middle + width * z), moments(middle - width * z)
+        return [a * tilt + b * (1 / tilt) for a, b in zip(above, below, strict=True)]
 
-    features = Features([Step(jnp.abs(centre) / width, 0.5 / width)], support=(0.0, jnp.inf))
-    psi, mean, spread, mutual, lag, lag_squared, factor = panel_average(
-        folded, features=features, quadrature=quadrature
+    features = Features([Step(jnp.abs(middle) / width, 0.5 / width)], support=(0.0, jnp.inf))
+    single_entropy, mean, spread, mutual, lag, lag_squared, factor = (
+        jnp.exp(-(shift**2) / 2) * part for part in panel_average(folded, features=features, quadrature=quadrature)
     )
+    mean, mutual = jnp.where(shift == 0, mean, side - lag), jnp.where(shift == 0, mutual, 1 - spread)
     overlap = mean if binary_teacher else signal * spread
     bias = jnp.where(overlap**2 < 0.7, mutual - overlap**2, jnp.maximum(lag_squared - lag**2, 1e-12 * spread))
-    entropy = psi - noise**2 * spread / 2 - overlap * signal
-    return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor)
+    bias = jnp.maximum(bias, (noise * spread) ** 2)  # a true bound, met where a small q̂ leaves only rounding
+    entropy = single_entropy + noise**2 * spread / 2
+    return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor, single_entropy)
 
 
 def entropic(

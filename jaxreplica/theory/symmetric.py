@@ -20,7 +20,7 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
 from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.newton import Vector
-from jaxreplica.numerics.price import slope, smoothing_gradient
+from jaxreplica.numerics.price import slope, smoothing_gradient, with_slope
 from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.numerics.scanning import least_elsewhere
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Standing, spread_tilts
@@ -134,7 +134,7 @@ class AbstractSymmetric(AbstractTheory):
         return jnp.concatenate([start[None], others])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        fields, _, conjugates, _ = self._entropic(point, quadrature)
+        fields, _, conjugates, *_ = self._entropic(point, quadrature)
         thermal = self.ensemble.thermal(fields.spread, quadrature)
         energetic = panel_average(
             lambda t: self._energetic_gradient(fields, thermal, t),
@@ -163,11 +163,26 @@ class AbstractSymmetric(AbstractTheory):
         )
         return panel_average(densities, features=self._features(fields, everywhere), quadrature=quadrature)
 
-    def entropy(self, point: Vector, quadrature: Quadrature) -> Array:
-        """φ + βe."""
-        state = self._entropic(point, quadrature)
-        energetic, energy = self._averages(state.fields, quadrature, 2)
-        return state.entropy + self.alpha * (energetic + jnp.nan_to_num(self.ensemble.inverse_temperature) * energy)
+    def entropy_balance(self, point: Vector, quadrature: Quadrature) -> Array:
+        """For Ising weights: a number of scale 1 that has the sign of φ + βe, once the equation for q holds.
+
+        That equation cancels a large term on each side. The entropy of single weights is left, less α times the
+        distortion of an example's field, and this is the difference of their logarithms.
+        """
+        state, beta = self._entropic(point, quadrature), jnp.nan_to_num(self.ensemble.inverse_temperature)
+        fields, thermal = state.fields, self.ensemble.thermal(state.fields.spread, quadrature)
+
+        def distortion(mean: Array) -> Array:
+            value, force = with_slope(lambda m: thermal.near(mean)(m, fields.spread))(mean)
+            rest = -value - beta * thermal.averages(mean)[0] - fields.spread * force**2 / 2
+            return jnp.where(rest > 1e-14 * jnp.abs(value), rest, 0.0)  # where V is flat, all of it is rounding
+
+        def density(t: Array) -> Array:
+            weight = self.teacher.aligned(fields.cosine * t, fields.doubt)
+            return weight * (thermal.distortion or distortion)(fields.scale * t)
+
+        lost = panel_average(density, features=self._features(fields, thermal.features), quadrature=quadrature)
+        return jnp.log(state.single_entropy) - jnp.log(self.alpha * jnp.maximum(lost, 0.0) + 1e-100)
 
     def value(self, overlaps: Overlaps, quadrature: Quadrature) -> Array:
         """φ at any overlaps, for weights whose G_S is explicit."""

@@ -142,3 +142,13 @@ def test_weights_that_freeze_too_late_to_resolve_get_the_limit_of_the_liquid():
     found = ising(3.0, "adatron", selection_threshold=0.5)
     assert 1 - found.teacher_overlap == pytest.approx(np.polyfit(temperatures, liquid, 2)[-1], rel=2e-6)
     assert not found.stable
+
+
+def test_weak_input_noise_leaves_a_frozen_state_beside_the_teacher():
+    # A share δ of wrong weights gains √(α δ^(3/2) ln(1/δ)) by chance and costs α δ/σ, so ε ~ √δ falls nearly as 1/α.
+    alpha = np.geomspace(150, 600, 24)
+    found = [solve(preset("gibbs", weights="ising", temperature=0.0, input_noise=0.015), one) for one in alpha]
+    assert all(one.converged and one.entropy == 0 for one in found)
+    powers = np.diff(np.log([one.generalization_error for one in found])) / np.diff(np.log(alpha))
+    assert -1 < powers.min() < powers.max() < -0.85
+    assert np.abs(np.diff(powers)).max() < 1e-3
