@@ -18,6 +18,7 @@ from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_ste
 
 _MOST_EVALUATIONS = 600
 _MOST_POLISHES = 8
+_PATIENCE = 30  # evaluations at one place
 _ON_PROFILE = 0.15
 _AT_PEAK = 3e-3
 
@@ -63,9 +64,11 @@ class _Foothold(NamedTuple):
 
 class _Walk(NamedTuple):
     point: Vector
+    side: Array  # the direction; 0 until the first foothold shows which way is up
     last: _Foothold  # the furthest one; its rise is NaN until there is one
     around: Vector  # the places before and after the peak that is being polished
     polishes: Array  # 0 while walking
+    votes: Array  # how many evaluations at this place had a positive slope, and how many a negative one
     outer: Bracket
     inner: Bracket
     peaks: Array
@@ -79,7 +82,7 @@ def _towards(foothold: _Foothold, place: Array) -> Vector:
     return foothold.point + jnp.where(np.arange(3) == 0, move, jnp.clip(move, -3.0, 3.0))
 
 
-def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[Array], Array], side: Array) -> _Walk:
+def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[Array], Array]) -> _Walk:
     def residual(point: Vector) -> tuple[Vector, Reading]:
         reading = read(point)
         return reading.residual, reading
@@ -87,10 +90,12 @@ def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[A
     jacobian, (value, room, notes) = barrier(jax.jacfwd(residual, has_aux=True)(walk.point))
     step = take_step(walk.point[1:], value[1:], jacobian[1:, 1:], walk.outer, walk.inner, swapped=False)
     tangent = jnp.concatenate([jnp.ones(1), -solve_linear(jacobian[1:, 1:], jacobian[1:, 0])])
+    slope = value[0] + jnp.sum(jacobian[0, 1:] * step.newton)
+    side = jnp.where(walk.side == 0, jnp.where(slope < 0, -1.0, 1.0), walk.side)
     here = _Foothold(
         walk.point + jnp.concatenate([jnp.zeros(1), step.newton]),
         tangent,
-        side * (value[0] + jnp.sum(jacobian[0, 1:] * step.newton)),
+        side * slope,
         side * jnp.sum(jacobian[0] * tangent),
         room,
     )
@@ -99,6 +104,12 @@ def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[A
     # The correction is linear, so the sign of the rise is trusted only above the square of its size.
     near = jnp.where(polishing, _AT_PEAK, jnp.clip(jnp.sqrt(jnp.abs(here.rise)), _AT_PEAK, _ON_PROFILE))
     stands = finite & step.falling & (size < near)
+    # The inner equations may have rival roots and settle on none. That is no obstacle if all agree on the slope's sign.
+    votes = walk.votes + jnp.stack([value[0] > 0, value[0] < 0])
+    agreed = ~stands & ~polishing & finite & (jnp.max(votes) >= _PATIENCE) & (jnp.min(votes) == 0)
+    along = jnp.array([1.0, 0.0, 0.0])
+    passed = _Foothold(jnp.where(along > 0, place, walk.last.point), along, side * value[0], jnp.float64(0.0), room)
+    here, stands = choose(agreed, passed, here), stands | agreed
 
     crossed = ~polishing & (walk.last.rise > 0) & (here.rise <= 0)
     around = jnp.where(polishing, walk.around, walk.last.point[0])
@@ -112,14 +123,16 @@ def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[A
 
     last = choose(polishing, walk.last, here)
     longest, ahead = stride(last.point[0]), -side * last.rise / last.bend
-    length = jnp.where(ahead > 0, jnp.minimum(1.03 * ahead + longest / 100, longest), longest)
+    length = jnp.where((ahead > 0) & (ahead < longest), jnp.minimum(1.03 * ahead + longest / 100, longest), longest)
     length = jnp.minimum(length, jnp.maximum(last.room, 0.0) + longest / 10)
     goes_on = found | ~closing
     moved = _Walk(
         point=jnp.where(goes_on, _towards(last, last.point[0] + side * length), row[:3]),
+        side=side,
         last=last,
         around=around,
         polishes=jnp.where(goes_on, 0, walk.polishes + 1),
+        votes=jnp.zeros(2, jnp.int32),
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
         peaks=jnp.where((found & (np.arange(len(walk.peaks)) == walk.count))[:, None], row, walk.peaks),
@@ -132,36 +145,42 @@ def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[A
     outer, inner = choose(finite & ~closed, (step.outer, step.inner), (Bracket.unknown(), Bracket.unknown()))
     point = walk.point + jnp.concatenate([jnp.zeros(1), step.safe])
     point = jnp.where(finite & jnp.isfinite(jnp.sum(point)), point, (walk.point + walk.last.point) / 2)
-    return choose(stands, moved, walk._replace(point=point, outer=outer, inner=inner))._replace(spent=walk.spent + 1)
+    return choose(stands, moved, walk._replace(point=point, votes=votes, outer=outer, inner=inner))._replace(
+        spent=walk.spent + 1
+    )
 
 
 def find_peaks(
     read: Callable[[Vector], Reading],
     start: Vector,
-    side: Array,
+    side: ArrayLike,
     stride: Callable[[Array], Array],
     *,
     most: int,
     notes: int,
     wanted: ArrayLike = True,
+    stop_when_full: bool = False,
 ) -> Peaks:
     """Walk along a profile, without derivatives.
 
     Args:
         read: The equations at a point.
         start: The first place, and a rough guess of the inner unknowns there.
-        side: 1 to walk towards greater places, and −1 towards smaller ones.
+        side: 1 to walk towards greater places, −1 towards smaller ones, and 0 uphill.
         stride: The longest step from a place. The slope should be nearly a parabola over that distance.
         most: The room for peaks.
         notes: How many notes a reading has.
         wanted: If false, no work is done and nothing is found.
+        stop_when_full: Whether the walk ends with the last peak that it has room for.
     """
     nan, zero = jnp.float64(jnp.nan), jnp.int32(0)
     walk = _Walk(
         point=start,
+        side=jnp.float64(side),
         last=_Foothold(jnp.where(np.arange(3) == 0, start, 0.0), jnp.zeros(3), nan, nan, nan),
         around=jnp.zeros(2),
         polishes=zero,
+        votes=jnp.zeros(2, jnp.int32),
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
         peaks=jnp.full((most, 3 + notes), nan),
@@ -170,8 +189,15 @@ def find_peaks(
         ended=jnp.logical_not(wanted),
     )
     walk = loop(
-        lambda walk: ~walk.ended & (walk.spent < _MOST_EVALUATIONS),
-        lambda walk: _advance(walk, read, stride, side),
+        lambda walk: ~walk.ended & (walk.spent < _MOST_EVALUATIONS) & ~(stop_when_full & (walk.count == most)),
+        lambda walk: _advance(walk, read, stride),
         walk,
     )
     return Peaks(walk.peaks[:, :3], walk.peaks[:, 3:], walk.last.rise > 0, walk.ended & (walk.count <= most))
+
+
+def climb(
+    read: Callable[[Vector], Reading], start: Vector, stride: Callable[[Array], Array], *, wanted: ArrayLike = True
+) -> Vector:
+    """The first peak uphill from a start, or NaN. The readings have no notes."""
+    return find_peaks(read, start, 0.0, stride, most=1, notes=0, wanted=wanted, stop_when_full=True).points[0]

@@ -14,6 +14,7 @@ from jaxreplica.models.teachers import Obscured
 from jaxreplica.numerics.proximal import projection
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Plan, Point
+from jaxreplica.solver.wells import with_every_well
 from jaxreplica.theory.capacity import capacity
 from jaxreplica.theory.penalised import PenalisedClassifier, PenalisedRegressor, Unfitted
 from jaxreplica.theory.posterior import PosteriorMean, PriorMean
@@ -41,22 +42,22 @@ def _penalised(point: Point, loss: Callable[[Model], Any], status: ArrayLike, *,
     theory: Any = PenalisedRegressor if real else PenalisedClassifier
     cold, _ = split_temperature(getattr(point.model.rule, "temperature", None))
     status = jnp.where(cold & (real or pulls_from_zero(loss(point.model))), status, Status.INVALID_PARAMETER)
-    usable = status == Status.CONVERGED
+    usable, convex = status == Status.CONVERGED, loss(point.model).surely_convex
     fitted = Candidate(
         lambda m, alpha: theory(m.teacher, m.weights, loss(m), alpha),
         usable & (point.alpha > 0),
         smooth_in_temperature=False,
         confirm=confirm,
-        alone=True,
+        alone=convex,
     )
     unfitted = Candidate(
         lambda m, _: Unfitted(m.teacher, loss(m)), usable & (point.alpha == 0), smooth=False, alone=True
     )
-    return Plan([fitted, unfitted], status)
+    return Plan([fitted if convex else with_every_well(fitted, point), unfitted], status, several=not convex)
 
 
 def free_norm_plan(point: Point) -> Plan:
-    """A penalised loss has one state. The Bayes rule may have several, as in sparse recovery."""
+    """A convex loss has one state. The Bayes rule may have several, as in sparse recovery."""
     rule, weights = point.model.rule, point.model.weights
     assert isinstance(weights, FreeWeights)
     if isinstance(rule, Bayes):

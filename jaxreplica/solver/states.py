@@ -41,7 +41,13 @@ def find_states(candidate: Candidate, point: Point, starts: Array | None = None)
     def settle(start: Vector) -> Root:
         exists = ~jnp.any(jnp.isnan(start))  # a theory may know already that a start leads to no state
         root = find_root(
-            theory.residual, start, solver, wanted=wanted & exists, bound=theory.bound, mirrored=theory.mirrored
+            theory.residual,
+            start,
+            solver,
+            wanted=wanted & exists,
+            bound=theory.bound,
+            mirrored=theory.mirrored,
+            strict=theory.strict,
         )
         return root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR)))
 
@@ -59,11 +65,28 @@ def find_states(candidate: Candidate, point: Point, starts: Array | None = None)
     return States(roots, jax.tree.map(lambda leaf: leaf[first], standing))
 
 
-def in_doubt(states: States, doubted: ArrayLike) -> States:
-    """The same states. Where `doubted`, a state may be missing from them, so the point fails."""
-    status = jnp.where(doubted, jnp.int32(Status.ITERATION_LIMIT), states.roots.status)
-    residual = jnp.where(doubted, jnp.inf, states.roots.residual)
-    return states._replace(roots=states.roots._replace(status=status, residual=residual))
+def in_doubt(states: States, doubted: ArrayLike, *, metastable: ArrayLike = False) -> States:
+    """The same states, of which one may be missing. Where `doubted` the point fails.
+
+    Where only a `metastable` state may be missing, it fails on every branch but the dominant one.
+    """
+    roots, standing = jax.tree.map(lambda leaf: leaf[:1], states)
+    missing = States(
+        roots._replace(
+            status=jnp.where(doubted, Status.ITERATION_LIMIT, Status.SINGULAR).astype(jnp.int32)[None],
+            residual=jnp.where(doubted | metastable, jnp.inf, 1.0)[None],
+        ),
+        standing._replace(valid=jnp.zeros(1, bool)),
+    )
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), states, missing)
+
+
+def _unsettled(roots: Root, branch: str) -> Array:
+    """The status of a search that might have ended on a better state than any that was found, or else 0."""
+    cut_short = jnp.isin(roots.status, jnp.array(_CUT_SHORT)) & ~_stationary(roots)
+    if branch != "dominant":
+        cut_short |= roots.residual == jnp.inf
+    return jnp.max(jnp.where(cut_short, roots.status, 0))
 
 
 def _merit(states: States, branch: str) -> Array:
@@ -85,17 +108,7 @@ def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> 
     applies, any_valid = jnp.stack([candidate.applies for candidate in candidates]), jnp.max(best) > -jnp.inf
     winner = jnp.where(any_valid, jnp.argmax(best), jnp.argmax(applies))
 
-    # A search that was cut short might have ended on a better state than any that was found.
-    unsettled = jnp.concatenate(
-        [
-            jnp.where(
-                candidate.applies & jnp.isin(states.roots.status, jnp.array(_CUT_SHORT)) & ~_stationary(states.roots),
-                states.roots.status,
-                0,
-            )
-            for candidate, states in zip(candidates, found, strict=True)
-        ]
-    ).max()
+    unsettled = jnp.max(jnp.where(applies, jnp.stack([_unsettled(states.roots, branch) for states in found]), 0))
 
     chosen = []
     for index, (states, merit) in enumerate(zip(found, merits, strict=True)):

@@ -22,6 +22,7 @@ from jaxreplica.theory.discrete import COLDEST, Frozen
 from jaxreplica.theory.entropic import has_ising_teacher, ising_bound
 
 _MOST_PEAKS = 3  # for each sign of R
+_FAINTEST = -16.0  # below this ln √q̂ nothing depends on it
 _FIRMEST = 7.5  # past this ln √q̂ a liquid is within 1e-5 of its limit T → 0
 _BORDERLINE = 0.02  # in ln β and in the relative entropy: nearer to freezing, a peak may be of either kind
 
@@ -74,6 +75,7 @@ def ising_peaks(theory: Frozen, sides: tuple[float, ...], nodes: int, wanted: Ar
         scale = lax.rsqrt(1 + jnp.exp(-2 * own[0]))
         driven, held = scale * jnp.exp(for_noise) * jnp.sinh(own[1] + for_ratio), scale * jnp.sinh(own[1])
         for_beta = jnp.minimum(jnp.maximum(entropy, hottest - own[2]), 3 * spare(own))
+        for_noise = jnp.maximum(for_noise, _FAINTEST - own[0])
         end = ising_bound(own, binary)[1]
         room = 2 * jnp.abs(point[0]) * (end - jnp.abs(own[1])) + jnp.maximum(5 - jnp.abs(point[0]), 0.0)
         return Reading(

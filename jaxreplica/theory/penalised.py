@@ -8,6 +8,7 @@ back into conjugates.
 """
 
 import abc
+from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -47,18 +48,44 @@ def _features_of(loss: AbstractLoss) -> Features:
     return Features(features.steps, loss.breaks())
 
 
-class _AbstractPenalised(AbstractTheory):
-    """The root is carried from a strong ridge, where the student is Hebb's. For a convex loss that path is regular."""
+class Terrain(NamedTuple):
+    """The energy near a place, and how hard it drives the size, the tilt and 1/x up."""
+
+    residual: Vector
+    energy: Array
+
+
+class AbstractPenalised(AbstractTheory):
+    """The root is carried from a strong ridge, where the student is Hebb's. For a convex loss that path is regular.
+
+    Any other loss is searched over *places*: ln √Q (for real labels, that of the error), atanh R, and ln(1/x). These
+    names are exact for a ridge alone. Otherwise they are only near enough to lay a grid over.
+    """
 
     weights: eqx.AbstractVar[FreeWeights]
     loss: eqx.AbstractVar[AbstractLoss]
     alpha: eqx.AbstractVar[Array]
+    has_tilt: eqx.AbstractClassVar[bool]
 
     @abc.abstractmethod
     def _guess(self) -> Vector: ...
 
     @abc.abstractmethod
     def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector: ...
+
+    @abc.abstractmethod
+    def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain: ...
+
+    @abc.abstractmethod
+    def coordinates(self, place: Vector) -> Vector:
+        """The coordinates of a place."""
+
+    def terrain(self, place: Vector, quadrature: Quadrature) -> Terrain:
+        """The equations in the order of extremisation. Where the examples fit, or walls do not, x rests on a bound."""
+        (for_size, for_tilt, for_step), energy = self._terrain(self.coordinates(place), quadrature)
+        low, high = jnp.log(self.weights.quadratic / self._greatest_variance) - 6, jnp.log1p(self.alpha) + 60
+        for_step = jnp.clip(for_step, 3 * (low - place[2]), 3 * (high - place[2]))
+        return Terrain(jnp.stack([for_size, for_tilt if self.has_tilt else -place[1], for_step]), energy)
 
     @property
     def strict(self) -> bool:
@@ -113,13 +140,17 @@ class _AbstractPenalised(AbstractTheory):
         return Observables(*(field + zero for field, zero in zip(fields, spoil, strict=True)))
 
 
-class PenalisedClassifier(_AbstractPenalised):
+class PenalisedClassifier(AbstractPenalised):
     """Labels ±1. The coordinates are ln(V̂ + λ), ln √q̂ and asinh(m̂/√q̂), with λ over the greatest eigenvalue."""
 
     teacher: AbstractTeacher
     weights: FreeWeights
     loss: AbstractLoss
     alpha: Array
+    has_tilt: ClassVar[bool] = True
+
+    def coordinates(self, place: Vector) -> Vector:
+        return jnp.stack([place[2], place[0] + place[2] - jnp.log(jnp.cosh(place[1])), place[1]])
 
     def _guess(self) -> Vector:
         return jnp.stack([jnp.log(40 * (1 + self.alpha)), jnp.log(self.alpha) / 2, 0.0])
@@ -141,6 +172,17 @@ class PenalisedClassifier(_AbstractPenalised):
         return self.teacher.aligned_features(sine**2).scaled(cosine).join(features.scaled(size))
 
     def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
+        return self._balance(point, ridge, quadrature, mapped=False).residual
+
+    def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain:
+        (for_size, for_step, for_tilt), energy = self._balance(point, self.weights.quadratic, quadrature, mapped=True)
+        return Terrain(jnp.stack([for_size, for_tilt, for_step]), energy)
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        return self._balance(point, self.weights.quadratic, quadrature, mapped=not self.loss.surely_convex).residual
+
+    def _balance(self, point: Vector, ridge: Array, quadrature: Quadrature, *, mapped: bool) -> Terrain:
+        """If `mapped`, the first equation has the sign of the drive on the size, and there is an energy."""
         own, size, cosine, sine = self._student(point, ridge, quadrature)
         proximal = self._proximal(own, size)
 
@@ -152,10 +194,11 @@ class PenalisedClassifier(_AbstractPenalised):
                 by_parts = along_field * (t * weight - cosine * weight_slope) / size
                 curvature = jnp.where(proximal.jumps, by_parts, curvature)
             work = -weight * along_field * (size * t - own.step * along_field)
-            return [-2 * weight * along_step, -weight_slope * along_field, curvature, work, jnp.abs(work)]
+            cost = [weight * proximal.minimise(size * t)[1]] if mapped else []
+            return [-2 * weight * along_step, -weight_slope * along_field, curvature, work, jnp.abs(work), *cost]
 
         features = self._features(proximal.features, size, cosine, sine)
-        noise, drive, curvature, work, scale = (
+        noise, drive, curvature, work, scale, *cost = (
             self.alpha * part for part in panel_average(gradient, features=features, quadrature=quadrature)
         )
         stiffness = curvature + ridge / self._greatest_variance
@@ -163,13 +206,14 @@ class PenalisedClassifier(_AbstractPenalised):
         # scaled, which then stands in for the first.
         resistance = own.penalty + ridge * own.squared_norm / 2
         alike = (resistance < 1e-2 * jnp.exp(point[0]) * size**2) & (own.squared_norm > 1e-40)
-        return jnp.stack(
-            [
-                jnp.where(alike, (work - resistance) / (scale + resistance), jnp.log(stiffness) - point[0]),
-                jnp.log(noise) / 2 - point[1],
-                jnp.arcsinh(drive / jnp.sqrt(noise)) - point[2],
-            ]
-        )
+        # A concave V can make the stiffness negative.
+        for_size = jnp.arcsinh(1 - stiffness * jnp.exp(-point[0])) if mapped else jnp.log(stiffness) - point[0]
+        residual = [
+            jnp.where(alike, (work - resistance) / (scale + resistance), for_size),
+            jnp.log(noise) / 2 - point[1],
+            jnp.arcsinh(drive / jnp.sqrt(noise)) - point[2],
+        ]
+        return Terrain(jnp.stack(residual), sum(cost, own.penalty + own.step * (noise - jnp.exp(2 * point[1])) / 2))
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         own, size, cosine, sine = self._student(point, self.weights.quadratic, quadrature)
@@ -192,38 +236,77 @@ class PenalisedClassifier(_AbstractPenalised):
         return self._report(fields, own, stiffness, proximal.jumps)
 
 
-class PenalisedRegressor(_AbstractPenalised):
-    """Real labels. M depends on y − h alone, so m̂ = V̂, and the coordinates are ln(√q̂/V̂) and ln V̂."""
+class PenalisedRegressor(AbstractPenalised):
+    """Real labels. M depends on y − h alone, so m̂ = V̂, and the coordinates are ln(√q̂/V̂) and ln V̂.
+
+    A loss that is not convex can make V̂ negative, so for it V̂ + λ takes that place, as for labels ±1.
+    """
 
     teacher: LinearTeacher
     weights: FreeWeights
     loss: AbstractLoss
     alpha: Array
+    has_tilt: ClassVar[bool] = False
+
+    def coordinates(self, place: Vector) -> Vector:
+        return place[::2]
+
+    @property
+    def _shift(self) -> Array | float:
+        if self.loss.surely_convex:
+            return 0.0
+        return jnp.where(self.loss.convex, 0.0, self.weights.quadratic / self._greatest_variance)
 
     def _guess(self) -> Vector:
         return jnp.stack([-jnp.log(self.alpha) / 2, jnp.log(self.alpha)])
 
-    def _cavity(self, point: Vector, ridge: Array) -> Cavity:
-        return Cavity(ridge, jnp.exp(point[1]), jnp.float64(0.0), jnp.exp(2 * jnp.sum(point)), jnp.float64(1.0))
+    def start(self, quadrature: Quadrature) -> Vector:
+        point = super().start(quadrature)
+        if self.loss.surely_convex:
+            return point
+        return point + jnp.log1p(self._shift * jnp.exp(-point[1])) * jnp.array([-1.0, 1.0])
+
+    def _cavity(self, point: Vector, ridge: Array, shift: Array | float) -> Cavity:
+        curvature = jnp.exp(point[1]) - shift
+        return Cavity(ridge, curvature, jnp.float64(0.0), jnp.exp(2 * jnp.sum(point)), jnp.float64(1.0))
 
     def _proximal(self, own: Response) -> ProximalMap:
         widest = jnp.sqrt(own.distance + jnp.max(self.teacher.label_rule()[1]))
         return self.loss.within(REACH * widest).proximal(jnp.log(own.step))
 
-    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
-        own = respond(self._cavity(point, ridge), self.weights, quadrature)
+    def _forces(self, own: Response, quadrature: Quadrature, *, costs: bool = False) -> list[Array]:
+        """The examples' q̂ and V̂, and their cost if that is asked for."""
         proximal = self._proximal(own)
 
         def gradient(residual: Array, variance: Array) -> list[Array]:
             along_step, along_field, _ = _slopes(proximal, own.step, residual)
-            return [-2 * along_step, along_field * residual / variance]  # M″, integrated by parts
+            cost = [proximal.minimise(residual)[1]] if costs else []
+            return [-2 * along_step, along_field * residual / variance, *cost]  # M″, integrated by parts
 
-        noise, curvature = over_residuals(gradient, self.teacher, own.distance, proximal.features, quadrature)
-        stiffness = jnp.log(self.alpha * curvature)
-        return jnp.stack([jnp.log(self.alpha * noise) / 2 - point[1], stiffness]) - point
+        means = over_residuals(gradient, self.teacher, own.distance, proximal.features, quadrature)
+        return [self.alpha * mean for mean in means]
+
+    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
+        noise, curvature = self._forces(respond(self._cavity(point, ridge, 0.0), self.weights, quadrature), quadrature)
+        return jnp.stack([jnp.log(noise) / 2 - point[1], jnp.log(curvature)]) - point
+
+    def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain:
+        cavity = self._cavity(point, self.weights.quadratic, self._shift)
+        near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
+        noise, curvature, cost = self._forces(near, quadrature, costs=True)
+        for_size = jnp.arcsinh((cavity.curvature - curvature) * jnp.exp(-point[1]))
+        residual = jnp.stack([for_size, 0.0, jnp.log(noise) / 2 - jnp.sum(point)])
+        return Terrain(residual, cost + own.penalty + near.step * (noise - cavity.noise) / 2)
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        if self.loss.surely_convex:
+            return super().residual(point, quadrature)
+        for_size, _, for_step = self._terrain(point, quadrature).residual
+        for_stiffness = jnp.log1p(-jnp.sinh(jnp.where(self.loss.convex, for_size, 0.0)))
+        return jnp.where(self.loss.convex, jnp.stack([for_step, for_stiffness]), jnp.stack([for_size, for_step]))
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        cavity = self._cavity(point, self.weights.quadratic)
+        cavity = self._cavity(point, self.weights.quadratic, self._shift)
         near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
         proximal = self._proximal(near)
 

@@ -144,6 +144,7 @@ def test_weights_that_freeze_too_late_to_resolve_get_the_limit_of_the_liquid():
     assert not found.stable
 
 
+@pytest.mark.slow
 def test_weak_input_noise_leaves_a_frozen_state_beside_the_teacher():
     # A share δ of wrong weights gains √(α δ^(3/2) ln(1/δ)) by chance and costs α δ/σ, so ε ~ √δ falls nearly as 1/α.
     alpha = np.geomspace(150, 600, 24)
