@@ -72,7 +72,7 @@ class _Walk(NamedTuple):
     outer: Bracket
     inner: Bracket
     peaks: Array
-    count: Array
+    filled: Array
     spent: Array
     ended: Array
 
@@ -135,8 +135,8 @@ def _advance(walk: _Walk, read: Callable[[Vector], Reading], stride: Callable[[A
         votes=jnp.zeros(2, jnp.int32),
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
-        peaks=jnp.where((found & (np.arange(len(walk.peaks)) == walk.count))[:, None], row, walk.peaks),
-        count=walk.count + found,
+        peaks=jnp.where((found & (np.arange(len(walk.peaks)) == walk.filled))[:, None], row, walk.peaks),
+        filled=walk.filled + found,
         spent=walk.spent,
         ended=goes_on & (last.room <= 0),
     )
@@ -184,16 +184,16 @@ def find_peaks(
         outer=Bracket.unknown(),
         inner=Bracket.unknown(),
         peaks=jnp.full((most, 3 + notes), nan),
-        count=zero,
+        filled=zero,
         spent=zero,
         ended=jnp.logical_not(wanted),
     )
     walk = loop(
-        lambda walk: ~walk.ended & (walk.spent < _MOST_EVALUATIONS) & ~(stop_when_full & (walk.count == most)),
+        lambda walk: ~walk.ended & (walk.spent < _MOST_EVALUATIONS) & ~(stop_when_full & (walk.filled == most)),
         lambda walk: _advance(walk, read, stride),
         walk,
     )
-    return Peaks(walk.peaks[:, :3], walk.peaks[:, 3:], walk.last.rise > 0, walk.ended & (walk.count <= most))
+    return Peaks(walk.peaks[:, :3], walk.peaks[:, 3:], walk.last.rise > 0, walk.ended & (walk.filled <= most))
 
 
 def climb(

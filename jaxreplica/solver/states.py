@@ -74,7 +74,7 @@ def in_doubt(states: States, doubted: ArrayLike, *, metastable: ArrayLike = Fals
     missing = States(
         roots._replace(
             status=jnp.where(doubted, Status.ITERATION_LIMIT, Status.SINGULAR).astype(jnp.int32)[None],
-            residual=jnp.where(doubted | metastable, jnp.inf, 1.0)[None],
+            residual=jnp.where(jnp.logical_or(doubted, metastable), jnp.inf, 1.0)[None],
         ),
         standing._replace(valid=jnp.zeros(1, bool)),
     )

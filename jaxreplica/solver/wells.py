@@ -85,7 +85,7 @@ def _scan(theory: AbstractPenalised, nodes: int) -> tuple[Array, Array]:
 
         # With slopes of order 1, α x² is about Q(1 − R²).
         first = jnp.log(theory.alpha) / 2 - _LOG_SIZES[0] + jnp.log(jnp.cosh(tilt))
-        return lax.scan(visit, (first, jnp.float64(_LOG_SIZES[0] - _LOG_SIZES[1])), _LOG_SIZES)[1]
+        return lax.scan(visit, (first, jnp.float64(_LOG_SIZES[0] - _LOG_SIZES[1])), jnp.asarray(_LOG_SIZES))[1]
 
     return lax.map(line, tilts if theory.has_tilt else jnp.zeros(1))
 

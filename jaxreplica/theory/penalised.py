@@ -65,7 +65,7 @@ class AbstractPenalised(AbstractTheory):
     weights: eqx.AbstractVar[FreeWeights]
     loss: eqx.AbstractVar[AbstractLoss]
     alpha: eqx.AbstractVar[Array]
-    has_tilt: eqx.AbstractClassVar[bool]
+    has_tilt: ClassVar[bool]
 
     @abc.abstractmethod
     def _guess(self) -> Vector: ...
