@@ -1,7 +1,9 @@
 """Settings for the whole suite."""
 
+import atexit
 import gc
 import os
+import tempfile
 from importlib.metadata import version
 
 import pytest
@@ -18,8 +20,19 @@ if version("jaxlib").startswith("0.10."):  # later ones abort on this flag
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
+# Kernels are kept on disk, and those of tests do not belong in the user's cache.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
+atexit.register(_CACHE.cleanup)
+
 # Tracing makes millions of lasting objects, which the collector would walk again and again.
 gc.set_threshold(100_000, 20, 100)
+
+
+@pytest.fixture
+def without_kernel(monkeypatch):
+    """XLA's own routes, even where the whole suite runs through the kernel."""
+    monkeypatch.setenv("JAXREPLICA_KERNEL", "0")
 
 
 @pytest.fixture

@@ -1,14 +1,14 @@
 """Loops and conditions that stay cheap under `vmap`."""
 
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.experimental.xla_metadata import set_xla_metadata
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.experimental import experimental
 from jaxreplica._backend.targets import target
 
 T = TypeVar("T")
@@ -25,7 +25,9 @@ def barrier(tree: T) -> T:
         return tree
     if target().one_point:
         # A serial kernel drops barriers, but not a call that is kept out of line.
-        return cast(T, set_xla_metadata(jax.jit(lax.optimization_barrier)(tree), inlineable="false"))
+        return experimental("xla_metadata", "set_xla_metadata")(
+            jax.jit(lax.optimization_barrier)(tree), inlineable="false"
+        )
     return lax.optimization_barrier(tree)
 
 

@@ -4,9 +4,17 @@ import argparse
 
 import jax
 
-from jaxreplica.cli.cache import cache_folder
-from jaxreplica.sweeps import core_count, default_devices, default_tile_size
-from jaxreplica.sweeps.one_kernel import is_offered
+from jaxreplica._backend.devices import default_devices
+from jaxreplica._backend.disk_cache import cache_folder
+from jaxreplica._backend.kernels import kernel_is_chosen
+from jaxreplica._backend.programs import usual_route
+from jaxreplica.sweeps import core_count
+
+_ROUTES = {
+    "serial": "point by point on every core",
+    "kernel": "a printed kernel for each model, or tiles for one that cannot be printed",
+    "tiles": "many points in step",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,10 +32,14 @@ def execute(arguments: argparse.Namespace) -> int:
         kind = f"{core_count()} cores" if device.platform == "cpu" else device.device_kind
         print(f"{device.platform}:{device.id}  {kind}")
     names = ", ".join(f"{device.platform}:{device.id}" for device in devices)
-    tiles = f"in tiles of up to {default_tile_size(devices):,} points"
-    print(f"Sweeps run on {names}, {'point by point on every core' if is_offered(devices[0]) else tiles}.")
+    route = usual_route(devices[0], kernel=kernel_is_chosen())
+    print(f'Sweeps run on {names} by the route "{route}": {_ROUTES[route]}.')
     if devices[0].platform == "cpu":
         print("JAX sees no GPU. For an NVIDIA card, install jaxreplica with its `cuda` extra.")
-    folder = cache_folder()
-    print(f"Compiled programs are kept in {folder}." if folder else "Compiled programs are not kept between runs.")
+    elif not kernel_is_chosen():
+        print("Set JAXREPLICA_KERNEL=1 to solve each model in one printed kernel.")
+    if folder := cache_folder():
+        print(f"Compiled programs are kept in {folder}.")
+    else:
+        print("Compiled programs are not kept between runs: that needs a cache folder which only you can write to.")
     return 0

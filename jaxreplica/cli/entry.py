@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from jaxreplica.cli.cache import keep_compiled_programs
+from jaxreplica._backend.disk_cache import keep_programs
 from jaxreplica.cli.parsing import Parser
 from jaxreplica.cli.platforms import why_no_device
 from jaxreplica.cli.solver_flags import in_flags
@@ -32,7 +32,7 @@ def main() -> NoReturn:
     # The collector would walk every imported object again and again, for a tenth of a short run.
     gc.freeze()
     gc.set_threshold(200_000)
-    keep_compiled_programs()
+    keep_programs()
     spare_dask()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

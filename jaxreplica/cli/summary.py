@@ -19,13 +19,16 @@ def summarize(data: xr.Dataset) -> tuple[str, bool]:
     tally, unstable = Counter(), 0
     for start in range(0, size, _POINTS_AT_ONCE):
         stop = min(start + _POINTS_AT_ONCE, size)
-        codes, stable = (flat_values(data.variables[name], sizes, start, stop) for name in ("status", "stable"))
+        codes = flat_values(data.variables["status"], sizes, start, stop)
         tally.update({status: np.count_nonzero(codes == status) for status in Status})
-        unstable += np.count_nonzero((codes == Status.CONVERGED) & ~stable)
+        if "stable" in data:
+            stable = flat_values(data.variables["stable"], sizes, start, stop)
+            unstable += np.count_nonzero((codes == Status.CONVERGED) & ~stable)
     counts = +tally
     failures = {status: count for status, count in counts.items() if status not in _ANSWERS}
 
-    line = f"{size:,} point{'s' * (size != 1)}: {sum(failures.values()):,} failed, {unstable:,} unstable."
+    stability = f"{unstable:,} unstable" if "stable" in data else "stability not computed"
+    line = f"{size:,} point{'s' * (size != 1)}: {sum(failures.values()):,} failed, {stability}."
     for status, count in counts.items():
         if status != Status.CONVERGED:
             line += f' {count:,} with status "{status.label}": {status.advice.rstrip(".")}.'

@@ -20,6 +20,8 @@ from jaxreplica.solver.states import BRANCHES
 from jaxreplica.storage import check_destination, is_store_name, save, write_csv
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
+_USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Declare the command's arguments."""
@@ -37,9 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
     output.add_argument(
         "--fields",
-        default="generalization_error,training_error,teacher_overlap",
         metavar="NAMES",
         help=f"the table's columns, with commas between; the first is plotted. From: {', '.join(FIELD_TYPES)}",
+    )
+    output.add_argument(
+        "--only",
+        metavar="NAMES",
+        help="compute and save only these fields, and the status. They are then the table's columns too",
     )
     output.add_argument(
         "--out",
@@ -51,13 +57,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--no-progress", action="store_true", help="never show a progress bar")
 
 
+def _field_names(text: str | None) -> list[str] | None:
+    names = None if text is None else [name.strip().replace("-", "_") for name in text.split(",")]
+    for name in names or ():
+        check_name("field", name, FIELD_TYPES)
+    return names
+
+
 def execute(arguments: argparse.Namespace) -> int:
     """Sweep, write the results, and return 1 if a point failed."""
     store = arguments.out if arguments.out and is_store_name(arguments.out) else None
     axes = read_axes(arguments, streamed=store is not None)
-    fields = [field.strip().replace("-", "_") for field in arguments.fields.split(",")]
-    for field in fields:
-        check_name("field", field, FIELD_TYPES)
+    only = _field_names(arguments.only)
+    fields = _field_names(arguments.fields) or only or _USUAL_COLUMNS
+    if only and (absent := [name for name in fields if name not in (*only, "status")]):
+        raise ValueError(f"--fields shows {absent[0]}, which --only leaves out; add it there")
     if arguments.out and not store:
         check_destination(arguments.out)
     if arguments.plot:
@@ -70,7 +84,9 @@ def execute(arguments: argparse.Namespace) -> int:
     saved = is_file_name(arguments.preset)
     label = file_path(arguments.preset).name if saved else None
     what = saved_models(arguments.preset, axes) if saved else arguments.preset
-    options = SweepOptions(branch=arguments.branch, progress=not arguments.no_progress, label=label, store=store)
+    options = SweepOptions(
+        branch=arguments.branch, fields=only, progress=not arguments.no_progress, label=label, store=store
+    )
     with (
         ending_at_once(),
         nullcontext() if arguments.scheduler is None else connect(arguments.scheduler) as client,

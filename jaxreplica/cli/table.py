@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 import xarray as xr
@@ -27,7 +28,7 @@ def table_lines(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False)
     count = math.prod(sizes.values())
     axes = [str(name) for name in data.coords if name != "alpha" and data[name].ndim]
     names = [*axes, "alpha", *(field for field in fields if field != "status")]
-    columns = {name: data[name].variable for name in (*names, "status", "stable")}
+    columns = {name: data[name].variable for name in (*names, "status", "stable") if name in data}
     widths = [max(len(name), _NUMBER_WIDTH) for name in names]
 
     def line(cells: Sequence[str], last: str) -> str:
@@ -37,7 +38,7 @@ def table_lines(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False)
         for start in range(first, last, _ROWS_AT_ONCE):
             stop = min(start + _ROWS_AT_ONCE, last)
             part = {name: flat_values(column, sizes, start, stop) for name, column in columns.items()}
-            states = map(_state, part["status"].tolist(), part["stable"].tolist())
+            states = map(_state, part["status"].tolist(), part["stable"].tolist() if "stable" in part else repeat(True))
             yield from map(line, zip(*(_cells(part[name]) for name in names), strict=True), states)
 
     yield line(names, "status")

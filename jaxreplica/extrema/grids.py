@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import PyTree
 
+from jaxreplica._backend.devices import default_tile_size
 from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.ranges import make_box
@@ -17,7 +18,7 @@ from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, 
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.newton import Solver
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.sweeps import check_fits, default_tile_size
+from jaxreplica.sweeps import check_fits
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.progress import progress_bar
 

@@ -1,6 +1,8 @@
 """Solve one model: try its candidates, choose among them, report."""
 
 import functools
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +11,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, only_if
+from jaxreplica._backend.devices import default_devices
+from jaxreplica._backend.kernels import in_kernel, kernel_is_chosen
+from jaxreplica._backend.printing import UnprintableError
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
 from jaxreplica.models.admission import admit, is_ours
 from jaxreplica.models.model import located
@@ -18,7 +23,7 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.newton import Root, Solver, Vector
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Point, evaluate, search
+from jaxreplica.solver.candidates import Candidate, Plan, Point, evaluate, search
 from jaxreplica.solver.regimes import plan
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.states import BRANCHES, choose_state
@@ -76,20 +81,38 @@ def _place(chosen: list[tuple[Any, Root]]) -> Vector:
     return place
 
 
+def _point(model: Model, alpha: Array, solver: Solver) -> Point:
+    return Point(*freeze((model, alpha)), solver, in_range(model) & PARAMETERS["alpha"].holds(alpha))
+
+
+def _roots(planned: Plan, point: Point, branch: str, hint: Vector | None = None) -> list[tuple[Any, Root]]:
+    """For each candidate, whether it holds the state asked for, and its root."""
+    if planned.several:
+        return choose_state(planned.candidates, point, branch)
+    return _single_states(planned.candidates, point, hint)
+
+
 def solve_point(
-    model: Model, alpha: Array, branch: str, solver: Solver, hint: Vector | None = None, *, derivatives: bool = True
+    model: Model,
+    alpha: Array,
+    branch: str,
+    solver: Solver,
+    hint: Vector | None = None,
+    *,
+    derivatives: bool = True,
+    roots: list[tuple[Any, Root]] | None = None,
 ) -> tuple[Solution, Vector | None]:
     """The solution at one α.
 
     Its *place* is the number of its regime, then its coordinates. A `hint` is a guess of the place, or NaN. If one is
     given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as every
     point of such a model must try all starts. Without `derivatives` it skips work, and must not be differentiated.
+    With the `roots` of its candidates it searches for none.
     """
     model = located(model)
-    valid = in_range(model) & PARAMETERS["alpha"].holds(alpha)
-    point = Point(*freeze((model, alpha)), solver, valid)
-    candidates, otherwise, several = plan(point)
-    chosen = choose_state(candidates, point, branch) if several else _single_states(candidates, point, hint)
+    point = _point(model, alpha, solver)
+    candidates, otherwise, several = planned = plan(point)
+    chosen = _roots(planned, point, branch, hint) if roots is None else roots
     place = None if hint is None else jnp.full(PLACE_SIZE, jnp.inf) if several else _place(chosen)
     count = len(Observables._fields)
     status = jnp.asarray(otherwise, jnp.int32)
@@ -127,11 +150,40 @@ def solve_point(
     ), place
 
 
+def _solver_in_kernel(branch: str, solver: Solver, device: Any) -> Callable[[Model, Array], Solution]:
+    """The solve of a point as one launch. Under differentiation the kernel finds the roots, and JAX does the rest."""
+
+    def whole(model: Model, alpha: Array) -> Solution:
+        return solve_point(model, alpha, branch, solver, derivatives=False)[0]
+
+    def search_roots(model: Model, alpha: Array) -> list[tuple[Any, Root]]:
+        point = _point(located(model), alpha, solver)
+        return _roots(plan(point), point, branch)
+
+    def around_roots(model: Model, alpha: Array) -> Solution:
+        roots = in_kernel(search_roots, device, *freeze((model, alpha)))
+        return solve_point(model, alpha, branch, solver, roots=roots)[0]
+
+    @eqx.filter_custom_jvp
+    def launched(model: Model, alpha: Array) -> Solution:
+        return in_kernel(whole, device, model, alpha)
+
+    launched.def_jvp(lambda primals, tangents: eqx.filter_jvp(around_roots, primals, tangents))
+    return launched
+
+
 @eqx.filter_jit
-def _solve(model: Model, alpha: Array, branch: str, solver: Solver) -> Solution:
+def _solve(model: Model, alpha: Array, branch: str, solver: Solver, kernel_device: Any) -> Solution:
+    if kernel_device is not None:
+        with suppress(UnprintableError):
+            return _at_each(functools.partial(_solver_in_kernel(branch, solver, kernel_device), model), alpha)
+    return _at_each(lambda alpha: solve_point(model, alpha, branch, solver)[0], alpha)
+
+
+def _at_each(solve_one: Callable[[Array], Solution], alpha: Array) -> Solution:
     if alpha.ndim == 0:
-        return solve_point(model, alpha, branch, solver)[0]
-    flat = jax.vmap(lambda alpha: solve_point(model, alpha, branch, solver)[0])(alpha.ravel())
+        return solve_one(alpha)
+    flat = jax.vmap(solve_one)(alpha.ravel())
     return jax.tree.map(lambda field: field.reshape(alpha.shape), flat)
 
 
@@ -156,4 +208,5 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     if branch not in BRANCHES:
         raise unknown_name("branch", branch, BRANCHES)
-    return _solve(model, PARAMETERS["alpha"].convert(alpha), branch, solver)
+    kernel_device = default_devices()[0] if kernel_is_chosen() else None
+    return _solve(model, PARAMETERS["alpha"].convert(alpha), branch, solver, kernel_device)

@@ -4,6 +4,7 @@ Zarr only ever encodes into memory. The files are written from there, so that ea
 """
 
 import errno
+import json
 import math
 import os
 import secrets
@@ -94,6 +95,14 @@ class StoreWriter:
                     temporary.write_bytes(content.to_bytes())
             except OSError as error:
                 raise type(error)(f"{error}. Finished points are kept: run the same sweep again to resume") from error
+
+    def annotate(self, attributes: Mapping[str, str]) -> None:
+        """Add to the dataset's attributes what was not known when the store was made."""
+        check_in_place(self._path, self._header)
+        metadata = json.loads((path := self._path / METADATA_FILE).read_bytes())
+        metadata["attributes"] |= attributes
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(metadata, indent=2))
 
     def _box(self, block: int) -> tuple[slice, ...]:
         (box,) = boxes(self._shape, int(self.edges[block]), int(self.edges[block + 1]))

@@ -1,20 +1,28 @@
 """Solving on the workers of a dask.distributed cluster. Results return to the client, which alone writes."""
 
+import functools
+import os
 import pickle
+import socket
 import threading
 import warnings
 from collections.abc import Sequence
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
 
 from jaxreplica.storage import package_version
 from jaxreplica.sweeps.fingerprint import model_fingerprint
-from jaxreplica.sweeps.kernel import Fields, Kernel, Receiver
 from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.runner import Fields, Receiver, Runner, Settings
 from jaxreplica.sweeps.scheduling import PIECES_A_WORKER, cut, dispatch
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 64, 2**16
+_SHORTEST_FOR_A_KERNEL = 2**12
 _SECONDS_TO_CONNECT = 10
+
+_compiling = threading.Lock()
 
 
 def connect(address: str) -> Any:
@@ -30,9 +38,12 @@ def connect(address: str) -> Any:
 
 
 def run_on_cluster(
-    client: Any, problem: Problem, tile_size: int | None, runs: Sequence[range], receive: Receiver
-) -> None:
-    """Solve the runs of points, and give each finished piece to `receive`. Dask repeats those of a lost worker."""
+    client: Any, problem: Problem, settings: Settings, runs: Sequence[range], receive: Receiver
+) -> dict[str, str]:
+    """Solve the runs of points, give each finished piece to `receive`, and return the attributes of the route.
+
+    Dask repeats the pieces of a lost worker.
+    """
     import cloudpickle
     from distributed import KilledWorker
     from distributed.client import ClosedClientError
@@ -48,51 +59,89 @@ def run_on_cluster(
     def threads() -> int:
         return sum(client.nthreads().values())
 
+    routes: dict[str, set[str]] = {}
+    owners: dict[str, set[int]] = {}
+
+    def unpack(points: range, piece: _Piece) -> None:
+        receive(points, piece.fields)
+        for name, text in piece.attributes.items():
+            routes.setdefault(name, set()).add(text)
+        for card in piece.cards:
+            if piece.process not in (sharers := owners.setdefault(card, set())) and len(sharers) == 1:
+                advice = "start one worker for each GPU, each with its own CUDA_VISIBLE_DEVICES"
+                warnings.warn(f"several workers share {card}; {advice}", RuntimeWarning, stacklevel=2)
+            sharers.add(piece.process)
+
     try:
         if not (at_first := threads()):
             warnings.warn("the cluster has no workers yet; the sweep waits for one", RuntimeWarning, stacklevel=2)
         with warnings.catch_warnings():
             # Dask would have long axes scattered, but scattered data dies with its worker. A task can be run again.
             warnings.filterwarnings("ignore", "Sending large graph")
-            job = client.submit(_Job, pickled, tile_size, package_version(), model_fingerprint(problem), pure=False)
-        pieces = cut(runs, max(at_first, PIECES_A_WORKER), tile_size or _SHORTEST_PIECE, _LONGEST_PIECE)
+            job = client.submit(_Job, pickled, settings, package_version(), model_fingerprint(problem), pure=False)
+        unit = settings.tile_size or (_SHORTEST_FOR_A_KERNEL if settings.kernel else _SHORTEST_PIECE)
+        pieces = cut(runs, max(at_first, PIECES_A_WORKER), unit, _LONGEST_PIECE)
         dispatch(
             lambda piece: client.submit(_solve_piece, job, piece.start, piece.stop, pure=False),
             pieces,
             lambda: PIECES_A_WORKER * max(1, threads()),
-            receive,
+            unpack,
         )
+    except (RuntimeError, ModuleNotFoundError) as error:
+        # A scheduler's own error reaches the client only as the text of its traceback.
+        if "No module named" not in (cause := f"{error} {error.__cause__}") and "deserialization" not in cause:
+            raise
+        raise ValueError(
+            f"the cluster cannot import the sweep: install jaxreplica {package_version()}, and any module that your "
+            "model needs, on the scheduler and on every worker"
+        ) from error
     except KilledWorker as error:
         raise ConnectionError("the same points ended several workers; give the workers more memory") from error
     except (CancelledError, ClosedClientError, OSError) as error:
         if isinstance(error, OSError) and not isinstance(error, CommClosedError) and client.status == "running":
             raise  # the store's, or a worker's own
         raise ConnectionError(f"the cluster went away during the sweep ({type(error).__name__})") from error
+    return {name: ", ".join(sorted(texts)) for name, texts in routes.items()}
 
 
-class _Job:
-    """A pickled problem, which each worker that gets it compiles once."""
+class _Job(NamedTuple):
+    """A pickled problem, and what the client expects of it."""
 
-    def __init__(self, pickled: bytes, tile_size: int | None, version: str, fingerprint: str) -> None:
-        self._arguments = (pickled, tile_size, version, fingerprint)
-        self._lock = threading.Lock()
-        self._kernel: Kernel | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Job, self._arguments
-
-    def kernel(self) -> Kernel:
-        pickled, tile_size, version, fingerprint = self._arguments
-        with self._lock:
-            if self._kernel is None:
-                if package_version() != version:
-                    raise ValueError(f"a worker has jaxreplica {package_version()}, but the client has {version}")
-                problem = pickle.loads(pickled)
-                if model_fingerprint(problem) != fingerprint:
-                    raise ValueError("a worker builds another model than the client: give both the same code and JAX")
-                self._kernel = Kernel(problem, tile_size)
-            return self._kernel
+    pickled: bytes
+    settings: Settings
+    version: str
+    fingerprint: str
 
 
-def _solve_piece(job: _Job, start: int, stop: int) -> Fields:
-    return job.kernel()(range(start, stop))
+class _Piece(NamedTuple):
+    """Solved points, and by which route, in which process and on which GPUs they were solved."""
+
+    fields: Fields
+    attributes: dict[str, str]
+    process: int
+    cards: list[str]
+
+
+# Kept by the process and not by the job, which dask takes from a worker whenever that is idle.
+@functools.lru_cache(maxsize=2)
+def _runner(job: _Job) -> Runner:
+    if package_version() != job.version:
+        raise ValueError(f"a worker has jaxreplica {package_version()}, but the client has {job.version}")
+    problem = pickle.loads(job.pickled)
+    if model_fingerprint(problem) != job.fingerprint:
+        raise ValueError("a worker builds another model than the client: give both the same code and JAX")
+    return Runner(problem, job.settings)
+
+
+def _cards(devices: Sequence[Any]) -> list[str]:
+    """Names for the GPUs among the devices, on which all the processes of a machine agree."""
+    visible = dict(enumerate(filter(None, os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))))
+    numbers = [device.local_hardware_id for device in devices if device.platform != "cpu"]
+    return [f"GPU {visible.get(number, number)} of {socket.gethostname()}" for number in numbers]
+
+
+def _solve_piece(job: _Job, start: int, stop: int) -> _Piece:
+    with jax.enable_x64(True):
+        with _compiling:
+            runner = _runner(job)
+        return _Piece(runner(range(start, stop)), runner.program.attributes, os.getpid(), _cards(runner.devices))

@@ -8,16 +8,17 @@ from typing import Any
 
 import xarray as xr
 
+from jaxreplica._backend.kernels import kernel_is_chosen
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import package_version
 from jaxreplica.sweeps.cluster import run_on_cluster
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.kernel import Fields, Kernel
 from jaxreplica.sweeps.options import SweepOptions
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.progress import progress_bar
+from jaxreplica.sweeps.runner import Fields, Runner, Settings
 from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
 
 _DEFAULTS = SweepOptions()
@@ -37,8 +38,9 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
             and `DataArray`s broadcast by the names of their dimensions.
 
     Returns:
-        A dataset with each field of a `Solution`, over the dimensions in the order given. A point that failed
-        has NaN observables and says why in `status`. With a store, the fields are read from it as they are used.
+        A dataset with each field of a `Solution`, or those of `options.fields`, over the dimensions in the order
+        given. A point that failed has NaN observables and says why in `status`. With a store, the fields are read
+        from it as they are used.
 
     Raises:
         ValueError: A name is unknown, a value is out of range, the results cannot fit in memory, or the store
@@ -58,7 +60,7 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
     if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in FIELD_TYPES]:
         raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
     PARAMETERS["alpha"].check(grid.numbers["alpha"].values)
-    problem = Problem(what, grid, options.branch, options.solver)
+    problem = Problem(what, grid, options.branch, options.solver, options.fields)
     attributes = {
         **problem.family.attributes,
         **({} if options.label is None else {"label": options.label}),
@@ -67,19 +69,19 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
         "jaxreplica_version": package_version(),
     }
     if options.store is None:
-        sink = MemorySink(grid, attributes)
+        sink = MemorySink(problem, attributes)
     else:
         sink = StoreSink(Path(options.store).expanduser(), problem, attributes)
-    solve_grid(problem, sink, options)
-    return sink.dataset()
+    return sink.dataset(solve_grid(problem, sink, options))
 
 
-def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> None:
-    """Solve the points that the sink lacks, on this machine or on the cluster."""
+def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> dict[str, str]:
+    """Solve the points that the sink lacks, on this machine or on the cluster, and give the attributes of the route."""
     if not (runs := sink.missing()):
-        return
+        return {}
+    settings = Settings(options.tile_size, kernel_is_chosen(), options.devices, options.workers)
     # Compiling comes before the bar, whose rate it would spoil.
-    kernel = Kernel(problem, options.tile_size, options.devices, options.workers) if options.client is None else None
+    runner = Runner(problem, settings) if options.client is None else None
     size = problem.grid.size
     with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs))) as bar:
 
@@ -87,7 +89,7 @@ def solve_grid(problem: Problem, sink: Sink, options: SweepOptions) -> None:
             sink.put(points, fields)
             bar.update(len(points))
 
-        if kernel is None:
-            run_on_cluster(options.client, problem, options.tile_size, runs, receive)
-        else:
-            kernel.run(runs, receive)
+        if runner is None:
+            return run_on_cluster(options.client, problem, settings, runs, receive)
+        runner.run(runs, sink.room, receive)
+        return runner.program.attributes

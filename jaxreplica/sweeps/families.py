@@ -1,4 +1,4 @@
-"""The three things that can be swept (a preset, a model, a function), reduced to one form for the kernel."""
+"""The three things that can be swept (a preset, a model, a function), reduced to one form."""
 
 import inspect
 from collections.abc import Callable
@@ -23,11 +23,13 @@ class Family:
         build: Runs in the compiled program. From one point of that pytree to its model. Equal `build`s share a
             program, so it holds the model's structure and none of its numbers.
         attributes: What the dataset says of the model.
+        keywords: Those that `prepare` reads.
     """
 
     prepare: Callable[[dict[str, np.ndarray]], Any]
     build: Callable[[Any], Model]
     attributes: dict[str, str]
+    keywords: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def _of_preset(name: str, grid: Grid) -> Family:
     build(first | {keyword: jax.device_put(np.float64(first[keyword])) for keyword in numeric})
     for keyword in keywords:
         PARAMETERS[keyword].check(grid.numbers[keyword].values)
-    return Family(lambda values: {keyword: values[keyword] for keyword in keywords}, build, {"preset": name})
+    return Family(lambda values: {key: values[key] for key in keywords}, build, {"preset": name}, tuple(keywords))
 
 
 def _of_model(model: Model, grid: Grid) -> Family:
@@ -82,7 +84,7 @@ def _of_model(model: Model, grid: Grid) -> Family:
     def repeat(values: dict[str, np.ndarray]) -> Model:
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, values["alpha"].shape + leaf.shape), on_host)
 
-    return Family(repeat, _already_built, {"label": "custom model"})
+    return Family(repeat, _already_built, {"label": "custom model"}, ())
 
 
 def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
@@ -108,7 +110,7 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
         return _numbers_alone(model)
 
-    return Family(once_for_each_row(jax.vmap(one), keywords), _already_built, {"label": label})
+    return Family(once_for_each_row(jax.vmap(one), keywords), _already_built, {"label": label}, tuple(keywords))
 
 
 def _numbers_alone(model: Model) -> Model:

@@ -4,11 +4,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
 
 from jaxreplica._backend.digests import Hasher, digest
-from jaxreplica.sweeps.kernel import Kernel
 from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.runner import Runner, Settings
 
 _PROBES = 16
 
@@ -24,13 +23,13 @@ def model_fingerprint(problem: Problem) -> str:
     ]
     if hasher.calls_python:
         # What a callback does cannot be seen in the program, only in its results.
-        kernel = Kernel(problem)
+        runner = Runner(Problem(problem.what, problem.grid, problem.branch, problem.solver), Settings())
         for point in np.linspace(0, problem.grid.size - 1, _PROBES).astype(int):
-            parts.append([f"{kernel(range(point, point + 1))['generalization_error'][0]:.7e}".encode()])
+            parts.append([f"{runner(range(point, point + 1))['generalization_error'][0]:.7e}".encode()])
     return digest(parts).hex()
 
 
-def _trace_preparation(problem: Problem) -> ClosedJaxpr:
+def _trace_preparation(problem: Problem) -> Any:
     def prepare(values: dict[str, Any]) -> list[Any]:
         # In a sweep only the keywords are tracers, so a function is free to branch on its other arrays.
         with jax.ensure_compile_time_eval():

@@ -1,7 +1,7 @@
 """The points that a sweep's keywords describe, never laid out in full."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +36,8 @@ class Grid:
 
     def take(self, points: np.ndarray) -> dict[str, np.ndarray]:
         """The value of each numeric keyword at the points with these numbers."""
-        places = np.unravel_index(points, tuple(self.sizes.values())) if self.sizes else ()
+        shape = tuple(self.sizes.values())
+        places = np.unravel_index(points, shape) if len(shape) > 1 else (points,) * len(shape)
         index = dict(zip(self.sizes, places, strict=True))
         return {
             name: axis.values[tuple(index[dim] for dim in axis.dims)]
@@ -44,6 +45,20 @@ class Grid:
             else np.full(points.shape, axis.values)
             for name, axis in self.numbers.items()
         }
+
+    def spanned_by(self, keywords: Sequence[str]) -> tuple["Grid", int]:
+        """The grid of these keywords alone, and a divisor: point n has the values of its point n // divisor % size."""
+        numbers, dims = {name: self.numbers[name] for name in keywords}, list(self.sizes)
+        used = [dims.index(dim) for axis in numbers.values() for dim in axis.dims]
+        first, end = min(used, default=len(dims)), max(used, default=len(dims)) + 1
+        sizes = {dim: self.sizes[dim] for dim in dims[first:end]}
+        return Grid(sizes, numbers, self.words, {}), math.prod(self.sizes[dim] for dim in dims[end:])
+
+    def thinned(self, kept: Mapping[Hashable, np.ndarray]) -> "Grid":
+        """The grid with only these indices of some dimensions, and without labels."""
+        sizes = {dim: len(kept[dim]) if dim in kept else size for dim, size in self.sizes.items()}
+        numbers = {name: axis.isel(kept, missing_dims="ignore") for name, axis in self.numbers.items()}
+        return Grid(sizes, numbers, self.words, {})
 
 
 def make_grid(axes: Mapping[str, Any], *, streamed: bool = False) -> Grid:

@@ -2,14 +2,16 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import jax
 
+from jaxreplica.models.parameters import unknown_name
 from jaxreplica.solver import Solver
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import is_store_name
 
 
@@ -20,10 +22,11 @@ class SweepOptions:
     Attributes:
         solver: Tolerance, quadrature and limits, as for `solve`.
         branch: Which solution to report where there are several, as for `solve`.
+        fields: The names of the only fields to compute and store, beside `status`. The default is all.
         label: A name for the model, kept in the dataset's attributes and shown on plots.
         progress: Whether work that lasts over two seconds shows a bar on stderr.
         tile_size: How many points are solved in step. The default suits the device: on a CPU it is mostly 1.
-        workers: How many threads feed the device. The default is one for each CPU core, or two for a GPU.
+        workers: How many threads feed the device. The default is one for each CPU core, or a few for a GPU.
         store: A folder whose name ends in `.zarr`. Results stream to it, and the same sweep resumes from it.
         devices: The JAX devices that share the work. The default is all of this process's GPUs, or else its CPU.
         client: A `dask.distributed.Client`, whose workers then solve the points, each on its own default devices.
@@ -31,6 +34,7 @@ class SweepOptions:
 
     solver: Solver = field(default_factory=Solver)
     branch: str = "dominant"
+    fields: Sequence[str] | None = None
     label: str | None = None
     progress: bool = True
     tile_size: int | None = None
@@ -44,6 +48,8 @@ class SweepOptions:
             raise TypeError(f"solver is {self.solver!r}, but must be a jaxreplica.Solver")
         if not isinstance(self.label, str | None):
             raise TypeError(f"label is {self.label!r}, but must be text")
+        if self.fields is not None:
+            object.__setattr__(self, "fields", _checked_fields(self.fields))
         for name in ("tile_size", "workers"):
             value = getattr(self, name)
             if value is not None and (type(value) is not int or value < 1):
@@ -57,6 +63,16 @@ class SweepOptions:
             _check_client(self.client)
             if self.devices is not None or self.workers is not None:
                 raise ValueError("a cluster has its own workers and devices; with a client, leave those options out")
+
+
+def _checked_fields(fields: Any) -> tuple[str, ...]:
+    names = (fields,) if isinstance(fields, str) or not isinstance(fields, Iterable) else tuple(fields)
+    if not all(isinstance(name, str) for name in names):
+        raise TypeError(f"fields is {fields!r:.60}, but must be a list of names, such as ['generalization_error']")
+    for name in names:
+        if name not in FIELD_TYPES:
+            raise unknown_name("field", name, FIELD_TYPES)
+    return names
 
 
 def _check_store(store: Any) -> None:

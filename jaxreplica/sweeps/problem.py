@@ -1,9 +1,9 @@
 """What a sweep computes, apart from how and where."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,25 @@ from jaxreplica.models.admission import admit
 from jaxreplica.models.parameters import unknown_name
 from jaxreplica.solver import Solution, Solver
 from jaxreplica.solver.regimes import is_light
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.solving import solve_point
 from jaxreplica.solver.states import BRANCHES
 from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid
+
+
+class Source(NamedTuple):
+    """Where some consecutive leaves of a point's inputs come from.
+
+    Attributes:
+        keywords: Those that the leaves depend on.
+        leaves: From their values at some points, and the number of those, to the leaves there.
+        traces: Whether that runs JAX, and so should be asked for few different numbers of points.
+    """
+
+    keywords: tuple[str, ...]
+    leaves: Callable[[dict[str, np.ndarray], int], list[np.ndarray]]
+    traces: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,7 @@ class PointSolver:
         build: The family's way from a point's pytree to its model.
         structure: The structure of the pair of that pytree and α.
         leaves: The shape and type of each leaf, at one point.
+        sources: How many of the leaves each source gives.
         branch: As for `solve`.
         solver: As for `solve`.
         generation: That of the user's code in it.
@@ -37,6 +53,7 @@ class PointSolver:
     build: Callable[[Any], Model]
     structure: Any
     leaves: tuple[jax.ShapeDtypeStruct, ...]
+    sources: tuple[int, ...]
     branch: str
     solver: Solver
     generation: int
@@ -45,11 +62,6 @@ class PointSolver:
     def is_preset(self) -> bool:
         """Whether the model has no part of a user's."""
         return isinstance(self.build, FromParameters)
-
-    @property
-    def name(self) -> str | None:
-        """Words that say all about a preset's solve. A user's parts cannot be put in words."""
-        return repr(self) if self.is_preset else None
 
     def __call__(self, leaves: list[jax.Array], hint: jax.Array | None = None) -> tuple[Solution, jax.Array | None]:
         prepared, alpha = jax.tree.unflatten(self.structure, leaves)
@@ -62,47 +74,61 @@ class PointSolver:
                 "and give it to a custom_jvp function as an argument"
             ) from error
 
-    @property
-    def point_bytes(self) -> int:
-        """The size of one point's inputs."""
-        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
 
-    @functools.cached_property
-    def is_light(self) -> bool:
-        """Whether a point takes a few single integrals, and so about as long as the bookkeeping around them."""
+@functools.lru_cache(maxsize=32)
+def has_light_points(solve: PointSolver) -> bool:
+    """Whether a point takes a few single integrals, and so about as long as the bookkeeping around them."""
 
-        def judge(leaves: list[jax.Array]) -> None:
-            verdict.append(is_light(self.build(jax.tree.unflatten(self.structure, leaves)[0])))
+    def judge(leaves: list[jax.Array]) -> None:
+        verdict.append(is_light(solve.build(jax.tree.unflatten(solve.structure, leaves)[0])))
 
-        verdict: list[bool] = []
-        jax.eval_shape(judge, list(self.leaves))
-        return verdict[0]
+    verdict: list[bool] = []
+    jax.eval_shape(judge, list(solve.leaves))
+    return verdict[0]
 
 
 class Problem:
     """Everything that decides a sweep's results. It can be pickled, and is then checked and prepared anew."""
 
-    def __init__(self, what: str | Model | Callable[..., Model], grid: Grid, branch: str, solver: Solver) -> None:
+    def __init__(
+        self,
+        what: str | Model | Callable[..., Model],
+        grid: Grid,
+        branch: str,
+        solver: Solver,
+        fields: Sequence[str] | None = None,
+    ) -> None:
         if branch not in BRANCHES:
             raise unknown_name("branch", branch, BRANCHES)
         self.what, self.grid, self.branch, self.solver = what, grid, branch, solver
+        self.fields = tuple(name for name in FIELD_TYPES if fields is None or name in fields or name == "status")
         self.family = make_family(what, grid)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Problem, (self.what, self.grid, self.branch, self.solver)
+        return Problem, (self.what, self.grid, self.branch, self.solver, self.fields)
 
-    def inputs(self, points: np.ndarray) -> tuple[Any, np.ndarray]:
-        """The family's pytree, and α, at the points with these numbers."""
-        values = self.grid.take(points)
-        return self.family.prepare(values), values["alpha"]
+    @property
+    def sources(self) -> list[Source]:
+        """Each of a preset's numbers has its own. The leaves of any other model share one."""
+
+        def column(keyword: str) -> Source:
+            return Source((keyword,), lambda values, _: [values[keyword]])
+
+        def build(values: dict[str, np.ndarray], count: int) -> list[np.ndarray]:
+            return jax.tree.leaves(self.family.prepare({"alpha": np.zeros(count)} | values))
+
+        if isinstance(self.what, str):
+            return [column(keyword) for keyword in (*sorted(self.family.keywords), "alpha")]
+        return [Source(self.family.keywords, build, traces=not isinstance(self.what, Model)), column("alpha")]
 
     @functools.cached_property
     def point_solver(self) -> PointSolver:
         """The function to compile."""
-        first = jax.tree.map(lambda leaf: leaf[0], self.inputs(np.zeros(1, int)))
+        values = self.grid.take(np.zeros(1, int))
+        first = jax.tree.map(lambda leaf: leaf[0], (self.family.prepare(values), values["alpha"]))
         leaves, structure = jax.tree.flatten(first)
-        shapes = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        shapes, build = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves), self.family.build
         if isinstance(self.what, str):
-            return PointSolver(self.family.build, structure, shapes, self.branch, self.solver, 0)
-        admit(self.family.build(first[0]))
-        return PointSolver(self.family.build, structure, shapes, self.branch, self.solver, generation())
+            return PointSolver(build, structure, shapes, (1,) * len(leaves), self.branch, self.solver, 0)
+        admit(build(first[0]))
+        return PointSolver(build, structure, shapes, (len(leaves) - 1, 1), self.branch, self.solver, generation())

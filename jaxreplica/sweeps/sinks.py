@@ -13,8 +13,8 @@ from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.storage import StoreWriter, load
 from jaxreplica.sweeps.fingerprint import model_fingerprint
 from jaxreplica.sweeps.grid import Grid
-from jaxreplica.sweeps.kernel import Fields
 from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.runner import Fields
 
 
 class Sink(Protocol):
@@ -24,34 +24,41 @@ class Sink(Protocol):
         """The runs of points to solve."""
         ...
 
+    def room(self, points: range) -> Fields | None:
+        """Arrays to solve these points into, if that spares a copy. Any thread may ask."""
+        ...
+
     def put(self, points: range, fields: Fields) -> None:
         """Take the results of a piece of one of those runs."""
         ...
 
-    def dataset(self) -> xr.Dataset:
-        """The results, once every point has been put."""
+    def dataset(self, route: dict[str, str]) -> xr.Dataset:
+        """The results, once every point has been put, with the attributes of the route that solved the last ones."""
         ...
 
 
 class MemorySink:
     """Keeps the results as NumPy arrays."""
 
-    def __init__(self, grid: Grid, attributes: dict[str, Any]) -> None:
-        self._grid, self._attributes = grid, attributes
-        self._fields: Fields = {}
+    def __init__(self, problem: Problem, attributes: dict[str, Any]) -> None:
+        self._grid, self._attributes = problem.grid, attributes
+        self._fields = {name: np.empty(problem.grid.size, FIELD_TYPES[name]) for name in problem.fields}
 
     def missing(self) -> list[range]:
         return [range(self._grid.size)]
 
-    def put(self, points: range, fields: Fields) -> None:
-        self._fields = self._fields or _empty_like(fields, self._grid.size)
-        for name, values in self._fields.items():
-            values[points.start : points.stop] = fields[name]
+    def room(self, points: range) -> Fields:
+        return {name: values[points.start : points.stop] for name, values in self._fields.items()}
 
-    def dataset(self) -> xr.Dataset:
+    def put(self, points: range, fields: Fields) -> None:
+        for name, values in self._fields.items():
+            if fields[name].base is not values:
+                values[points.start : points.stop] = fields[name]
+
+    def dataset(self, route: dict[str, str]) -> xr.Dataset:
         shape = tuple(self._grid.sizes.values())
         fields = {name: values.reshape(shape) for name, values in self._fields.items()}
-        return _labelled(fields, self._grid, self._attributes)
+        return _labelled(fields, self._grid, self._attributes | route)
 
 
 class StoreSink:
@@ -59,7 +66,7 @@ class StoreSink:
 
     def __init__(self, path: Path, problem: Problem, attributes: dict[str, Any]) -> None:
         shape = tuple(problem.grid.sizes.values())
-        blanks = {name: np.broadcast_to(np.zeros((), kind), shape) for name, kind in FIELD_TYPES.items()}
+        blanks = {name: np.broadcast_to(np.zeros((), FIELD_TYPES[name]), shape) for name in problem.fields}
         identity = {
             "model": model_fingerprint(problem),
             "branch": problem.branch,
@@ -73,6 +80,9 @@ class StoreSink:
     def missing(self) -> list[range]:
         turns = np.flatnonzero(np.diff(~self._writer.finished, prepend=False, append=False))
         return [range(start, stop) for start, stop in self._writer.edges[turns].reshape(-1, 2).tolist()]
+
+    def room(self, points: range) -> None:
+        return None
 
     def put(self, points: range, fields: Fields) -> None:
         edges = self._writer.edges
@@ -88,7 +98,9 @@ class StoreSink:
             if not self._awaited[block]:
                 self._writer.write(block, self._open.pop(block))
 
-    def dataset(self) -> xr.Dataset:
+    def dataset(self, route: dict[str, str]) -> xr.Dataset:
+        if route:
+            self._writer.annotate(route)
         return load(self._path).assign_attrs(self._attributes)
 
 

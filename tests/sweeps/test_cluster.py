@@ -1,10 +1,12 @@
 """Sweeps on a dask cluster of this machine, which listens on the loopback address alone."""
 
+import itertools
 import logging
 import os
 import socket
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import distributed
 import numpy as np
@@ -14,13 +16,14 @@ import xarray as xr
 from jaxreplica import SweepOptions, load, preset, sweep
 from jaxreplica.cli import run
 from jaxreplica.storage import StoreWriter
+from jaxreplica.sweeps import cluster
 
 AXES = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 11)}
 
 
 @contextmanager
 def local_client(*, processes):
-    cluster = distributed.LocalCluster(
+    local = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         processes=processes,
@@ -31,7 +34,7 @@ def local_client(*, processes):
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         silence_logs=logging.CRITICAL,
     )
-    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+    with local, distributed.Client(local, set_as_default=False) as client:
         yield client
 
 
@@ -90,6 +93,41 @@ def test_what_cannot_go_to_a_cluster_is_refused(client):
         sweep(lambda: lock and annealed(1.0), alpha=1, options=SweepOptions(client=client))
     with pytest.raises(ValueError, match="leave those options out"):
         SweepOptions(client=client, workers=2)
+
+
+def test_workers_run_the_kernel_and_give_only_the_fields_asked_for(client, monkeypatch):
+    expected = sweep("annealed", **AXES)[["teacher_overlap", "status"]]
+    monkeypatch.setenv("JAXREPLICA_KERNEL", "1")
+    data = sweep("annealed", **AXES, options=SweepOptions(client=client, fields=["teacher_overlap"]))
+    assert data.attrs["route"] == "kernel"
+    xr.testing.assert_allclose(data, expected, rtol=1e-10, atol=1e-14)
+
+
+def test_a_process_prepares_a_sweep_once_however_often_it_is_sent(client, monkeypatch):
+    made, runner = [], cluster.Runner
+    monkeypatch.setattr(cluster, "Runner", lambda *given: made.append(given) or runner(*given))
+    for _ in range(2):
+        sweep(annealed, alpha=np.linspace(1, 2, 900), temperature=0.123, options=SweepOptions(client=client))
+    assert len(made) == 1
+
+
+def test_workers_that_share_a_gpu_get_one_warning(client, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    cards = cluster._cards([SimpleNamespace(platform="gpu", local_hardware_id=1)])
+    monkeypatch.setattr(cluster, "_cards", lambda devices: cards)
+    monkeypatch.setattr(cluster, "os", SimpleNamespace(getpid=itertools.count().__next__))
+    with pytest.warns(RuntimeWarning, match="share GPU 5 of .* CUDA_VISIBLE_DEVICES") as caught:
+        sweep("annealed", **AXES, options=SweepOptions(client=client))
+    assert len(caught) == 1
+
+
+def test_a_scheduler_without_the_package_gets_one_line(client, monkeypatch, capsys):
+    def lacking(*given, **named):
+        raise ModuleNotFoundError("No module named 'jaxreplica'")
+
+    monkeypatch.setattr("distributed.scheduler.deserialize", lacking)
+    assert run(["sweep", "annealed", "--alpha", "1", "--scheduler", client.scheduler.address]) == 2
+    assert "jaxreplica: error: the cluster cannot import the sweep: install" in capsys.readouterr().err
 
 
 def test_a_sweep_outlives_a_worker_and_all_that_it_held(client, tmp_path, monkeypatch):

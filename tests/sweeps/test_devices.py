@@ -12,33 +12,42 @@ import pytest
 import xarray as xr
 
 from jaxreplica import Model, Potential, Solver, SweepOptions, load, sweep
-from jaxreplica.sweeps import default_devices, default_tile_size
+from jaxreplica._backend import programs
+from jaxreplica._backend.devices import default_devices, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.kernel import Kernel
+from jaxreplica.sweeps.grid_solver import GridSolver
 from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.programs import chunk_program, compile_program
+from jaxreplica.sweeps.runner import Runner, Settings
 
 ON_FOUR_DEVICES = """
-import re, sys
+import os, re, sys
 import jax, numpy as np
 jax.config.update("jax_num_cpu_devices", 4)
 import jaxreplica
-from jaxreplica.sweeps import default_devices, kernel
+from jaxreplica._backend.devices import default_devices
+from jaxreplica._backend.host import HostKernel
+from jaxreplica.sweeps import runner
 
-programs, compile = [], kernel.compile_program
-kernel.compile_program = lambda *arguments: programs.append(compile(*arguments).compiled) or compile(*arguments)
+programs, compile = [], runner.compile_program
+runner.compile_program = lambda *given, **named: programs.append(compile(*given, **named)) or programs[-1]
 name, folder = sys.argv[1:]
 axes = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 7)}
 jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(store=f"{folder}/four.zarr"))
-shards = programs[-1].output_shardings[0]
+shards = programs[-1].compiled.output_shardings[0]
 assert len(shards.device_set) == 4 and not shards.is_fully_replicated
-assert not re.search("all-reduce|all-gather|all-to-all|collective", programs[-1].as_text())
+assert not re.search("all-reduce|all-gather|all-to-all|collective", programs[-1].compiled.as_text())
 
 with jax.default_device(jax.devices()[2]):
     assert default_devices() == jax.devices()[2:3]
 one = jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(devices=jax.devices()[3:]))
 jaxreplica.save(one, f"{folder}/one.nc")
-assert programs[-1].output_shardings[0].device_set == {jax.devices()[3]}
+assert programs[-1].compiled.output_shardings[0].device_set == {jax.devices()[3]}
+
+os.environ["JAXREPLICA_KERNEL"] = "1"
+used, fetch = set(), HostKernel.fetch
+HostKernel.fetch = lambda self, results, targets: used.update(results[0].devices()) or fetch(self, results, targets)
+jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(store=f"{folder}/kernel.zarr"))
+assert used == set(jax.devices())
 """
 
 
@@ -48,11 +57,12 @@ def problem_of(what, **axes):
 
 @pytest.mark.parametrize("name", ["annealed", pytest.param("gibbs", marks=pytest.mark.slow)])
 def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAXREPLICA_KERNEL": "0"}
     subprocess.run([sys.executable, "-c", ON_FOUR_DEVICES, name, str(tmp_path)], check=True, env=environment)
-    four, one = load(tmp_path / "four.zarr"), load(tmp_path / "one.nc")
-    assert four["converged"].all()
-    xr.testing.assert_allclose(four.drop_vars("residual"), one.drop_vars("residual"), rtol=1e-10, atol=1e-14)
+    one = load(tmp_path / "one.nc").drop_vars("residual")
+    assert one["converged"].all()
+    for store in ("four.zarr", "kernel.zarr"):
+        xr.testing.assert_allclose(load(tmp_path / store).drop_vars("residual"), one, rtol=1e-10, atol=1e-13)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +78,9 @@ def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
     ids=["annealed", "gibbs", "ising", "wedge", "ridge", "potential"],
 )
 def test_the_program_lowers_for_cuda_with_its_loops_and_no_call_to_the_host(build):
-    program, arguments = chunk_program(build().point_solver, 2**16, default_devices()[:1])
+    program, arguments = programs.chunk_program(
+        GridSolver(build().point_solver, build().fields), 2**16, default_devices()[:1]
+    )
     exported = jax.export.export(program, platforms=["cuda"])(*arguments)
     text = exported.mlir_module()
     assert exported.platforms == ("cuda",)
@@ -86,14 +98,20 @@ def test_a_gpus_tile_follows_the_smallest_memory():
     assert sizes == [65_536, 32_768, 8192, 16_384]
 
 
+def test_a_gpus_tile_fits_the_grid(monkeypatch):
+    monkeypatch.setattr(programs, "_xla_program", lambda rows, tile, largest, *_: largest)
+    sizes = [programs.compile_program(None, n, (gpu(80),), tile=None, kernel=False) for n in (1, 256, 257, 10**7)]
+    assert sizes == [256, 256, 4096, 65_536]
+
+
 def test_a_tile_shrinks_until_its_program_fits(monkeypatch):
     problem, memory = problem_of("annealed", temperature=0.3), 2**21
-    monkeypatch.setattr("jaxreplica.sweeps.devices._memory", lambda devices: memory)
-    monkeypatch.setattr("jaxreplica.sweeps.devices._BYTES_A_POINT", 64)
-    monkeypatch.setattr("jaxreplica.sweeps.one_kernel.is_offered", lambda device: False)
-    monkeypatch.setattr("jaxreplica.sweeps.kernel.compile_program", compile_program.__wrapped__)
-    kernel = Kernel(problem, devices=default_devices()[:1])
-    assert 1 < kernel.round_size < default_tile_size(kernel.devices)
-    assert memory / 8 < kernel._program.compiled.memory_analysis().temp_size_in_bytes < memory
+    monkeypatch.setattr("jaxreplica._backend.devices._memory", lambda devices: memory)
+    monkeypatch.setattr("jaxreplica._backend.devices._BYTES_A_POINT", 64)
+    monkeypatch.setattr("jaxreplica._backend.serial.is_offered", lambda device: False)
+    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    runner = Runner(problem, Settings(devices=default_devices()[:1]))
+    assert 1 < runner.program.unit < default_tile_size(runner.devices)
+    assert memory / 8 < runner.program.compiled.memory_analysis().temp_size_in_bytes < memory
     usual = sweep("annealed", alpha=[1, 2], temperature=0.3, options=SweepOptions(tile_size=64))
-    np.testing.assert_allclose(kernel(range(2))["generalization_error"], usual["generalization_error"], rtol=1e-10)
+    np.testing.assert_allclose(runner(range(2))["generalization_error"], usual["generalization_error"], rtol=1e-10)

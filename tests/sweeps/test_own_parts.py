@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 from jaxreplica import FreeWeights, Model, Potential, SignTeacher, Solver, Spectrum, preset, sweep
+from jaxreplica._backend.programs import chunk_program
 from jaxreplica.sweeps.grid import make_grid
+from jaxreplica.sweeps.grid_solver import GridSolver
 from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.programs import chunk_program
 from jaxreplica.sweeps.rows import once_for_each_row
 
 
@@ -59,7 +60,7 @@ def test_a_chunk_holds_fewer_points_of_a_model_with_big_arrays():
     usual = preset("least-squares", ridge=0.1)
     weights = FreeWeights(ridge=0.1, inputs=Spectrum(1 / np.arange(1.0, 10_001)))
     model = Model(teacher=usual.teacher, weights=weights, rule=usual.rule)
-    _, (leaves, _) = chunk_program(point_solver(model), 1, jax.devices("cpu")[:1])
+    _, ((_, _, _, *leaves), _) = chunk_program(GridSolver(point_solver(model), ("status",)), 1, jax.devices("cpu")[:1])
     assert 10**6 < sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) < 10**7
 
 

@@ -11,32 +11,35 @@ import pytest
 import xarray as xr
 
 from jaxreplica import Model, Potential, SignTeacher, Solver, SweepOptions, preset, sweep
-from jaxreplica.sweeps import keeping, kernel, one_kernel, programs
+from jaxreplica._backend import disk_cache, programs, serial, xla_options
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.runner import Runner, Settings
 from jaxreplica.sweeps.scheduling import cut
 
 CPU = jax.devices("cpu")[:1]
 ALPHA = [0.0, 0.3, 1.0, 4.0, 50.0]
 slow = pytest.mark.slow
+pytestmark = pytest.mark.usefixtures("without_kernel")
 
 IGNORING_ARGUMENTS = """
 import jax, jax.numpy as jnp, numpy as np
-from jaxreplica.sweeps import one_kernel
+from jaxreplica._backend import serial
 
 def function(x, ignored, empty):
     return jax.lax.fori_loop(0, 3, lambda _, x: 2 * x + jnp.where(jnp.int32(1) > 2, ignored, empty.sum()), x)
 
 given = (np.ones(900), np.ones(900), np.ones(0))
+options = serial.options(jax.devices("cpu")[0], hoisting=True)
 with jax.default_device(jax.devices("cpu")[0]):
-    compiled = jax.jit(one_kernel.as_one_kernel(function)).lower(*given).compile(one_kernel.options(hoisting=True))
+    compiled = jax.jit(serial.as_one_function(function)).lower(*given).compile(options)
     assert (compiled(*given)[0] == 8).all()
 """
 
 
 def round_size(what, **axes):
     problem = Problem(what, make_grid({"alpha": ALPHA, **axes}), "dominant", Solver())
-    return kernel.Kernel(problem, devices=CPU).round_size
+    return Runner(problem, Settings(devices=CPU)).program.unit
 
 
 def assert_agree(first, second):
@@ -63,12 +66,13 @@ def learning(function, **settings):
 )
 def test_a_cpu_solves_point_by_point_and_agrees_with_tiles(build, axes):
     what, axes = build(), axes | {"label_noise": [0.0, 0.1]}
-    serial, tiled = (
+    one_by_one, tiled = (
         sweep(what, alpha=ALPHA, **axes, options=SweepOptions(devices=CPU, tile_size=tile)) for tile in (None, 2)
     )
     assert round_size(what, **axes) == 1
-    assert serial["converged"].mean() > 0.9
-    assert_agree(serial, tiled)
+    assert one_by_one["converged"].mean() > 0.9
+    assert (one_by_one.attrs["route"], tiled.attrs["route"]) == ("serial", "tiles")
+    assert_agree(one_by_one, tiled)
 
 
 class Sorting(SignTeacher):
@@ -93,20 +97,20 @@ def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
 
 def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
     expected = sweep("annealed", alpha=ALPHA)
-    assert one_kernel.is_offered(CPU[0])
-    monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
-    monkeypatch.setattr(one_kernel, "options", lambda hoisting: {"xla_no_such_option": True})
-    assert not one_kernel._knows_the_mark.__wrapped__(CPU[0])
+    assert serial.is_offered(CPU[0])
+    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    monkeypatch.setattr(serial, "options", lambda device, hoisting: {"xla_no_such_option": True})
+    assert not serial._knows_the_mark.__wrapped__(CPU[0])
     assert round_size("annealed") > 1
     assert_agree(sweep("annealed", alpha=ALPHA), expected)
 
 
 def test_no_kernel_is_asked_for_where_constants_as_arguments_would_abort_it(monkeypatch):
     settings = SimpleNamespace(values={"jax_use_simplified_jaxpr_constants": True})
-    assert one_kernel.is_offered(CPU[0])
+    assert serial.is_offered(CPU[0])
     for version, offered in (((0, 12, 0), False), ((0, 12, 1), True)):
-        monkeypatch.setattr(one_kernel, "jax", SimpleNamespace(__version_info__=version, config=settings))
-        assert one_kernel.is_offered(CPU[0]) == offered
+        monkeypatch.setattr(serial, "jax", SimpleNamespace(__version_info__=version, config=settings))
+        assert serial.is_offered(CPU[0]) == offered
 
 
 def test_a_kernel_may_ignore_its_arguments():
@@ -115,9 +119,10 @@ def test_a_kernel_may_ignore_its_arguments():
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeping, "_folders", [tmp_path / "new"])
-    monkeypatch.setattr(kernel, "compile_program", programs.compile_program.__wrapped__)
-    return tmp_path / "new"
+    monkeypatch.setattr(disk_cache, "_keeps_programs", True)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    return tmp_path / "jaxreplica"
 
 
 def test_a_kept_program_is_read_back_and_a_damaged_one_replaced(folder, monkeypatch):
@@ -134,6 +139,33 @@ def test_a_kept_program_is_read_back_and_a_damaged_one_replaced(folder, monkeypa
     path.write_bytes(path.read_bytes()[:-9])
     xr.testing.assert_identical(sweep("annealed", alpha=ALPHA), first)
     xr.testing.assert_identical(read_back(), first)
+
+
+@pytest.mark.parametrize("opened", ["folder", "entry"])
+def test_what_others_may_write_is_not_read(opened, folder):
+    assert disk_cache.kept("note", 1, lambda: b"first") == disk_cache.kept("note", 1, lambda: b"second") == b"first"
+    (entry,) = folder.iterdir()
+    assert not (entry.stat().st_mode | folder.stat().st_mode) & 0o077
+    (folder if opened == "folder" else entry).chmod(0o777)
+    assert disk_cache.kept("note", 1, lambda: b"second") == b"second"
+    assert (disk_cache.cache_folder() is None) == (opened == "folder")
+
+
+def test_an_option_that_xla_refuses_is_dropped_alone():
+    good = {"xla_backend_optimization_level": 0}
+    assert xla_options.accepted({"xla_no_such_option": True} | good, CPU[0]) == good
+
+
+def test_a_sweep_needs_nothing_experimental(monkeypatch):
+    expected = sweep("annealed", alpha=ALPHA)
+    monkeypatch.setenv("JAXREPLICA_KERNEL", "1")
+    for module in ("serial", "kernels", "control"):
+        monkeypatch.setattr(f"jaxreplica._backend.{module}.experimental", lambda *_: None)
+    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    monkeypatch.setattr(programs, "_kernel_program", programs._kernel_program.__wrapped__)
+    found = sweep("annealed", alpha=ALPHA)
+    assert found.attrs["route"] == "tiles"
+    assert_agree(found, expected)
 
 
 def test_a_kept_program_serves_nothing_else(folder, monkeypatch):

@@ -18,7 +18,7 @@ import xarray as xr
 from jaxreplica import AbstractTeacher, Model, Potential, SignTeacher, Solver, SweepOptions, load, preset, sweep
 from jaxreplica.numerics import Step, ndtr
 from jaxreplica.storage import StoreWriter
-from jaxreplica.sweeps.kernel import Kernel
+from jaxreplica.sweeps.runner import Runner
 
 # Three blocks, of 1000, 1000 and 950 points, whose edges fall inside tiles.
 AXES = {"alpha": np.linspace(0.1, 5, 59), "temperature": np.linspace(0, 1, 50)}
@@ -45,8 +45,8 @@ def store(tmp_path):
 @pytest.fixture
 def solved(monkeypatch):
     """The numbers of the points that have been solved."""
-    points, solve = [], Kernel.__call__
-    monkeypatch.setattr(Kernel, "__call__", lambda self, piece: points.extend(piece) or solve(self, piece))
+    points, solve = [], Runner.__call__
+    monkeypatch.setattr(Runner, "__call__", lambda self, piece, into: points.extend(piece) or solve(self, piece, into))
     return points
 
 

@@ -65,8 +65,11 @@ def kind_of(dtype: np.dtype) -> str:
 def literal(number: float, dtype: np.dtype) -> str:
     """A number, exactly."""
     if dtype.kind != "f":
-        return f"{kind_of(dtype)}({int(number) % 2**64 if abs(number) >= 2**31 else int(number)}{'ULL' * (abs(number) >= 2**31)})"
-    text = repr(float(number)) if math.isfinite(number) else {math.inf: "ENDLESS", -math.inf: "-ENDLESS"}.get(number, "UNDEFINED")
+        text = str(int(number)) if abs(number) < 2**31 else f"{int(number) % 2**64}ULL"
+    elif math.isfinite(number):
+        text = repr(float(number))
+    else:
+        text = {math.inf: "ENDLESS", -math.inf: "-ENDLESS"}.get(number, "UNDEFINED")
     return text if dtype == np.float64 and text[0] != "-" else f"{kind_of(dtype)}({text})"
 
 

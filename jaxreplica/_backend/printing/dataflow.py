@@ -115,7 +115,10 @@ class _Reader:
         return [values[operand] for operand in last.operands]
 
     def _operation(self, operation: Any, operands: list[Value], values: dict[Any, Value]) -> list[Value]:
-        name, attributes = operation.name.partition(".")[2], {key: operation.attributes[key] for key in operation.attributes}
+        name, attributes = (
+            operation.name.partition(".")[2],
+            {key: operation.attributes[key] for key in operation.attributes},
+        )
         if name == "custom_call":
             name = attributes["call_target_name"].value
         if name in _IDENTITIES:
@@ -143,11 +146,15 @@ class _Reader:
             self._known[key] = add(name, operands, attributes, types)
         return self._known[key]
 
-    def _inner(self, block: Any, fixed: Sequence[Value | None], values: dict[Any, Value], parted: bool = False) -> Region:
+    def _inner(
+        self, block: Any, fixed: Sequence[Value | None], values: dict[Any, Value], parted: bool = False
+    ) -> Region:
         """A block as a region of its own. Arguments that are `fixed` are read from around it."""
         outer, region = self.region, Region(parted or self.region.parted)
         self.region, self._known = region, self._known.new_child()
-        given = [one or Value(*self.type_of(formal), region) for formal, one in zip(block.arguments, fixed, strict=True)]
+        given = [
+            one or Value(*self.type_of(formal), region) for formal, one in zip(block.arguments, fixed, strict=True)
+        ]
         region.arguments = [value for value in given if value.region is region]
         region.results = self.block(block, given, values)
         region.captured.update(value for value in region.results if value.region is not region)

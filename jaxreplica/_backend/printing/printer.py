@@ -8,7 +8,7 @@ branch or a reduction ends, or where their entries would be computed too often.
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,7 +85,9 @@ class _Printer:
                 with self.blocks.back_in(self.blocks.setup if operation.constant else home):
                     self._statement(value, operation)
         if value in self._arrays or operation is None:
-            return (), lambda _: let(kind, "{0}[{1}]", self._arrays[value], self.blocks.flat(index, value.shape), within=home)
+            return (), lambda _: let(
+                kind, "{0}[{1}]", self._arrays[value], self.blocks.flat(index, value.shape), within=home
+            )
         if is_elementwise(operation):
             needs = [(one, index if one.shape else ()) for one in operation.operands]
             return needs, lambda names: let(kind, form_of(operation, names), *names, within=home)
@@ -135,7 +137,9 @@ class _Printer:
             file.known[key] = Name(self.blocks.fresh(), file)
             file.lines.append(f"GLOBAL const {key[0]} {file.known[key]}[] = {{{key[1]}}};")
         kind = kind_of(value.dtype)
-        return self.blocks.let(kind, f"same_bits<{kind}>({{0}}[{{1}}])", file.known[key], place, within=self._home(value))
+        return self.blocks.let(
+            kind, f"same_bits<{kind}>({{0}}[{{1}}])", file.known[key], place, within=self._home(value)
+        )
 
     def _declare(self, value: Value) -> Name:
         """Room for a value in the present block. What the set-up computes is kept for all the points."""
@@ -167,7 +171,9 @@ class _Printer:
 
     def _loop(self, operation: Operation) -> None:
         test, body = operation.regions
-        state = {result.place: self._copy(operation.operands[result.place]) for result in operation.results if result.live}
+        state = {
+            result.place: self._copy(operation.operands[result.place]) for result in operation.results if result.live
+        }
         with self.blocks.opened("ROLLED for (;;)") as block:
             self._homes[test] = self._homes[body] = block
             for k, array in state.items():
@@ -196,13 +202,18 @@ class _Printer:
             raise UnprintableError("a scatter into several arrays")
         (whole, starts, parts), addressing = operation.operands, Addressing.of(operation)
         array, windows = self._copy(whole), (parts.shape[axis] for axis in addressing.window_axes)
-        sizes = [1 if axis in addressing.collapsed + addressing.batching else next(windows) for axis in range(len(whole.shape))]
+        sizes = [
+            1 if axis in addressing.collapsed + addressing.batching else next(windows)
+            for axis in range(len(whole.shape))
+        ]
 
         def update(index: Index) -> None:
             places, new = addressing.locate(index, whole, starts, self.entry), self.entry(parts, index)
             ends = zip(places, whole.shape, sizes, strict=True)
             fits = " && ".join(f"{start} >= 0 && {start} <= {length - size}" for (start, _), length, size in ends)
-            place = self.blocks.flat(tuple(self.blocks.affine(start, 1, offset) for start, offset in places), whole.shape)
+            place = self.blocks.flat(
+                tuple(self.blocks.affine(start, 1, offset) for start, offset in places), whole.shape
+            )
             with self.blocks.opened(f"if ({fits or 'true'})") as block:
                 old = self.blocks.let(kind_of(whole.dtype), "{0}[{1}]", array._replace(block=block), place)
                 self.blocks.write(f"{array}[{place}] = {self._combine(operation, {0: old}, {0: new}, block)[0]};")
@@ -210,7 +221,9 @@ class _Printer:
         self.blocks.each(parts.shape, update)
         self._arrays[operation.results[0]] = array
 
-    def _combine(self, operation: Operation, old: dict[int, Name], new: dict[int, Name], home: Block) -> dict[int, Name]:
+    def _combine(
+        self, operation: Operation, old: dict[int, Name], new: dict[int, Name], home: Block
+    ) -> dict[int, Name]:
         """One step of a reduction or a scatter, for the results with these numbers."""
         body, count = operation.regions[0], len(operation.results)
         names = {body.arguments[k]: name for k, name in old.items()}
@@ -266,7 +279,9 @@ class _Printer:
                         live = [result for result in one.results if result.live]
                         new = {r.place: self.entry(one.operands[r.place], _term(one, index, inner)) for r in live}
                         old = {r.place: self.blocks.let(kind_of(r.dtype), totals[r], within=block) for r in live}
-                        found |= {totals[one.results[k]]: name for k, name in self._combine(one, old, new, block).items()}
+                        found |= {
+                            totals[one.results[k]]: name for k, name in self._combine(one, old, new, block).items()
+                        }
                     for total, name in found.items():
                         self.blocks.write(f"{total} = {name};")
 
@@ -313,7 +328,7 @@ def print_kernel(module: Any) -> str:
     return "\n".join(
         [
             f"#define BUFFERS {len(main.arguments) - 1 + len(main.results)}",
-            resources.files(__package__).joinpath("prelude.h").read_text("ascii"),
+            Path(__file__).with_name("prelude.h").read_text("ascii"),
             *blocks.file.lines,
             "FUNCTION void compute_constants(const Team team) {",
             *blocks.setup.lines,

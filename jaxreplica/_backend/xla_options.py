@@ -1,5 +1,6 @@
-"""Options for XLA's CPU compiler. They change between its versions, so each set is first tried on a small program."""
+"""Options for XLA's compiler. They come and go between its versions, so each is tried before it is used."""
 
+import functools
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -21,3 +22,15 @@ def try_compiling(function: Callable[[jax.Array], jax.Array], options: dict[str,
     with suppress(jax.errors.JaxRuntimeError), jax.default_device(device):
         return jax.jit(function).lower(jax.ShapeDtypeStruct((), jnp.float64)).compile(options)
     return None
+
+
+def accepted(options: dict[str, Any], device: Any) -> dict[str, Any]:
+    """Those of the options that this XLA takes. One that it refuses costs no other its place."""
+    return dict(_accepted(tuple(options.items()), device))
+
+
+@functools.cache
+def _accepted(options: tuple[tuple[str, Any], ...], device: Any) -> tuple[tuple[str, Any], ...]:
+    if try_compiling(lambda x: jax.lax.optimization_barrier(x + 1) * 2, dict(options), device) is not None:
+        return options
+    return tuple(option for option in options if len(options) > 1 and _accepted((option,), device))

@@ -1,11 +1,9 @@
-"""The devices that a sweep uses, and how many points each solves in step."""
+"""The devices that do the work, and how many points each solves in step."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-
-from jaxreplica.sweeps.resources import core_count
 
 _LIGHT_CPU_TILE, _HEAVY_CPU_TILE = 128, 16
 # With a panel's nodes beside each point, the largest tile gives a million threads, which fill any present GPU.
@@ -31,16 +29,11 @@ def default_tile_size(devices: Sequence[Any], *, light: bool = True, point_bytes
     return min(_LARGEST_TILE, _power_of_two(memory / max(_BYTES_A_POINT, point_bytes)))
 
 
-def default_workers(devices: Sequence[Any]) -> int:
-    """How many threads keep the devices busy."""
-    return max(1, core_count() // len(devices)) if devices[0].platform == "cpu" else 2
-
-
 def shrunk_tile_size(tile: int, program: Any, devices: Sequence[Any]) -> int:
     """`tile` if the program compiled for it fits the devices' memory, or else a size that should."""
     if (memory := _memory(devices)) is None or (use := program.memory_analysis()) is None:
         return tile
-    needed = use.temp_size_in_bytes + use.argument_size_in_bytes + use.output_size_in_bytes
+    needed = use.temp_size_in_bytes + use.output_size_in_bytes
     return min(tile, _power_of_two(tile * memory / needed))
 
 

@@ -1,0 +1,113 @@
+"""A function of one point as a printed kernel, which any JAX program can launch."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer, eval_jaxpr
+
+from jaxreplica._backend.collector import paused_collector
+from jaxreplica._backend.cuda import CudaKernel
+from jaxreplica._backend.experimental import experimental
+from jaxreplica._backend.host import HostKernel
+from jaxreplica._backend.printing import UnprintableError, print_kernel
+from jaxreplica._backend.targets import GPU_KERNEL, tracing_for
+
+T = TypeVar("T")
+Launcher = CudaKernel | HostKernel
+
+_MOST_POINTS = 2**31  # a batch's length is unknown when its kernel is printed
+
+
+def kernel_is_chosen() -> bool:
+    """Whether the user has asked for printed kernels."""
+    if (word := os.environ.get("JAXREPLICA_KERNEL") or "0") not in ("0", "1"):
+        raise ValueError(f"JAXREPLICA_KERNEL is {word!r:.40}, but must be 1 or 0")
+    return word == "1"
+
+
+def launcher_type(device: Any) -> type[Launcher]:
+    """What runs kernels on this device. It raises `UnprintableError` if nothing can."""
+    if experimental("buffer_callback", "buffer_callback") is None:
+        raise UnprintableError(f"a launch from JAX {jax.__version__}")
+    if device.platform == "cpu":
+        return HostKernel
+    if "cuda" not in device.client.platform_version.lower():
+        raise UnprintableError(f"a launch on {device.device_kind}")
+    return CudaKernel
+
+
+# Bounded, as each holds its text and machine code.
+@functools.lru_cache(maxsize=64)
+def launcher_of(kind: type[Launcher], text: str) -> Launcher:
+    """Equal texts share their compilation."""
+    return kind(text)
+
+
+@paused_collector()
+def text_of(function: Callable[..., Sequence[jax.Array]], tables: Sequence[jax.ShapeDtypeStruct]) -> str:
+    """The kernel of function(position, *tables). A table may be shorter at the launch, if no point reads beyond it."""
+    with tracing_for(GPU_KERNEL):
+        traced = jax.jit(lambda *given: function(*given), keep_unused=True).trace(
+            jax.ShapeDtypeStruct((), np.int64), *tables
+        )
+        return print_kernel(traced.lower(lowering_platforms=("cpu",)).compiler_ir())
+
+
+def launch(
+    launcher: Launcher, count: jax.Array, tables: Sequence[jax.Array], results: Sequence[jax.ShapeDtypeStruct]
+) -> list[jax.Array]:
+    """The results of a kernel, within any JAX program. Their rows from `count` on hold nothing."""
+    size = results[0].shape[0]
+
+    def callback(context: Any, found: Sequence[Any], count: Any, *given: Any) -> None:
+        launcher.launch(context, size, count, [*given, *found])
+
+    return experimental("buffer_callback", "buffer_callback")(callback, list(results))(count, *tables)
+
+
+def in_kernel(function: Callable[..., T], device: Any, *arguments: Any) -> T:
+    """function(*arguments), which under any number of `vmap`s is still one launch. It has no derivatives.
+
+    Raises:
+        UnprintableError: No kernel can hold the function, or none can run on this device.
+    """
+    kind = launcher_type(device)
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    with tracing_for(GPU_KERNEL):
+        program, shapes = jax.make_jaxpr(lambda arrays: function(*eqx.combine(arrays, rest)), return_shape=True)(arrays)
+    # What the function closes over may be a batch too.
+    traced = [place for place, constant in enumerate(program.consts) if isinstance(constant, Tracer)]
+    inputs = [jnp.asarray(one) for one in (*(program.consts[place] for place in traced), *jax.tree.leaves(arrays))]
+
+    def row(position: jax.Array, *tables: jax.Array) -> list[jax.Array]:
+        own = [table[position] for table in tables]
+        given = dict(zip(traced, own, strict=False))
+        constants = [given.get(place, constant) for place, constant in enumerate(program.consts)]
+        return eval_jaxpr(program.jaxpr, constants, *own[len(traced) :])
+
+    launcher = launcher_of(
+        kind, text_of(row, [jax.ShapeDtypeStruct((_MOST_POINTS, *x.shape), x.dtype) for x in inputs])
+    )
+    kinds, structure = jax.tree.flatten(shapes)
+
+    @jax.custom_batching.custom_vmap
+    def batch(*tables: jax.Array) -> list[jax.Array]:
+        size = len(tables[0])
+        results = [jax.ShapeDtypeStruct((size, *one.shape), one.dtype) for one in kinds]
+        if not size:
+            return [jnp.zeros(one.shape, one.dtype) for one in results]
+        return launch(launcher, jnp.int64(size), tables, results)
+
+    @batch.def_vmap
+    def longer_batch(size: int, batched: Sequence[bool], *tables: jax.Array) -> tuple[list[jax.Array], list[bool]]:
+        full = [x if has else jnp.broadcast_to(x, (size, *x.shape)) for x, has in zip(tables, batched, strict=True)]
+        found = batch(*(jax.lax.collapse(table, 0, 2) for table in full))
+        return [one.reshape(*full[0].shape[:2], *one.shape[1:]) for one in found], [True] * len(found)
+
+    return structure.unflatten([one[0] for one in batch(*(one[None] for one in inputs))])
