@@ -17,6 +17,7 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.rules import standard_rule
 
+_FEWEST_NODES = 3  # the rule of two is also the exact sum over a spin
 _FEWEST_FITTED = 6  # any shorter array would pass for a shifted and stretched rule
 _MOST_NODES, _LARGEST_ARRAY = 20_000, 2**22
 _CLOSE = 1e-9
@@ -37,7 +38,7 @@ class _Form(NamedTuple):
         rest = rows[..., self.trusted] - self.base
         coefficients = rest @ self.fit
         close = xp.abs(rest - coefficients @ self.powers) <= _CLOSE * (1 + xp.abs(rest))
-        varies = xp.any(rows != rows[..., :1]) | (rows.shape[-1] == 2)
+        varies = xp.any(rows != rows[..., :1])
         return xp.all(close) & varies, self.twin_base + coefficients @ self.twin_powers
 
 
@@ -72,7 +73,7 @@ def _axes(constants: Sequence[Any]) -> Iterator[tuple[Any, Any, list[int]]]:
     for own in {id(constant): constant for constant in constants}.values():
         if jnp.issubdtype(own.dtype, jnp.floating) and 0 < own.size <= _LARGEST_ARRAY:
             values = jax.lax.stop_gradient(own) if isinstance(own, Tracer) else np.asarray(own)
-            yield own, values, [axis for axis, count in enumerate(own.shape) if 2 <= count <= _MOST_NODES]
+            yield own, values, [axis for axis, count in enumerate(own.shape) if _FEWEST_NODES <= count <= _MOST_NODES]
 
 
 def hermite_twins(constants: Sequence[Any]) -> tuple[list[tuple[Any, Array]], Any]:

@@ -12,13 +12,13 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica._backend.switches import seal
+from jaxreplica._backend.switches import Switches, seal
 from jaxreplica._backend.traced import Traced
 from jaxreplica.numerics.covariance import lower_factor
 from jaxreplica.numerics.error_control import AIM
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.landmarks import Signs, find_landmarks
-from jaxreplica.numerics.leibniz import SUPPORT, VALUES, Integrand, Plan, checked_integral
+from jaxreplica.numerics.leibniz import BREAKS, SUPPORT, VALUES, Integrand, Plan, checked_integral
 from jaxreplica.numerics.quadrature import Features, Quadrature
 
 MOST_GAUSSIANS = 4
@@ -29,7 +29,7 @@ _GRID = 3 * np.sinh(np.linspace(-1, 1, 64) * math.asinh(37 / 3))
 _FAR = np.geomspace(37, 1e4, 9)[1:]
 _CHECKING_NODES = 8
 _MOST_HERMITE = 256
-_LANDMARKS, _INNER_LANDMARKS = 256, 48
+_SPARE_LANDMARKS, _SPARE_INNER_LANDMARKS, _MOST_LANDMARKS = 256, 48, 4096
 _SOMEWHERE = 0.3719
 
 _DEFAULT = jax.make_user_context(None)
@@ -108,7 +108,10 @@ def _plan(function: Traced, method: _Method, fineness: Array, lenient: Array) ->
         return Signs(*Integrand(function).guides(t), log_weights)
 
     grid = np.concatenate([-_FAR[::-1], _GRID, _FAR]) if logarithmic else _GRID
-    landmarks = find_landmarks(signs, grid, _INNER_LANDMARKS if method.inner else _LANDMARKS, fineness > 0)
+    tally = Switches(function.replay).tally
+    expected = tally.kinks + tally.centres + function.size(BREAKS) + function.size(VALUES) * logarithmic
+    room = 2 * expected + (_SPARE_INNER_LANDMARKS if method.inner else _SPARE_LANDMARKS)
+    landmarks = find_landmarks(signs, grid, min(room, _MOST_LANDMARKS), fineness > 0)
     return Plan(
         landmarks=landmarks,
         shift=jnp.where(jnp.isfinite(landmarks.highest), landmarks.highest, 0.0) if logarithmic else None,

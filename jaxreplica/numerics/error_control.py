@@ -25,7 +25,7 @@ _ROUNDING = 1e-13  # what is allowed on top: for a derivative as a share of its 
 _RELAXED = 0.05  # the share of the allowance that one panel of noise may take
 _NOISY, _HOPELESS = 80, 1000  # how often an entry may hold the panels short between two edges
 _HERMITE_SLACK = 100  # the estimate is of a whole sum, and of the coarser rule
-_MOST_TURNS = 6000
+_MOST_TURNS, _TURNS_A_LANDMARK = 5000, 8
 _LEAST_JUMP = 1e-8  # as a share of the function beside it
 
 
@@ -172,6 +172,7 @@ def integrate(problem: Problem, shape: tuple[int, ...]) -> Sum:
     the scale by which the tails are judged.
     """
     start, zeros = problem.edges[problem.edges.size // 2 - 1], jnp.zeros(shape)
+    most = _MOST_TURNS + _TURNS_A_LANDMARK * problem.landmarks.places.size
 
     def unfinished(state: _March) -> Array:
         return ~(state.wrapped & (state.left >= start)) & (problem.aim > 0)
@@ -186,9 +187,7 @@ def integrate(problem: Problem, shape: tuple[int, ...]) -> Sum:
         efforts=jnp.zeros(shape, jnp.int32),
         turns=jnp.int32(0),
     )
-    state = loop(
-        lambda state: unfinished(state) & (state.turns < _MOST_TURNS), lambda state: _advance(state, problem), state
-    )
+    state = loop(lambda state: unfinished(state) & (state.turns < most), lambda state: _advance(state, problem), state)
     return _snapped(state.total._replace(value=jnp.where(unfinished(state), jnp.nan, state.total.value)))
 
 

@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxreplica._backend.control import loop
 from jaxreplica.numerics.price import with_slope
 
-_SHARP = 3.0  # a smooth feature is a landmark if it is narrower than the inverse of this
+_SHARP, _VERY_SHARP = 3.0, 15.0  # the inverse widths of smooth features that are worth a landmark, and that need one
 _ASIDE = 0.382  # of a cell: a smooth landmark avoids the very zero of its switch, where 0/0 may stand
 _TURNS_A_LANDMARK = 12
 
@@ -39,7 +39,7 @@ class Landmarks(NamedTuple):
     Attributes:
         places: In rising order, and filled up with infinity.
         breaks: Which of them are the zero of a switch.
-        complete: Whether there was room for every break.
+        complete: Whether there was room for all that are needed.
         highest: The greatest finite value seen of each logarithm of a weight.
     """
 
@@ -99,11 +99,12 @@ def _advance(state: _Scan, signs: Callable[[Array], Signs], grid: np.ndarray) ->
 
     crossed = _opposed(values.hard)
     switching = jnp.any(crossed | _dips(values.hard, slopes.hard, widths), axis=1)
-    # A function that oscillates has no end of smooth landmarks. They must leave room for the others.
-    sharpness = _sharpness(values.soft, slopes.soft, widths) * (state.marks < found.places.size // 2)
+    sharpness = _sharpness(values.soft, slopes.soft, widths)
+    # A function that oscillates has no end of smooth landmarks. They must leave room for those that matter most.
+    least = jnp.where(state.marks < found.places.size // 2, _SHARP, _VERY_SHARP)
     peaks = (slopes.log_weights[:-1] > 0) & (slopes.log_weights[1:] <= 0)
     bends = jnp.max(jnp.where(peaks, _change(slopes.log_weights) * widths, 0.0), axis=1, initial=0.0)
-    events = (switching | (sharpness > _SHARP) | jnp.any(peaks, axis=1)) & (widths[:, 0] > 0)
+    events = (switching | (sharpness > least) | jnp.any(peaks, axis=1)) & (widths[:, 0] > 0)
 
     cell, any_event = jnp.argmax(events), jnp.any(events)
     left, right = points[cell], points[cell + 1]

@@ -47,6 +47,12 @@ def test_a_hermite_sum_is_confirmed_on_other_nodes(where):
     assert 1 - extremize(energy, 0.9, 0.8, *rule, ranges="unit").point == pytest.approx(0.6837242111, abs=1e-8)
 
 
+def test_a_sum_over_a_spin_is_no_hermite_rule():
+    spins, shares = np.array([-1.0, 1.0]), np.array([0.5, 0.5])
+    found = extremize(lambda x: jnp.log(shares @ jnp.exp(x * spins)) - x / 2, 0.1)
+    assert found.point == pytest.approx(np.arctanh(0.5), rel=1e-12)
+
+
 def test_a_cold_spin_glass_needs_no_features():
     energy = spin_glass(gaussian_average)
     assert 1 - extremize(energy, 0.9, 0.1, ranges="unit").point == pytest.approx(0.0788535227, abs=1e-10)

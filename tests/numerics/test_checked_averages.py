@@ -35,6 +35,7 @@ def hidden_step(x):
     return jax.lax.while_loop(lambda state: state[0] < 1, lambda state: (1, 1.0 * (state[1] > 0)), (0, x))[1]
 
 
+WHOLE = np.arange(-300, 301)
 STEP = [norm.sf(0.3), -norm.pdf(0.3), 0.3 * norm.pdf(0.3)]
 HARD = {
     "tilted": (lambda t: jnp.exp(10 * t), np.exp(50)),
@@ -55,6 +56,9 @@ HARD = {
     "ripples": (lambda t: jnp.cos(100 * t) ** 2, 0.5),
     "hidden step": (lambda t: hidden_step(t - 0.3), norm.sf(0.3)),
     "constant": (lambda t: 3, 3),
+    "comb": (lambda t: jnp.exp(-((jnp.sin(t) / 1e-6) ** 2)), 1e-6 * np.sqrt(np.pi) * norm.pdf(np.pi * WHOLE).sum()),
+    "table": (lambda t: jnp.interp(t, WHOLE / 100, abs(WHOLE) / 100), 2 * (norm.pdf(0) - norm.pdf(3) + 3 * norm.sf(3))),
+    "too many stairs": (lambda t: jnp.floor(10 * t), np.nan),
     "pole": (lambda t: 1 / t, np.nan),
     "divergent": (lambda t: jnp.exp(t * t / 2), np.nan),
     "overflow": (lambda t: jnp.exp(50 * t), np.nan),

@@ -120,3 +120,8 @@ def test_a_tube_holds_the_residuals_up_to_gardners_capacity():
     model = Model(teacher=LinearTeacher(output_noise=0.5), weights=FreeWeights(), rule=rule)
     best = optimize.minimize_scalar(lambda error: -load(error), bounds=(0.1, 10), method="bounded")
     assert_events(model, (-best.fun, "capacity"))
+
+
+@SLOW
+def test_an_ising_teacher_gives_the_bayes_rule_a_spinodal():
+    assert (3.0116968, "spinodal") in events(preset("bayes", teacher_weights="ising", label_noise=0.1))
