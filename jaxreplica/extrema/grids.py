@@ -68,7 +68,7 @@ def sweep_extrema(
         ValueError: If the start is outside its range, two names collide, or the results cannot fit in memory.
     """
     check_call(free_energy, solver)
-    grid = make_grid(axes, streamed=True)  # its size is checked once that of a point is known
+    grid = make_grid(axes, fields=0)  # its size is checked once that of a point is known
     if not grid.numbers:
         raise ValueError("a sweep needs numbers for at least one parameter, such as temperature=[0.5, 1]")
     first = {name: values[0] for name, values in grid.take(np.zeros(1, int)).items()}

@@ -54,13 +54,14 @@ def sweep(what: str | Model | Callable[..., Model], /, *, options: SweepOptions 
         for setting in dataclasses.fields(options):
             if setting.name in axes:
                 raise ValueError(f"{setting.name} is not an axis; pass options=SweepOptions({setting.name}=...)")
-    grid = make_grid(axes, streamed=options.store is not None)
+    fields = [name for name in FIELD_TYPES if options.fields is None or name in (*options.fields, "status")]
+    grid = make_grid(axes, fields=len(fields) if options.store is None else 0)
     if "alpha" not in grid.numbers:
         raise ValueError("a sweep needs numbers for alpha, the examples per weight, such as alpha=[0.5, 1, 2]")
     if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in FIELD_TYPES]:
         raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
     PARAMETERS["alpha"].check(grid.numbers["alpha"].values)
-    problem = Problem(what, grid, options.branch, options.solver, options.fields)
+    problem = Problem(what, grid, options.branch, options.solver, fields)
     attributes = {
         **problem.family.attributes,
         **({} if options.label is None else {"label": options.label}),

@@ -1,5 +1,6 @@
 """The three things that can be swept (a preset, a model, a function), reduced to one form."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,13 +66,18 @@ def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
 def _of_preset(name: str, grid: Grid) -> Family:
     keywords = [keyword for keyword in grid.numbers if keyword != "alpha"]
     build = FromParameters(name, tuple(sorted(grid.words.items())))
-    first = {keyword: grid.numbers[keyword].values.item(0) for keyword in keywords}
-    # A plain number would be converted by a program of its own, which is all that a kept sweep would still compile.
-    numeric = [keyword for keyword in keywords if keyword in PARAMETERS and not PARAMETERS[keyword].choices]
-    build(first | {keyword: jax.device_put(np.float64(first[keyword])) for keyword in numeric})
+    _try_building(build, **{keyword: grid.numbers[keyword].values.item(0) for keyword in keywords})
     for keyword in keywords:
         PARAMETERS[keyword].check(grid.numbers[keyword].values)
     return Family(lambda values: {key: values[key] for key in keywords}, build, {"preset": name}, tuple(keywords))
+
+
+@functools.lru_cache(maxsize=64)
+def _try_building(build: FromParameters, /, **numbers: float) -> None:
+    """Let the preset refuse what it does not take."""
+    # A plain number would be converted by a program of its own, which is all that a kept sweep would still compile.
+    numeric = {key: np.float64(numbers[key]) for key in numbers if key in PARAMETERS and not PARAMETERS[key].choices}
+    build(numbers | jax.device_put(numeric))
 
 
 def _of_model(model: Model, grid: Grid) -> Family:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.resources import check_axes_fit, check_fits
 
 _BIND = "; fix anything else inside a function, such as functools.partial(preset, name, prior=prior)"
@@ -61,8 +62,11 @@ class Grid:
         return Grid(sizes, numbers, self.words, {})
 
 
-def make_grid(axes: Mapping[str, Any], *, streamed: bool = False) -> Grid:
-    """Check the keywords of a sweep for type, shape and size, and label them. A streamed grid may exceed memory."""
+def make_grid(axes: Mapping[str, Any], *, fields: int = len(FIELD_TYPES)) -> Grid:
+    """Check the keywords of a sweep for type, shape and size, and label them.
+
+    The memory must hold so many `fields`: none, for a grid that is streamed.
+    """
     words = {name: word for name, value in axes.items() if (word := _word(value)) is not None}
     given = {name: _variable(name, value) for name, value in axes.items() if name not in words}
     sizes: dict[Hashable, int] = {}
@@ -70,8 +74,8 @@ def make_grid(axes: Mapping[str, Any], *, streamed: bool = False) -> Grid:
         for dim, length in axis.sizes.items():
             if sizes.setdefault(dim, length) != length:
                 raise ValueError(f"{name} has {length} values along {dim!r}, but an earlier axis has {sizes[dim]}")
-    if not streamed:
-        check_fits(sizes.values())
+    if fields:
+        check_fits(sizes.values(), fields)
     check_axes_fit(axis.size for axis in given.values())
 
     numbers = {name: xr.Variable(axis.dims, axis.values.astype(np.float64)) for name, axis in given.items()}

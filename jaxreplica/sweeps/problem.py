@@ -1,7 +1,7 @@
 """What a sweep computes, apart from how and where."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,12 +96,12 @@ class Problem:
         grid: Grid,
         branch: str,
         solver: Solver,
-        fields: Sequence[str] | None = None,
+        fields: Iterable[str] = FIELD_TYPES,
     ) -> None:
         if branch not in BRANCHES:
             raise unknown_name("branch", branch, BRANCHES)
         self.what, self.grid, self.branch, self.solver = what, grid, branch, solver
-        self.fields = tuple(name for name in FIELD_TYPES if fields is None or name in fields or name == "status")
+        self.fields = tuple(fields)
         self.family = make_family(what, grid)
 
     def __reduce__(self) -> tuple[Any, ...]:
