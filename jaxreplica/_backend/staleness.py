@@ -18,11 +18,17 @@ _MOST_KNOWN = 4096
 
 _known: dict[Hashable, list[bytes]] = {}
 _generation = 0
+_HASHING = jax.make_user_context(False)
 
 
 def generation() -> int:
     """A number that changes whenever JAX's programs are dropped. Any other cache of programs needs it in its key."""
     return _generation
+
+
+def is_hashing() -> bool:
+    """Whether the trace under way is only hashed. Our own part of it may then be any sketch that shows its inputs."""
+    return _HASHING.value
 
 
 def drop_if_stale(use: Callable[..., Any], *arguments: Any) -> None:
@@ -56,7 +62,8 @@ def _trace(use: Callable[..., Any], arguments: tuple) -> tuple[Hashable, list[by
         key = (use, structure, *leaves, jax.config.values.get("eager_constant_folding"))
         try:
             hash(key)
-            program = jax.make_jaxpr(lambda inputs, rest=rest: use(*eqx.combine(inputs, rest)))(types)
+            with _HASHING(True):
+                program = jax.make_jaxpr(lambda inputs, rest=rest: use(*eqx.combine(inputs, rest)))(types)
         except Exception:
             continue
         if not any(isinstance(constant, Tracer) for constant in program.consts):

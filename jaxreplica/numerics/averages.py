@@ -12,6 +12,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica._backend.staleness import is_hashing
 from jaxreplica._backend.switches import Switches, seal
 from jaxreplica._backend.traced import Traced
 from jaxreplica.numerics.covariance import lower_factor
@@ -154,6 +155,10 @@ def _over_one(
     refinement.used, quadrature = True, quadrature or refinement.quadrature
     method = _Method(logarithmic, hermite, quadrature.nodes, inner=_DEPTH.value > 0)
     traced, restore = _trace(function, features)
+    # The point is like no constant of the user's. If it is concrete, so is this average, and its value is wanted.
+    if is_hashing() and isinstance(point := jnp.sin(jnp.float64(_DEPTH.value)), Tracer):
+        values, *hints = traced.replay(point)
+        return restore(values + _flat([*hints, quadrature.fineness, *(choice or 0 for choice in method)]).sum())
     if method.inner:
         # The average around this one must see the switches in here that depend on its own variable alone.
         traced.replay(jnp.float64(_SOMEWHERE))

@@ -96,3 +96,14 @@ def test_one_step_of_symmetry_breaking():
 
     found = extremize(energy, np.array([0.3, 0.4]), ranges="unit")
     np.testing.assert_allclose(np.cumsum(found.point), fsolve(equations, [0.3, 0.7], xtol=1e-12), rtol=1e-8)
+
+
+def test_a_changed_variable_inside_an_average_is_noticed():
+    settings = {"power": 2}
+
+    def energy(x):
+        return x**2 / 2 - x * gaussian_average(lambda t: t ** settings["power"])
+
+    assert extremize(energy, 0.5).point == pytest.approx(1)
+    settings["power"] = 4
+    assert extremize(energy, 0.5).point == pytest.approx(3)
