@@ -103,7 +103,7 @@ def _simulate(model: Model, alpha: np.ndarray, arguments: argparse.Namespace) ->
 
     def trained(alpha: float) -> xr.Dataset:
         best = optimal_potential(model, alpha)
-        rule = Potential(best, kinks=[0.0] if np.isinf(best(-1.0)) else [], minimum=np.inf)
+        rule = Potential(best, minimum=np.inf)
         return simulate(dataclasses.replace(model, rule=rule), [alpha], **settings)
 
     return xr.concat([trained(one) for one in alpha], "alpha", coords="minimal", compat="override", join="exact")

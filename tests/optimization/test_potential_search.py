@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from matplotlib.figure import Figure
+from scipy.optimize import minimize_scalar
 
 import jaxreplica
 from jaxreplica import Model, Potential, Status, optimize_potential, plot, preset, solve
@@ -164,3 +165,21 @@ def test_a_traced_search_is_refused():
 def test_a_bad_command_gets_one_line(line, cause, capsys):
     assert run(shlex.split(line)) == 2
     assert cause in capsys.readouterr().err
+
+
+class SquaredHinge(eqx.Module):
+    margin: float
+
+    def __call__(self, stability):
+        return jnp.maximum(self.margin - stability, 0.0) ** 2
+
+
+@pytest.mark.slow
+def test_a_kink_moves_with_the_numbers_wherever_it_was_declared():
+    def error(margin):
+        return float(solve(preset("adatron", margin=margin, label_noise=0.1), 5.0).generalization_error)
+
+    model = Model(teacher=jaxreplica.SignTeacher(label_noise=0.1), rule=Potential(SquaredHinge(1.0), kinks=[1.0]))
+    result, best = optimize_potential(model, 5.0, steps=15), minimize_scalar(error, bounds=(0.1, 3))
+    assert result.potential.function.margin == pytest.approx(best.x, abs=1e-4)
+    assert result.value == pytest.approx(best.fun, rel=1e-8)
