@@ -10,9 +10,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import xarray as xr
-
-from jaxreplica import plot
 from jaxreplica.plot.typesetting import NO_TEX
 from jaxreplica.storage import check_writable, replacing
 
@@ -26,7 +23,7 @@ _PNG_END = 12  # the length of a PNG's last chunk
 
 
 def check_picture(path: Path) -> None:
-    """Raise now what `write_picture` would raise for this path."""
+    """Raise now what `picture` would raise for this path."""
     if path.suffix.lower() not in _SUFFIXES:
         raise ValueError(f"cannot tell the format of {path}: a plot's name must end in {', '.join(_SUFFIXES)}")
     check_writable(path)
@@ -36,12 +33,6 @@ def picture_beside(data: Path) -> Path:
     """The data's name with `.png`, or with `-2.png` and so on where a file that is not our own drawing has it."""
     names = itertools.chain([f"{data.stem}.png"], (f"{data.stem}-{number}.png" for number in itertools.count(2)))
     return next(path for path in map(data.with_name, names) if not os.path.lexists(path) or _is_our_drawing(path))
-
-
-def write_picture(data: xr.Dataset, field: str, path: Path, *, x: str | None = None) -> None:
-    """Draw one field in the way that suits the dataset."""
-    with picture(path) as figure:
-        plot.fill_figure(data, field, x=x, figure=figure)
 
 
 @contextmanager

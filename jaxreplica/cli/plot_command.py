@@ -6,8 +6,8 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import check_picture, picture, picture_beside, write_picture
-from jaxreplica.plot import branches, error_bars, phase_diagram
+from jaxreplica.cli.pictures import check_picture, picture, picture_beside
+from jaxreplica.plot import branches, error_bars, fill_figure, phase_diagram
 from jaxreplica.plot.selection import DEFAULT_FIELD
 from jaxreplica.storage import load
 
@@ -51,7 +51,8 @@ def execute(arguments: argparse.Namespace) -> int:
         with picture(path) as figure:
             error_bars(data, _name(data, field), ax=figure.add_subplot())
     else:
-        write_picture(data, _name(data, field), path, x=arguments.x and _name(data, arguments.x))
+        with picture(path) as figure:
+            fill_figure(data, _name(data, field), x=arguments.x and _name(data, arguments.x), figure=figure)
     print(path)
     return 0
 

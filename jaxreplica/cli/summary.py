@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import xarray as xr
 
+from jaxreplica.cli.solver_flags import in_flags
 from jaxreplica.models import PRESETS
 from jaxreplica.solver import Status
 from jaxreplica.storage import flat_values
@@ -31,7 +32,7 @@ def summarize(data: xr.Dataset) -> tuple[str, bool]:
     line = f"{size:,} point{'s' * (size != 1)}: {sum(failures.values()):,} failed, {stability}."
     for status, count in counts.items():
         if status != Status.CONVERGED:
-            line += f' {count:,} with status "{status.label}": {status.advice.rstrip(".")}.'
+            line += f' {count:,} with status "{status.label}": {in_flags(status.advice).rstrip(".")}.'
     if (name := data.attrs.get("preset")) in PRESETS and PRESETS[name].real_labels:
         line += " The labels are real, so the errors are mean squares."
     return line, bool(failures)

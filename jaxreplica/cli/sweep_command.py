@@ -2,22 +2,25 @@
 
 import argparse
 import dataclasses
-import sys
+import math
 from contextlib import nullcontext
 
 import numpy as np
 
+from jaxreplica import plot
 from jaxreplica.cli.axes import add_parameter_flags, read_axes
+from jaxreplica.cli.delivery import check_outputs, deliver
 from jaxreplica.cli.interrupts import ending_at_once
 from jaxreplica.cli.parsing import check_name, file_path
-from jaxreplica.cli.pictures import DRAWING_MODULES, check_picture, write_picture
+from jaxreplica.cli.pictures import DRAWING_MODULES
 from jaxreplica.cli.saved_potentials import is_file_name, saved_models
+from jaxreplica.cli.solver_flags import add_solver_flags, read_solver
 from jaxreplica.cli.startup import importing_meanwhile
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.states import BRANCHES
-from jaxreplica.storage import check_destination, is_store_name, save, write_csv
+from jaxreplica.storage import is_store_name
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
 _USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]
@@ -34,7 +37,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default="dominant",
         help="which solution to report where there are several (default: dominant)",
     )
-    parser.add_argument("--scheduler", metavar="ADDRESS", help="solve on a dask cluster, as in tcp://host:8786")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--workers", type=int, metavar="N", help="threads that solve (default: one for each usable core)"
+    )
+    where.add_argument("--scheduler", metavar="ADDRESS", help="solve on a dask cluster, as in tcp://host:8786")
+    add_solver_flags(parser)
     output = parser.add_argument_group("output")
     output.add_argument("--format", choices=("table", "csv"), help="what to print; CSV has every field and digit")
     output.add_argument(
@@ -72,10 +80,9 @@ def execute(arguments: argparse.Namespace) -> int:
     fields = _field_names(arguments.fields) or only or _USUAL_COLUMNS
     if only and (absent := [name for name in fields if name not in (*only, "status")]):
         raise ValueError(f"--fields shows {absent[0]}, which --only leaves out; add it there")
-    if arguments.out and not store:
-        check_destination(arguments.out)
+    floats = sum(FIELD_TYPES[name].kind == "f" for name in set(only or FIELD_TYPES))
+    check_outputs(arguments, numbers=max(1, floats * math.prod(map(np.size, axes.values()))), streams=True)
     if arguments.plot:
-        check_picture(arguments.plot)
         try:
             check_fits(np.size(values) for values in axes.values())
         except ValueError:
@@ -85,7 +92,13 @@ def execute(arguments: argparse.Namespace) -> int:
     label = file_path(arguments.preset).name if saved else None
     what = saved_models(arguments.preset, axes) if saved else arguments.preset
     options = SweepOptions(
-        branch=arguments.branch, fields=only, progress=not arguments.no_progress, label=label, store=store
+        solver=read_solver(arguments),
+        branch=arguments.branch,
+        fields=only,
+        progress=not arguments.no_progress,
+        label=label,
+        store=store,
+        workers=arguments.workers,
     )
     with (
         ending_at_once(),
@@ -94,19 +107,13 @@ def execute(arguments: argparse.Namespace) -> int:
     ):
         data = sweep(what, options=dataclasses.replace(options, client=client), **axes)
 
-    # Files come first, so that a reader who closes the pipe early still gets them.
-    if arguments.out and not store:
-        save(data, arguments.out)
-    if arguments.plot:
-        write_picture(data, fields[0], arguments.plot)
     summary, failed = summarize(data)
-    try:
-        if arguments.format == "csv":
-            write_csv(data, sys.stdout)
-        else:
-            brief = arguments.format is None and bool(arguments.out or arguments.plot)
-            sys.stdout.writelines(f"{line}\n" for line in table_lines(data, fields, brief=brief))
-        sys.stdout.flush()
-    finally:
-        print(summary, file=sys.stderr)
+    brief = arguments.format is None and bool(arguments.out or arguments.plot)
+    deliver(
+        arguments,
+        data,
+        draw=lambda figure: plot.fill_figure(data, fields[0], figure=figure),
+        table=lambda: table_lines(data, fields, brief=brief),
+        summary=summary,
+    )
     return int(failed)

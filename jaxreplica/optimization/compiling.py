@@ -2,18 +2,19 @@
 
 import functools
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import equinox as eqx
 import jax
+
+from jaxreplica._backend.xla_options import accepted
 
 _UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 @functools.cache
 def _jitted(function: Callable[..., Any], quickly: bool) -> Any:
-    options: dict[str, Any] = {"compiler_options": _UNOPTIMISED} if quickly else {}
+    options: dict[str, Any] = {"compiler_options": accepted(_UNOPTIMISED, jax.local_devices()[0])} if quickly else {}
     return eqx.filter_jit(function, **options)
 
 
@@ -27,7 +28,4 @@ def compile_ahead(function: Callable[..., Any], *arguments: Any, quickly: bool) 
         *arguments: Examples of its arguments.
         quickly: Whether to skip optimisation on a CPU. That compiles three times faster, and runs slower.
     """
-    if quickly and jax.default_backend() == "cpu":
-        with suppress(jax.errors.JaxRuntimeError):  # XLA's options come and go
-            return _jitted(function, True).lower(*arguments).compile()
-    return _jitted(function, False).lower(*arguments).compile()
+    return _jitted(function, quickly and jax.default_backend() == "cpu").lower(*arguments).compile()

@@ -7,6 +7,7 @@ import xarray as xr
 import jaxreplica
 from jaxreplica import Status
 from jaxreplica.cli import run, sweep_command
+from jaxreplica.cli.solver_flags import in_flags
 from jaxreplica.models import PARAMETERS, PRESETS
 
 PNG = b"\x89PNG"
@@ -66,7 +67,7 @@ def test_only_a_failed_point_exits_with_1_and_results_are_still_written(status, 
     monkeypatch.setattr(sweep_command, "sweep", lambda *args, **kwargs: data)
     code, out, err = command("sweep annealed --alpha 1,2,3 --out r.csv")
     assert code == failed
-    assert err == f'3 points: {failed} failed, 1 unstable. 1 with status "{status.label}": {status.advice}\n'
+    assert err == f'3 points: {failed} failed, 1 unstable. 1 with status "{status.label}": {in_flags(status.advice)}\n'
     assert [row.split("  ")[-1] for row in out.splitlines()] == ["status", status.label, "unstable", "converged"]
     xr.testing.assert_identical(jaxreplica.load("r.csv"), data)
 
@@ -118,6 +119,10 @@ def test_values_reach_the_sweep_and_an_interrupt_is_one_line(text, values, comma
         ("sweep gibbs --alpha 1 --out r.txt", "must end in .nc"),
         ("sweep gibbs --alpha 1 --out r.nc --plot absent/r.png", "cannot write absent/r.png"),
         ("sweep gibbs --alpha 1 --plot r.doc", "must end in .png"),
+        ("sweep gibbs --alpha 1 --workers 0", "workers is 0"),
+        ("sweep gibbs --alpha 1 --workers 2 --scheduler nowhere", "not allowed with argument --workers"),
+        ("sweep gibbs --alpha 1 --nodes 1", "nodes must be"),
+        (f"sweep gibbs --alpha 1 --out {'r' * 300}.nc", "too long"),
         ("models gibs", "did you mean gibbs"),
         ("plot absent.nc", "cannot read absent.nc"),
     ],
@@ -128,6 +133,19 @@ def test_bad_input_gets_one_line_before_any_work(line, message, command, monkeyp
     assert (code, out, err.count("\n")) == (2, "", 1)
     assert message in err
     assert not list(tmp_path.iterdir())
+
+
+def test_workers_and_the_advised_settings_reach_the_sweep(command, monkeypatch):
+    seen = []
+
+    def interrupted(name, options, **axes):
+        seen.append((options.workers, options.solver))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(sweep_command, "sweep", interrupted)
+    command("sweep gibbs --alpha 1 --workers 3 --nodes 32 --max-iterations 500")
+    command("sweep gibbs --alpha 1")
+    assert seen == [(3, jaxreplica.Solver(nodes=32, max_iterations=500)), (None, jaxreplica.Solver())]
 
 
 def test_saved_results_are_plotted(command, tmp_path):
