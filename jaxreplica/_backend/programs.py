@@ -26,6 +26,7 @@ from jaxreplica._backend.devices import default_tile_size, shrunk_tile_size
 from jaxreplica._backend.disk_cache import kept, kept_program, tracing_key
 from jaxreplica._backend.kernels import Launcher, launch, launcher_of, launcher_type, text_of
 from jaxreplica._backend.printing import UnprintableError
+from jaxreplica._backend.quotas import core_count
 from jaxreplica._backend.targets import CPU_KERNEL, tracing_for
 from jaxreplica._backend.xla_options import accepted, cpu_options
 
@@ -86,7 +87,7 @@ class XlaProgram:
         unit: The fewest points that a call pays for.
         chunk: The most points of a call.
         attributes: The route, for the results to name.
-        workers: How many threads keep the devices busy, or None for as many as there are cores.
+        on_cores: Whether it takes the host's own cores.
     """
 
     def __init__(self, rows: Rows, compiled: Any, devices: tuple[Any, ...], note: str | None) -> None:
@@ -95,10 +96,14 @@ class XlaProgram:
         self.chunk = (rounds - 1) * self.unit
         self.attributes = {"route": "serial" if len(compiled.out_info) > 1 else "tiles"}
         self.attributes |= {} if note is None else {"route_note": note}
-        self._on_cpu = devices[0].platform == "cpu"
-        self.workers = None if self._on_cpu else 2
+        self.on_cores = devices[0].platform == "cpu"
         self._types: Sequence[Any] = rows.tables(self.chunk)
         self._blanks: dict[int, Any] = {}
+
+    @property
+    def workers(self) -> int:
+        """How many threads keep the devices busy."""
+        return max(1, core_count() // len(self._devices)) if self.on_cores else 2
 
     def length_for(self, rows: int) -> int:
         """The length to which a table of so many of a chunk's points is padded."""
@@ -109,7 +114,7 @@ class XlaProgram:
         if not len(table) and place in self._blanks:
             return self._blanks[place]
         ready = _padded(table, self._types[place].shape[0], self._types[place].dtype)
-        if len(self._devices) > 1 or not self._on_cpu:
+        if len(self._devices) > 1 or not self.on_cores:
             ready = jax.device_put(ready, NamedSharding(Mesh(np.array(self._devices), _AXIS), PartitionSpec()))
         return ready if len(table) else self._blanks.setdefault(place, ready)
 
@@ -131,7 +136,7 @@ class KernelProgram:
         kind = launcher_type(devices[0])
         self.chunk = min(_POINTS_A_LAUNCH, _power_above(_BYTES_A_LAUNCH // rows.point_bytes))
         self.unit, self.workers = min(self.chunk, _POINTS_TO_FILL_A_CARD), _CALLS_A_DEVICE * len(devices)
-        self.attributes = {"route": "kernel"}
+        self.attributes, self.on_cores = {"route": "kernel"}, False
         self._types, self._devices = rows.tables(self.chunk), devices
 
         def printed() -> bytes:

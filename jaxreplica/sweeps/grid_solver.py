@@ -21,7 +21,7 @@ _FARTHEST_ROOT = 0.1
 class GridSolver:
     """The `Rows` of a sweep: some fields of a point's solution, and then its place.
 
-    Its tables are the *cursor*, the two of the warm starts, and one for each leaf of the point's inputs. The cursor has
+    Its tables are the *cursor*, those of the warm starts, and one for each leaf of the point's inputs. The cursor has
     the number of the chunk's first point, and then a divisor, a first row and a period for each source of leaves.
     Point n reads row (n // divisor − first) % period of the tables of that source.
     """
@@ -56,7 +56,7 @@ class GridSolver:
         return [cursor, *warm_starts.TABLES, *leaves]
 
     def __call__(self, position: jax.Array, *tables: jax.Array) -> Sequence[jax.Array]:
-        cursor, layout, places, *columns = tables
+        cursor, lengths, stencils, places, *columns = tables
         point, rows = cursor[0] + position, []
         for count, (divisor, first, period) in zip(self.solve.sources, cursor[1:].reshape(-1, 3), strict=True):
             rows += [lax.rem(lax.div(point, divisor) - first, period)] * count
@@ -71,6 +71,10 @@ class GridSolver:
             found = [*(getattr(solution, name) for name in self.fields), *place]
             return again, jnp.full_like(hint, jnp.nan), jnp.stack([one.astype(jnp.float64) for one in found])
 
-        state = (jnp.asarray(True), warm_starts.start_at(point, layout, places), jnp.zeros(len(self.results)))
+        state = (
+            jnp.asarray(True),
+            warm_starts.start_at(point, lengths, stencils, places),
+            jnp.zeros(len(self.results)),
+        )
         found = loop(lambda state: state[0], attempt, state)[2]
         return [one.astype(kind) for one, kind in zip(found, self.results, strict=True)]

@@ -18,7 +18,6 @@ from jaxreplica.solver.solving import PLACE_SIZE
 from jaxreplica.sweeps.grid import Grid
 from jaxreplica.sweeps.grid_solver import GridSolver
 from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.resources import core_count
 from jaxreplica.sweeps.scheduling import run_on_threads
 from jaxreplica.sweeps.warm_starts import NO_STARTS, Subgrid
 
@@ -87,7 +86,7 @@ class Runner:
         self.program = compile_program(
             rows, problem.grid.size, self.devices, tile=settings.tile_size, kernel=settings.kernel
         )
-        self._workers = settings.workers or self.program.workers or max(1, core_count() // len(self.devices))
+        self._workers = settings.workers or self.program.workers
         self._is_light = rows.is_light
         self._feed = _Feed(self.program, problem, problem.grid, self._starts())
 
@@ -131,4 +130,4 @@ class Runner:
         if np.isinf(places[0, 0]):
             return NO_STARTS
         self._on_threads(solve, [range(subgrid.grid.size)], lambda *_: None, in_place=True)
-        return subgrid.tables(places)
+        return subgrid.tables(places, on_host=self.program.on_cores)

@@ -25,13 +25,15 @@ _LEAST_POINTS = 2048
 _GREATEST_SHARE = 0.25
 _MOST_POINTS = 2**20
 _FACTORS = 2 * _MOST_THINNED + 1
+_ON_A_NODE = 1e-100  # stands for a distance of 0, and makes the other nodes' weights vanish
 
 TABLES = (
-    jax.ShapeDtypeStruct((_FACTORS + _MOST_THINNED * (1 + _MOST_NODES),), np.int64),
+    jax.ShapeDtypeStruct((_FACTORS + _MOST_THINNED,), np.int64),
+    jax.ShapeDtypeStruct((_MOST_THINNED * _MOST_NODES, 2, _STENCIL), np.float64),
     jax.ShapeDtypeStruct((_MOST_POINTS * PLACE_SIZE,), np.float64),
 )
-"""What `start_at` reads: the factors, and the count and nodes of each thinned dimension; and the subgrid's places."""
-NO_STARTS = tuple(np.zeros(0, table.dtype) for table in TABLES)
+"""What `start_at` reads: the factors and the thinned ones' counts of nodes; their stencils; the subgrid's places."""
+NO_STARTS = tuple(np.zeros((0, *table.shape[1:]), table.dtype) for table in TABLES)
 
 
 def _is_ordered(grid: Grid, name: Hashable) -> bool:
@@ -51,11 +53,34 @@ def _nodes(size: int) -> np.ndarray | None:
     return np.unique(np.rint(places * (size - 1)).astype(np.int64))
 
 
+def _stencils(nodes: np.ndarray) -> np.ndarray:
+    """For each run of nodes, their places and Lagrange's factors. The rows after the last run lie beyond any index."""
+    table = np.full((_MOST_NODES, 2, _STENCIL), np.inf)
+    places = nodes[np.arange(len(nodes) - _STENCIL + 1)[:, None] + np.arange(_STENCIL)].astype(float)
+    factors = 1 / (places[:, :, None] - places[:, None] + np.eye(_STENCIL)).prod(axis=2)
+    table[: len(places)] = np.stack([places, factors], axis=1)
+    return table
+
+
+def _filled(known: np.ndarray, axis: int, nodes: np.ndarray, size: int) -> np.ndarray:
+    """Values at every index along an axis, from those at its nodes, as `start_at` would find them."""
+    stencils, known = _stencils(nodes), np.ascontiguousarray(np.moveaxis(known, axis, 0))
+    firsts = np.searchsorted(stencils[1:, 0, _STENCIL // 2 - 1], np.arange(size))
+    gaps = np.arange(size)[:, None] - stencils[firsts, 0]
+    gaps[gaps == 0] = _ON_A_NODE
+    weights, filled = stencils[firsts, 1] * gaps.prod(axis=1, keepdims=True) / gaps, np.empty((size, known[0].size))
+    for first in np.unique(firsts):
+        filled[firsts == first] = np.einsum(
+            "ik,kj->ij", weights[firsts == first], known[first:][:_STENCIL].reshape(_STENCIL, -1)
+        )
+    return np.moveaxis(filled.reshape(size, *known.shape[1:]), 0, axis)
+
+
 class Subgrid:
     """A coarse part of a grid.
 
     Attributes:
-        nodes: The indices that it keeps of each thinned dimension.
+        nodes: The indices that it keeps of each thinned dimension, the longest first.
     """
 
     def __init__(self, whole: Grid, nodes: dict[Hashable, np.ndarray]) -> None:
@@ -72,63 +97,74 @@ class Subgrid:
         points = math.prod(len(nodes[name]) if name in nodes else size for name, size in grid.sizes.items())
         return Subgrid(grid, nodes) if points <= min(_GREATEST_SHARE * grid.size, _MOST_POINTS) else None
 
-    def tables(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `TABLES`, from a row for each entry of the place and a column for each of the subgrid's points."""
-        absent = _MOST_THINNED - len(self.nodes)
+    def tables(self, places: np.ndarray, *, on_host: bool = False) -> tuple[np.ndarray, ...]:
+        """The `TABLES`, from a row for each entry of the place and a column for each of the subgrid's points.
+
+        A point's work grows eightfold with each thinned dimension. That is nothing to a GPU, but a CPU does better to
+        fill in all but one `on_host`, as far as the table has room.
+        """
+        thin, places = dict(self.nodes), places.T.reshape(*self.grid.sizes.values(), -1)
+        for name in list(self.nodes)[:0:-1] if on_host else ():
+            if places.size // len(thin[name]) * self._sizes[name] <= TABLES[-1].size:
+                places = _filled(places, list(self._sizes).index(name), thin.pop(name), self._sizes[name])
+        absent = _MOST_THINNED - len(thin)
         factors, kept = [1] * (2 * absent + 1), [np.zeros(1, int)] * absent
         for name, size in self._sizes.items():
-            if name in self.nodes:
+            if name in thin:
                 factors += [size, 1]
-                kept.append(self.nodes[name])
+                kept.append(thin[name])
             else:
                 factors[-1] *= size
         shape = list(factors)
         shape[1::2] = counts = [len(nodes) for nodes in kept]
-        padded = [np.pad(nodes, (0, _MOST_NODES - len(nodes)), constant_values=2**62) for nodes in kept]
         # The thinned dimensions go last, so that the innermost stencil lies in one piece.
-        arranged = places.T.reshape(*shape, -1).transpose(*range(0, _FACTORS, 2), *range(1, _FACTORS, 2), _FACTORS)
-        return np.concatenate([factors, counts, *padded]), arranged.ravel()
+        arranged = places.reshape(*shape, -1).transpose(*range(0, _FACTORS, 2), *range(1, _FACTORS, 2), _FACTORS)
+        return np.array(factors + counts), np.concatenate([_stencils(nodes) for nodes in kept]), arranged.ravel()
 
 
-def _stencil(index: jax.Array, count: jax.Array, nodes: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The first node that an index is interpolated from, and Lagrange's weights from there on."""
+def _entry(table: jax.Array, index: jax.Array) -> jax.Array:
+    return lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False)
+
+
+def _stencil(index: jax.Array, stencils: jax.Array, offset: int) -> tuple[jax.Array, jax.Array]:
+    """The first node of the stencil that has this index in its middle, and Lagrange's weights from there on."""
 
     def halve(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        below, step = state
-        return below + jnp.where(nodes[below + step - 1] < index, step, 0), step >> 1
+        row, step = state
+        return jnp.where(_entry(stencils, row + step)[0, _STENCIL // 2 - 1] < index, row + step, row), step >> 1
 
-    below, _ = loop(lambda state: state[1] > 0, halve, (jnp.int64(0), jnp.int64(_MOST_NODES // 2)))
-    first = jnp.maximum(jnp.minimum(below - _STENCIL // 2, count - _STENCIL), 0)
-    places, own = lax.dynamic_slice_in_dim(nodes, first, _STENCIL).astype(float), np.eye(_STENCIL, dtype=bool)
-    above, beneath = (jnp.where(own, 1.0, x - places[:, None]).prod(axis=0) for x in (index, places))
-    return first, jnp.where(count > 1, above / beneath, own[0])
+    row, _ = loop(lambda state: state[1] > 0, halve, (jnp.int64(offset), jnp.int64(_MOST_NODES // 2)))
+    places, factors = _entry(stencils, row)
+    gaps = index - places
+    gaps = jnp.where(gaps == 0, _ON_A_NODE, gaps)
+    return row - offset, factors * gaps.prod() / gaps
 
 
-def start_at(point: jax.Array, layout: jax.Array, places: jax.Array) -> jax.Array:
+def start_at(point: jax.Array, lengths: jax.Array, stencils: jax.Array, places: jax.Array) -> jax.Array:
     """The guess of the place of the point with this number, or NaN. A NaN spreads to all that lean on it."""
-    factors, counts, nodes = jnp.split(layout, [_FACTORS, _FACTORS + _MOST_THINNED])
 
     def interpolate() -> jax.Array:
+        factors, counts = list(jnp.maximum(lengths[:_FACTORS], 1)), list(lengths[_FACTORS:])
         rest, indices = point, []
-        for factor in jnp.maximum(factors[:0:-1], 1):
-            indices.insert(0, lax.rem(rest, factor))
-            rest = lax.div(rest, factor)
+        for factor in factors[:0:-1]:
+            whole = lax.div(rest, factor)
+            rest, indices = whole, [rest - whole * factor, *indices]
         corner, weights = rest, []
         for index, factor in zip(indices[1::2], factors[2::2], strict=True):
             corner = corner * factor + index
-        for index, count, own in zip(indices[::2], counts, nodes.reshape(_MOST_THINNED, -1), strict=True):
-            first, weight = _stencil(index, count, own)
+        for k, (index, count) in enumerate(zip(indices[::2], counts, strict=True)):
+            first, weight = only_if(count > 1, lambda k=k, index=index: _stencil(index, stencils, k * _MOST_NODES))
             corner = corner * count + first
-            weights.append(weight)
+            weights.append(jnp.where(count > 1, weight, 1.0))
 
         def add_line(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             outer, inner = lax.div(state[0], _STENCIL), lax.rem(state[0], _STENCIL)
             start = (corner + (outer * counts[1] + inner) * counts[2]) * PLACE_SIZE
-            line = lax.dynamic_slice_in_dim(places, start, _STENCIL * PLACE_SIZE)
-            return state[0] + 1, state[1] + weights[0][outer] * weights[1][inner] * line
+            line = lax.dynamic_slice_in_dim(places, start, _STENCIL * PLACE_SIZE, allow_negative_indices=False)
+            weight = _entry(weights[0], outer) * _entry(weights[1], inner)
+            return state[0] + 1, state[1] + weight * (weights[2][:, None] * line.reshape(_STENCIL, -1)).sum(axis=0)
 
-        lines = jnp.where(counts[:2] > 1, _STENCIL, 1).prod()
-        _, line = loop(lambda state: state[0] < lines, add_line, (jnp.int64(0), jnp.zeros(_STENCIL * PLACE_SIZE)))
-        return (weights[2][:, None] * line.reshape(_STENCIL, PLACE_SIZE)).sum(axis=0)
+        lines = jnp.where(counts[0] > 1, _STENCIL, 1) * jnp.where(counts[1] > 1, _STENCIL, 1)
+        return loop(lambda state: state[0] < lines, add_line, (jnp.int64(0), jnp.zeros(PLACE_SIZE)))[1]
 
-    return jnp.where(counts[2] > 0, only_if(counts[2] > 0, interpolate), jnp.nan)
+    return jnp.where(lengths[-1] > 0, only_if(lengths[-1] > 0, interpolate), jnp.nan)

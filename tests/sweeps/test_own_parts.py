@@ -60,7 +60,9 @@ def test_a_chunk_holds_fewer_points_of_a_model_with_big_arrays():
     usual = preset("least-squares", ridge=0.1)
     weights = FreeWeights(ridge=0.1, inputs=Spectrum(1 / np.arange(1.0, 10_001)))
     model = Model(teacher=usual.teacher, weights=weights, rule=usual.rule)
-    _, ((_, _, _, *leaves), _) = chunk_program(GridSolver(point_solver(model), ("status",)), 1, jax.devices("cpu")[:1])
+    _, ((_, _, _, _, *leaves), _) = chunk_program(
+        GridSolver(point_solver(model), ("status",)), 1, jax.devices("cpu")[:1]
+    )
     assert 10**6 < sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) < 10**7
 
 

@@ -17,16 +17,17 @@ AXES = {"alpha": np.geomspace(0.1, 100, 120), "temperature": np.linspace(0, 1, 4
     "lengths",
     [{"a": 90, "b": 3, "c": 50}, {"a": 5000}, {"b": 2, "a": 300, "d": 3, "e": 2}, {"a": 25, "b": 24, "c": 30, "d": 22}],
 )
-def test_interpolation_is_exact_for_polynomials(lengths):
+@pytest.mark.parametrize("on_host", [False, True])
+def test_interpolation_is_exact_for_polynomials(lengths, on_host):
     def exact(grid, points):
         values = grid.take(points).values()
         return np.prod([(x + k) ** (7 - k) for k, x in enumerate(values)], axis=0) * np.arange(1, 5)[:, None]
 
     grid = make_grid({name: np.linspace(0, 1, length) for name, length in lengths.items()})
     subgrid = Subgrid.of(grid)
-    tables = subgrid.tables(exact(subgrid.grid, np.arange(subgrid.grid.size)))
+    tables = subgrid.tables(exact(subgrid.grid, np.arange(subgrid.grid.size)), on_host=on_host)
     points = np.append(np.random.default_rng(0).integers(grid.size, size=300), [0, grid.size - 1])
-    found = jax.jit(jax.vmap(start_at, (0, None, None), 1))(points, *tables)
+    found = jax.jit(jax.vmap(start_at, (0, None, None, None), 1))(points, *tables)
     np.testing.assert_allclose(found, exact(grid, points), atol=1e-12 * found.max())
 
 
@@ -55,5 +56,5 @@ def test_neighbours_save_iterations_and_change_no_field(cold):
 
 def test_a_point_with_a_bad_start_is_solved_again(cold, monkeypatch):
     tables = Subgrid.tables
-    monkeypatch.setattr(Subgrid, "tables", lambda self, places: tables(self, places + np.c_[[0, 2, -1, 0]]))
+    monkeypatch.setattr(Subgrid, "tables", lambda self, found, **how: tables(self, found + np.c_[[0, 2, -1, 0]], **how))
     assert_same(sweep("gibbs", **AXES), cold)
