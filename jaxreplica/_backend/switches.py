@@ -32,7 +32,7 @@ _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoin
 _CALLBACKS = {"pure_callback", "io_callback"}
 # These compare only to avoid overflow.
 _SMOOTH = {"logaddexp", "_logaddexp", "logaddexp2", "_logaddexp2", "_ndtr", "_log_ndtr", "log_ndtr", "log_two_cosh"}
-_SMOOTH |= {"log_step", "_step_slopes", "_hazard", "log1p_deficit"}
+_SMOOTH |= {"log_step", "_step_slopes", "_hazard", "log1p_deficit", "_network_unit"}
 _POWERS = {"integer_pow", "pow", "sqrt", "rsqrt", "cbrt", "div", "log"}
 _LONGEST_SCAN = 64
 _MOST_RANKED = 16

@@ -15,12 +15,15 @@ _FAR_RIGHT = np.array([8.0, 9.0])
 
 
 @jax.custom_jvp
-def _softplus(z: Array) -> Array:
-    # The solver takes four derivatives. Those of `jax.nn.softplus` make a much longer program.
+def _network_unit(z: Array) -> Array:
+    """Softplus. The solver takes four derivatives, and those of `jax.nn.softplus` make a much longer program.
+
+    The search for kinks knows this function by its name, as one that compares only to avoid overflow.
+    """
     return jnp.maximum(z, 0.0) + jnp.log1p(jnp.exp(-jnp.abs(z)))
 
 
-_softplus.defjvps(lambda change, _, z: change * jax.lax.logistic(z))
+_network_unit.defjvps(lambda change, _, z: change * jax.lax.logistic(z))
 
 
 class SoftplusNetwork(eqx.Module):
@@ -42,7 +45,7 @@ class SoftplusNetwork(eqx.Module):
         """V at each stability."""
         stability = jnp.asarray(stability)
         gaps = self.places - stability[..., None]
-        units = jnp.sum(self.heights / self.sharpness * _softplus(self.sharpness * gaps), axis=-1)
+        units = jnp.sum(self.heights / self.sharpness * _network_unit(self.sharpness * gaps), axis=-1)
         return units if self.drift is None else units + self.drift * stability
 
 

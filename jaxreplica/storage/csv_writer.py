@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxreplica.solver import Status
+from jaxreplica.numerics.status import Status
 from jaxreplica.storage.attributes import as_json
 from jaxreplica.storage.blocks import flat_values
 from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, escape, quote, spell

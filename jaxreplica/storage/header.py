@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from jaxreplica.solver import Status
+from jaxreplica.numerics.status import Status
 from jaxreplica.storage.attributes import as_json, decoded
 
 # Raise this when older code would misread a new file. Every earlier version must still load.

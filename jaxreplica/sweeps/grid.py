@@ -80,7 +80,7 @@ def make_grid(axes: Mapping[str, Any], *, fields: int = len(FIELD_TYPES)) -> Gri
 
     numbers = {name: xr.Variable(axis.dims, axis.values.astype(np.float64)) for name, axis in given.items()}
     coordinates: dict[Hashable, xr.Variable] = {
-        name: numbers[name] if name in numbers else xr.Variable((), words[name]) for name in axes
+        name: numbers[name].copy(deep=False) if name in numbers else xr.Variable((), words[name]) for name in axes
     }
     for name, axis in coordinates.items():
         if name in sizes and axis.dims != (name,):
@@ -91,6 +91,9 @@ def make_grid(axes: Mapping[str, Any], *, fields: int = len(FIELD_TYPES)) -> Gri
             brought = coordinate.variable
             if not coordinates.setdefault(label, brought).equals(brought) and (brought.dims or label not in axes):
                 raise ValueError(f"{name} and another axis disagree on the values of {label!r}; align them first")
+            coordinates[label].attrs = brought.attrs | coordinates[label].attrs
+        if isinstance(value, xr.DataArray):
+            coordinates[name].attrs |= value.attrs
     return Grid(sizes, numbers, words, coordinates)
 
 

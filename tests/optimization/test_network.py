@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from jaxreplica import Potential, preset
+from jaxreplica._backend.switches import Switches
 from jaxreplica.optimization.network import SoftplusNetwork, fit_network
 
 STABILITIES = jnp.linspace(-1.5, 2.5, 41)
@@ -58,3 +59,7 @@ def test_the_network_gives_a_value_for_each_stability(shape):
     ]
     values = SoftplusNetwork(*map(jnp.asarray, (heights, places, sharpness, 0.3)))(stabilities)
     np.testing.assert_allclose(values, sum(units) + 0.3 * stabilities, rtol=1e-13, strict=True)
+
+
+def test_the_network_is_known_to_have_no_kinks():
+    assert Switches(SoftplusNetwork(*jnp.ones((3, 5)))).tally.kinks == 0

@@ -15,6 +15,7 @@ from scipy.optimize import minimize_scalar
 import jaxreplica
 from jaxreplica.storage import StoreWriter, flat_values
 from jaxreplica.storage.blocks import block_edges, block_shape, boxes
+from jaxreplica.sweeps.grid import make_grid
 
 SAMPLE = Path(__file__).parent / "samples/format-1.zarr"
 
@@ -154,3 +155,9 @@ def test_the_second_format_still_loads():
     expected = jaxreplica.load(SAMPLE)[["generalization_error", "energy", "converged", "status"]]
     expected["alpha"].attrs = {"long_name": "examples per weight", "scale_factor": 2.0}
     xr.testing.assert_identical(jaxreplica.load(SAMPLE.with_name("format-2.zarr")), expected)
+
+
+def test_the_axes_of_a_sweep_keep_the_attributes_that_they_were_given():
+    alpha = xr.DataArray([1.0], {"alpha": ("alpha", [1.0], {"units": "1"})}, attrs={"long_name": "load"})
+    assert make_grid({"alpha": alpha}).coordinates["alpha"].attrs == {"units": "1", "long_name": "load"}
+    assert (alpha.attrs, alpha["alpha"].attrs) == ({"long_name": "load"}, {"units": "1"})
