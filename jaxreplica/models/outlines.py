@@ -20,7 +20,7 @@ Function = Callable[[Array], Array]
 
 MOST_SPLITS = 16
 
-_SEARCHED = 300.0  # kinks are looked for up to this stability
+_SEARCHED = 1e5  # kinks are looked for up to this stability
 _MOST_GUESSED_SPLITS = 8
 _MOST_CUT = 3  # so many narrow features get panels of their own in a thermal average
 _GENTLE = 0.6  # a convex feature that is wider needs none

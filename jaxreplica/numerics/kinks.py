@@ -125,17 +125,24 @@ def _first_change(signals: _Signals, known: Array, low: Array, high: Array) -> t
     return lax.fori_loop(0, 60, halve, (low, high))
 
 
-def _width(signals: _Signals, before: Array, after: Array, crossed: Array, distance: Array) -> Array:
-    """The least distance over which a soft switch that vanishes or turns here changes by about 1."""
+def _width(signals: _Signals, before: Array, after: Array, crossed: Array, cornered: Array, distance: Array) -> Array:
+    """The least distance over which a soft switch that vanishes, turns or has a corner here changes by about 1."""
     count, soft = signals.switches.kinds.size, signals.switches.kinds == Kind.SOFT
-    level, slope = jnp.abs(after[:count]), after[-count:]
+    level, bend = jnp.abs(after[:count]), jnp.abs(after[-count:] - before[-count:])
+    steepest = jnp.maximum(jnp.abs(after[-count:]), jnp.abs(before[-count:]))
+    cornered &= bend > 1e-3 * (1 + steepest)
     # A small value at a turning point sharpens a root or a quotient. One that is 0 up to rounding says nothing.
-    scale = jnp.where(level > 1e-14, jnp.minimum(level, 1.0), 1.0)
-    turning = jnp.sqrt(scale * distance / jnp.abs(slope - before[-count:]))
+    turning = jnp.sqrt(jnp.where(level > 1e-14, jnp.minimum(level, 1.0), 1.0) * distance / bend)
     widths = jnp.fmin(
-        jnp.where(crossed[:count], 1 / jnp.abs(slope), jnp.inf), jnp.where(crossed[-count:], turning, jnp.inf)
+        jnp.where(crossed[:count] | cornered, 1 / steepest, jnp.inf),
+        jnp.where(crossed[-count:] & ~cornered, turning, jnp.inf),
     )
     return jnp.maximum(jnp.min(jnp.where(soft & ~jnp.isnan(widths), widths, jnp.inf)), 1e-8)
+
+
+def _share(place: Array, width: Array) -> Array:
+    """A feature's width, in units that grow with its place as a scan's cells do. One far out counts as wide."""
+    return width / (1 + jnp.abs(place)) + jnp.where(jnp.abs(place) > _FAR_OUT, jnp.log1p(jnp.abs(place)), 0.0)
 
 
 def _walk(
@@ -172,10 +179,10 @@ def _walk(
         places = jnp.where(is_kink & (np.arange(room.kinks) == count), place, places)
 
         if has_soft:
-            width = _width(signals, before, after, crossed, 8 * nudge(place))
+            width = _width(signals, before, after, crossed, is_kink, 8 * nudge(place))
             width = jnp.where(width < jnp.where(jnp.abs(place) > _FAR_OUT, jnp.abs(place) / 2, _WIDE), width, jnp.inf)
             # The widest feature gives way, if the room is full.
-            own, shares = width / (1 + jnp.abs(place)), jnp.where(centres < FAR, widths / (1 + jnp.abs(centres)), FAR)
+            own, shares = _share(place, width), jnp.where(centres < FAR, _share(centres, widths), FAR)
             widest = jnp.max(shares, initial=0.0)
             if room.centres:
                 taken = (np.arange(room.centres) == jnp.argmax(shares)) & (own < widest)

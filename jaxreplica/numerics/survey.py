@@ -99,7 +99,7 @@ def _lay_edges(found: Kinks, extent: Array) -> Array:
         stop = jnp.minimum(jnp.min(jnp.where(found.places > left, found.places, FAR), initial=FAR), extent)
         return jnp.where(left + 1.01 * length < stop, left + length, stop), left
 
-    count = 410 + 32 * found.places.size + 128 * (found.centres.size > 0) + 64 * found.centres.size
+    count = 410 + 32 * found.places.size + 128 * (found.centres.size > 0) + 96 * found.centres.size
     return lax.scan(advance, -extent, length=count)[1]
 
 

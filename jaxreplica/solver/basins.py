@@ -16,7 +16,7 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.status import Status
 from jaxreplica.numerics.stepping import Bracket
-from jaxreplica.solver.candidates import Candidate, Point
+from jaxreplica.solver.candidates import Candidate, Point, States
 from jaxreplica.solver.states import find_states
 from jaxreplica.theory.base import AbstractTheory, Observables, Standing
 
@@ -126,15 +126,10 @@ class _Started(AbstractTheory):
         return self.theory.standing(point, quadrature)
 
 
-def with_every_basin(candidate: Candidate, point: Point, explores: ArrayLike) -> Candidate:
-    """The candidate with its states, for a theory whose coordinates are atanh R and one that is settled at each R.
-
-    Unless it `explores`, there is one basin, which the theory's own start finds. If the search cannot be sure that it
-    has seen the best state, none counts, and the point is singular.
-    """
-    theory, wanted = candidate.build(point.model, point.alpha), point.valid & candidate.applies
-    start = only_if(wanted, lambda: theory.start(Quadrature(1.0, point.solver.nodes)))
-    profile = _profile(theory, start[1], point, wanted & explores)
+def _search(candidate: Candidate, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
+    """The states along the walk that begins at a start's second coordinate, and whether the best is surely there."""
+    theory = candidate.build(point.model, point.alpha)
+    profile = _profile(theory, start[1], point, point.valid & candidate.applies & explores)
     starts, required, roomy = _starts(profile)
     starts = jnp.where(explores, starts, jnp.where(np.arange(_MOST_BASINS)[:, None] == 0, start, jnp.nan))
     states = find_states(candidate._replace(build=lambda *_: _Started(theory, starts)), point)
@@ -144,5 +139,25 @@ def with_every_basin(candidate: Candidate, point: Point, explores: ArrayLike) ->
     # A root that is not the least in q hides a state, or a peak without one, that may be as good as its own score.
     outranked = jnp.any(stationary & ~valid & ~(score < jnp.max(jnp.where(valid, score, -jnp.inf))))
     lost = jnp.any(required & ~stationary & ~valid) | jnp.any(jnp.isnan(profile.drive)) | ~roomy
-    sure = ~(explores & (outranked | lost))
-    return candidate._replace(states=states._replace(standing=states.standing._replace(valid=valid & sure)))
+    return states, ~(explores & (outranked | lost))
+
+
+def with_every_basin(candidate: Candidate, point: Point, explores: ArrayLike) -> Candidate:
+    """The candidate with its states, for a theory whose coordinates are atanh R and one that is settled at each R.
+
+    Unless it `explores`, there is one basin, which the theory's own start finds. If the search cannot be sure that it
+    has seen the best state, none counts, and the point is singular.
+    """
+    theory, wanted = candidate.build(point.model, point.alpha), point.valid & candidate.applies
+    start = only_if(wanted, lambda: theory.start(Quadrature(1.0, point.solver.nodes)))
+    firsts = jnp.array([start[1], *theory.other_sheets])
+
+    @jax.jit
+    def attempt(count: Array) -> tuple[Array, States, Array]:
+        return count + 1, *_search(candidate, point, jnp.stack([start[0], firsts[count]]), explores)
+
+    blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), attempt.eval_shape(jnp.int32(0)))
+    _, states, sure = loop(lambda now: wanted & ~now[2] & (now[0] < firsts.size), lambda now: attempt(now[0]), blank)
+    status = jnp.where(wanted, states.roots.status, jnp.int32(Status.SINGULAR))
+    standing = states.standing._replace(valid=states.standing.valid & sure)
+    return candidate._replace(states=States(states.roots._replace(status=status), standing))

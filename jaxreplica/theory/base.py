@@ -89,6 +89,11 @@ class AbstractTheory(eqx.Module):
         """One guess in each basin that there may be, for a model with several states."""
         return self.start(quadrature)[None]
 
+    @property
+    def other_sheets(self) -> tuple[float, ...]:
+        """Values of the second coordinate, beside the start's, from which it may settle elsewhere at the same R."""
+        return ()
+
     def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
         """The rank of a stationary point."""
         return Standing.of(self.observables(point, quadrature))

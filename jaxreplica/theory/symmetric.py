@@ -133,6 +133,10 @@ class AbstractSymmetric(AbstractTheory):
         )
         return jnp.concatenate([start[None], others])
 
+    @property
+    def other_sheets(self) -> tuple[float, ...]:
+        return (2.5, -4.0)  # a glassy state, and a nearly blind one
+
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         fields, _, conjugates, *_ = self._entropic(point, quadrature)
         thermal = self.ensemble.thermal(fields.spread, quadrature)

@@ -96,30 +96,30 @@ def _best(value, table, grid):
 def ground_state(cost, kinks, density, alpha):
     """e = min_R max_x [−(1 − R²)/2x + α ⟨min_Δ V(Δ) + (Δ − t)²/2x⟩], with the inner minimum from a convex hull."""
     places = np.unique([*np.arange(-12, 16, 1e-3) + 1e-4, *(kink + side for kink in kinks for side in (-1e-9, 1e-9))])
-    costs, gaps = cost(places), np.diff(places)
+    lowest, gaps = cost(places).min(), np.diff(places)
+    costs = cost(places) - lowest
 
-    def envelope(log_step):
-        step = np.exp(log_step)
-        slopes = (places[1:] + places[:-1]) / 2 + step * np.diff(costs) / gaps
+    def step_at(inner):
+        return np.exp(4 * np.sinh(inner / 4))
+
+    def envelope(inner):
+        """x times the inner minimum."""
+        slopes = (places[1:] + places[:-1]) / 2 + step_at(inner) * np.diff(costs) / gaps
         best = np.searchsorted(optimize.isotonic_regression(slopes, weights=gaps).x, FINE)
-        return costs[best] + (places[best] - FINE) ** 2 / (2 * step)
-
-    def gain(tilts, log_steps, envelopes):
-        mean = density(FINE, np.tanh(tilts)) @ envelopes.T * (FINE[1] - FINE[0])
-        return np.outer(np.cosh(tilts) ** -2, np.exp(-log_steps)) / 2 - alpha * mean
+        return step_at(inner) * costs[best] + (places[best] - FINE) ** 2 / 2
 
     @functools.cache
-    def at(tilt):
+    def measure(tilt):
         return density(FINE, np.tanh([tilt]))[0] * (FINE[1] - FINE[0])
 
-    def value(tilt, log_step, envelopes):
-        return np.cosh(tilt) ** -2 * np.exp(-log_step) / 2 - alpha * at(tilt) @ envelopes(log_step)
+    def value(tilt, inner, envelopes):
+        return (np.cosh(tilt) ** -2 / 2 - alpha * envelopes(inner) @ measure(tilt)) / step_at(inner)
 
-    grid = np.linspace(-9, 9, 91)
-    envelopes = np.stack([envelope(log_step) for log_step in grid])
-    smooth = interpolate.CubicSpline(grid, envelopes)
-    tilt, log_step = _best(functools.partial(value, envelopes=smooth), gain(TILTS, grid, envelopes), grid)
-    return State(np.tanh(tilt), value(tilt, log_step, envelope), log_step < grid[-2])
+    grid = np.linspace(-6.2, 10.5, 120)
+    envelopes = np.stack([envelope(inner) for inner in grid])
+    table = np.stack([value(tilt, grid, lambda _: envelopes) for tilt in TILTS])
+    tilt, inner = _best(functools.partial(value, envelopes=interpolate.CubicSpline(grid, envelopes)), table, grid)
+    return State(np.tanh(tilt), value(tilt, inner, envelope) - alpha * lowest, inner < grid[-2])
 
 
 def thermal_state(cost, kinks, density, alpha, temperature):
@@ -127,7 +127,10 @@ def thermal_state(cost, kinks, density, alpha, temperature):
 
     def log_partition(odds):
         q = special.expit(odds)
-        places, weights = panels(-11, 11, kinks, min(0.12, 1.5 * np.sqrt(1 - q)))
+        graded = [
+            kink + side * np.sqrt(1 - q) / 3**level for kink in kinks for side in (-1, 1) for level in range(1, 5)
+        ]
+        places, weights = panels(-11, 11, [*kinks, *graded], min(0.12, 1.5 * np.sqrt(1 - q)))
         exponent = np.log(weights) - cost(places) / temperature
         exponent = exponent - (places - np.sqrt(q) * COARSE[:, None]) ** 2 / (2 * (1 - q))
         top = exponent.max(axis=1, keepdims=True)

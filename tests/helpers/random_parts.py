@@ -69,7 +69,7 @@ class Case(NamedTuple):
     function: Sum
     alpha: float
     noise: float
-    temperature: float
+    temperature: float | None
 
     def solve(self):
         if self.function.is_chance:
@@ -84,7 +84,7 @@ class Case(NamedTuple):
         parts = function, kinks, brute_force.flipped_signs(self.noise)
         if self.function.is_chance:
             parts = lambda d: 1.0 * (d < 0), [0.0], brute_force.any_teacher(function, kinks)
-        return brute_force.dominant_state(*parts, self.alpha, self.temperature)
+        return brute_force.dominant_state(*parts, self.alpha, self.temperature or 0)
 
 
 def draw(seed, *, teacher, heated):

@@ -10,7 +10,7 @@ import pytest
 from costs import COSTS, solved_and_expected, user_model
 from points import assert_reference, reference_cases
 
-from jaxreplica import Model, Potential, SignTeacher, Status, optimal_potential, preset, solve, sweep
+from jaxreplica import Ising, Model, Potential, SignTeacher, Status, branches, optimal_potential, preset, solve, sweep
 
 NOISY = {"label_noise": 0.1, "input_noise": 0.3}
 WALLED = ("wall", "barrier")
@@ -115,3 +115,51 @@ def test_a_moving_kink_and_jump_have_the_slope_of_finite_differences(alpha):
 def ramp_error(margin, alpha):
     rule = Potential(lambda d: jnp.clip(margin - d, 0, 1))
     return solve(Model(teacher=SignTeacher(label_noise=0.1), rule=rule), alpha).generalization_error
+
+
+class Kinked(eqx.Module):
+    margin: float
+
+    def __call__(self, stability):
+        return jnp.maximum(self.margin - stability, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [lambda d: jnp.maximum(1.01 - d, 0), Kinked(1.01)])
+def test_a_false_kink_beside_the_true_one_changes_nothing(function):
+    model = Model(teacher=SignTeacher(label_noise=0.1), rule=Potential(function, kinks=[1], bends=0))
+    assert solve(model, 0.3).generalization_error == pytest.approx(0.4188371581, abs=1e-10)
+
+
+@pytest.mark.slow
+def test_the_slope_in_a_margin_ignores_a_fixed_hint():
+    def error(margin):
+        rule = Potential(lambda d: jnp.maximum(margin - d, 0), kinks=[1.0])
+        return solve(Model(teacher=SignTeacher(label_noise=0.1), rule=rule), 5.0).generalization_error
+
+    assert jax.jit(jax.grad(error))(1.0) == pytest.approx(0.03053176, abs=1e-8)
+
+
+@pytest.mark.slow
+def test_the_dominant_basin_is_found_at_a_high_temperature():
+    model = Model(rule=Potential(lambda d: d - 1.15 * jnp.tanh(8 * d), temperature=10.0))
+    found = solve(model, 300.0)
+    assert found.generalization_error == pytest.approx(0.028328, abs=1e-6)
+    assert found.free_entropy == pytest.approx(5.18083, abs=1e-5)
+    assert solve(model, 300.0, branch="uninformed").generalization_error == pytest.approx(0.621254, abs=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("temperature", [0.0, 0.01, 0.05])
+def test_a_users_hinge_freezes_ising_weights_as_the_presets_does(temperature):
+    rule = Potential(lambda d: jnp.maximum(1 - d, 0), temperature=temperature)
+    found = solve(Model(teacher=SignTeacher(label_noise=0.1), weights=Ising(), rule=rule), 2.0)
+    assert (found.teacher_overlap, found.self_overlap) == pytest.approx((0.6882022, 0.9287912), abs=1e-7)
+
+
+@pytest.mark.slow
+def test_branches_and_solve_agree_on_the_basins_of_a_loss():
+    model = Model(rule=Potential(lambda d: d - 1.15 * jnp.tanh(8 * d)))
+    traced = branches(model, alpha=[300.0])["generalization_error"].values
+    for branch in ("informed", "uninformed"):
+        assert np.nanmin(abs(traced - float(solve(model, 300.0, branch=branch).generalization_error))) < 1e-7
