@@ -26,6 +26,7 @@ from jaxreplica.numerics.quadrature import knee
 _KINKS = Parameter("kinks", "")
 _LEAST_CHANCE = 1e-14  # what the Bayes rule grants a label that cannot occur
 _MOST_PANELS = 200
+_PROBES = np.linspace(-3.01, 2.99, 61)
 _COMPLAINTS = {
     "crowded": f"has more than {MOST_KINKS} kinks, or more than {MOST_CENTRES} very narrow features",
     "undefined": "or its slope is NaN or infinite at u = {:.4g}: write it with stable functions, as jax.nn.sigmoid is",
@@ -127,7 +128,7 @@ class Teacher(AbstractTeacher):
         return _likelihood(self, label, jnp.asarray(mean), jnp.asarray(variance))
 
     def evidence(self, mean: Array, variance: Array) -> Array:
-        return jnp.log(self.likelihood(1, mean, variance) + _LEAST_CHANCE)
+        return jnp.log(self.likelihood(1, mean, variance) + _least_chance(self._chance))
 
     def steps(self, variance: Array) -> list[Step]:
         left, right = panel_ends(*freeze((self.edges, self.places)))
@@ -188,6 +189,26 @@ def _likelihood(teacher: Teacher, label: int, mean: Array, variance: Array) -> A
     fields, weights = smoothing_rule(teacher.edges, teacher.places, mean, variance)
     chances = teacher._chance(fields)
     return jnp.sum(weights * (chances if label > 0 else 1 - chances), axis=(-2, -1))
+
+
+@eqx.filter_custom_jvp
+def _least_chance(chance: Elementwise) -> Array:
+    """The floor under P. A slope in a number that lifts P off 0 would depend on that floor, and so is NaN."""
+    return jnp.float64(_LEAST_CHANCE)
+
+
+@_least_chance.def_jvp
+def _least_chance_jvp(primals: tuple[Elementwise], tangents: tuple[Any]) -> tuple[Array, Array]:
+    leaves, structure = jax.tree.flatten(freeze(primals[0]))
+    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+
+    def impossible(moved: dict[int, Array]) -> Array:
+        values = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(_PROBES)
+        return jnp.sum(jnp.where(values < 100 * _LEAST_CHANCE, values, 0.0))
+
+    lifts = jax.jacfwd(impossible)({i: leaves[i] for i in changes}) if changes else {}
+    terms = (jnp.sum(jnp.where(jnp.abs(lifts[i]) > 1e-7, jnp.nan, 0.0) * change) for i, change in changes.items())
+    return _least_chance(*primals), sum(terms, jnp.float64(0.0))
 
 
 def _says_plus(chance: Elementwise, field: Array) -> Array:

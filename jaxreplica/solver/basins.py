@@ -18,7 +18,7 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.numerics.stepping import Bracket
 from jaxreplica.solver.candidates import Candidate, Point, States
 from jaxreplica.solver.states import find_states
-from jaxreplica.theory.base import AbstractTheory, Observables, Standing
+from jaxreplica.theory.base import AbstractTheory
 
 _SIDE = 18  # steps on either side of R = 0
 _MOST_BASINS = 6
@@ -101,38 +101,13 @@ def _starts(profile: Profile) -> tuple[Array, Array, Array]:
     return starts, jnp.any(taken & turns & ~held, axis=1), jnp.sum(chosen) <= _MOST_BASINS
 
 
-class _Started(AbstractTheory):
-    """A theory with given starts."""
-
-    theory: AbstractTheory
-    given: Array
-
-    def start(self, quadrature: Quadrature) -> Vector:
-        return self.given[0]
-
-    def starts(self, quadrature: Quadrature) -> Array:
-        return self.given
-
-    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return self.theory.residual(point, quadrature)
-
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        return self.theory.observables(point, quadrature)
-
-    def bound(self, point: Vector) -> Vector | None:
-        return self.theory.bound(point)
-
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
-        return self.theory.standing(point, quadrature)
-
-
 def _search(candidate: Candidate, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
     """The states along the walk that begins at a start's second coordinate, and whether the best is surely there."""
     theory = candidate.build(point.model, point.alpha)
     profile = _profile(theory, start[1], point, point.valid & candidate.applies & explores)
     starts, required, roomy = _starts(profile)
     starts = jnp.where(explores, starts, jnp.where(np.arange(_MOST_BASINS)[:, None] == 0, start, jnp.nan))
-    states = find_states(candidate._replace(build=lambda *_: _Started(theory, starts)), point)
+    states = find_states(candidate, point, starts)
 
     score, _, valid = states.standing
     stationary = states.roots.status == Status.CONVERGED

@@ -175,3 +175,14 @@ def test_the_slope_in_a_threshold_ignores_a_fixed_hint():
         return solve(Model(teacher=teacher, rule=preset("gibbs", temperature=0.5).rule), 3.0).teacher_overlap
 
     assert jax.jit(jax.grad(overlap))(0.4) == pytest.approx(-0.24758567, abs=1e-8)
+
+
+def test_the_evidence_has_no_slope_in_a_noise_of_zero():
+    @eqx.filter_jit
+    @eqx.filter_grad
+    def slopes(teacher):
+        return teacher.located().evidence(jnp.float64(0.3), jnp.float64(1.0))
+
+    clean, noisy = (slopes(Teacher(Jump(0.3, flip))).probability for flip in (0.0, 0.1))
+    assert np.isnan(clean.flip)
+    assert (clean.threshold, noisy.flip) == pytest.approx((-np.sqrt(2 / np.pi), 0.0), abs=1e-10)

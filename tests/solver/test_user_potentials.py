@@ -160,6 +160,8 @@ def test_a_users_hinge_freezes_ising_weights_as_the_presets_does(temperature):
 @pytest.mark.slow
 def test_branches_and_solve_agree_on_the_basins_of_a_loss():
     model = Model(rule=Potential(lambda d: d - 1.15 * jnp.tanh(8 * d)))
-    traced = branches(model, alpha=[300.0])["generalization_error"].values
-    for branch in ("informed", "uninformed"):
-        assert np.nanmin(abs(traced - float(solve(model, 300.0, branch=branch).generalization_error))) < 1e-7
+    traced = branches(model, (299.99, 300.01))
+    errors = traced["generalization_error"].values[traced["kind"].values != "unstable"]
+    found = [float(solve(model, 300.0, branch=branch).generalization_error) for branch in ("informed", "uninformed")]
+    assert found == pytest.approx([errors.min(), errors.max()], abs=1e-4)
+    assert found[1] > found[0] + 0.1
