@@ -168,6 +168,9 @@ def _crossings(function: Elementwise, pieces: Pieces, step: Array, reach: Array)
 
     facing = jnp.stack([both.last[0], both.first[1]])
     guesses = jnp.where(both.low < both.high, facing + step * function.derivative(facing), jnp.nan)
+    # At the very field at which a minimum is born it is a double root, which rounding can keep from settling.
+    turning = jnp.stack([both.last[0] < both.inner_high[0], both.first[1] > both.inner_low[1]])
+    guesses += jnp.where(turning, np.array([[1e-3], [-1e-3]]), 0.0)
     field = bracketed_root(lead, -reach, reach, jnp.nan_to_num(jnp.nanmean(guesses, axis=0)))
     numbers = np.full((count - 1, count), -1)
     numbers[tuple(pairs)] = np.arange(field.size)

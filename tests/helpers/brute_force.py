@@ -11,7 +11,7 @@ import numpy as np
 from scipy import interpolate, optimize, special, stats
 
 TILTS = np.linspace(-4, 4, 160)
-FINE, COARSE = np.linspace(-10, 10, 4001), np.linspace(-10, 10, 501)
+FINE, COARSE = np.linspace(-10, 10, 8001), np.linspace(-10, 10, 501)
 ORDERS = 800
 
 
@@ -95,7 +95,7 @@ def _best(value, table, grid):
 
 def ground_state(cost, kinks, density, alpha):
     """e = min_R max_x [−(1 − R²)/2x + α ⟨min_Δ V(Δ) + (Δ − t)²/2x⟩], with the inner minimum from a convex hull."""
-    places = np.unique([*np.arange(-12, 16, 1e-3) + 1e-4, *(kink + side for kink in kinks for side in (-1e-9, 1e-9))])
+    places = np.unique([*np.arange(-12, 16, 5e-4) + 1e-4, *(kink + side for kink in kinks for side in (-1e-9, 1e-9))])
     lowest, gaps = cost(places).min(), np.diff(places)
     costs = cost(places) - lowest
 
@@ -119,6 +119,16 @@ def ground_state(cost, kinks, density, alpha):
     envelopes = np.stack([envelope(inner) for inner in grid])
     table = np.stack([value(tilt, grid, lambda _: envelopes) for tilt in TILTS])
     tilt, inner = _best(functools.partial(value, envelopes=interpolate.CubicSpline(grid, envelopes)), table, grid)
+    # The maximum in x may be sharp, so a finer table settles it.
+    near = inner + np.linspace(-0.4, 0.4, 41)
+    finer = interpolate.CubicSpline(near, np.stack([envelope(place) for place in near]))
+
+    def least(tilt):
+        return optimize.minimize_scalar(lambda inner: value(tilt, inner, finer), bounds=near[[0, -1]])
+
+    if inner < grid[-2]:
+        tilt = optimize.minimize_scalar(lambda tilt: -least(tilt).fun, bounds=(tilt - 0.03, tilt + 0.03)).x
+        inner = least(tilt).x
     return State(np.tanh(tilt), value(tilt, inner, envelope) - alpha * lowest, inner < grid[-2])
 
 
@@ -145,7 +155,11 @@ def thermal_state(cost, kinks, density, alpha, temperature):
         return np.where(np.log(q / spread) < odds[-1], free_entropy, np.where(inner < -3, -1e3, 1e3 + inner))
 
     odds = np.concatenate([np.arange(-12, -3, 1.0), np.arange(-3, 7.6, 0.35)])
-    spline = interpolate.CubicSpline(odds, np.stack([log_partition(value) for value in odds]))
+    scaled = interpolate.CubicSpline(odds, np.stack([log_partition(value) / (1 + np.exp(value)) for value in odds]))
+
+    def spline(odds):
+        return scaled(odds) * (1 + np.exp(odds))[:, None]
+
     grid = np.arange(-6, 8, 0.4)
     table = np.stack([values(tilt, grid, spline) for tilt in TILTS])
     tilt, inner = _best(lambda tilt, inner: values(tilt, np.array([inner]), spline)[0], table, grid)
