@@ -1,6 +1,6 @@
 """Solve seeded random points over the whole documented range, then again with the quadrature doubled.
 
-Usage: python benchmarks/random_points.py [--points N] [--doubled N] [--ridge] [PRESET ...]
+Usage: python benchmarks/random_points.py [--points N] [--doubled N] [--ridge] [--ising] [--wedge] [PRESET ...]
 """
 
 import argparse
@@ -20,7 +20,7 @@ DIAGNOSTICS = ("stable", "converged", "status", "residual", "iterations")
 FLOORS = collections.defaultdict(lambda: 1e-5, replicon=1.0, entropy=1e-3, free_entropy=1e-3)
 
 
-def random_axes(preset: str, count: int, ridge: bool) -> dict[str, xr.DataArray]:
+def random_axes(preset: str, count: int, ridge: bool, wedge: bool) -> dict[str, xr.DataArray]:
     """α and T are log-uniform, the rest uniform. Every parameter but α is exactly 0 at a quarter of the points."""
     generator = np.random.default_rng(0)
     draws = {
@@ -34,6 +34,9 @@ def random_axes(preset: str, count: int, ridge: bool) -> dict[str, xr.DataArray]
     if ridge:  # at T = 0, and with a margin that pulls the student away from J = 0
         del draws["temperature"], draws["margin"]
         draws |= {"ridge": 10 ** generator.uniform(-8, 3, count), "output_noise": generator.uniform(0, 3, count)}
+    if wedge:
+        del draws["margin"]
+        draws["wedge"] = generator.uniform(0, 2.5, count)
     return {
         name: xr.DataArray(values if name == "alpha" else values * (generator.random(count) > 0.25), dims="point")
         for name, values in draws.items()
@@ -50,13 +53,14 @@ def move(plain: np.ndarray, doubled: np.ndarray, floor: float) -> np.ndarray:
     return change
 
 
-def check(preset: str, count: int, repeated: int, ridge: bool) -> bool:
+def check(preset: str, count: int, repeated: int, *, ridge: bool, ising: bool, wedge: bool) -> bool:
     """Print how the points ended and how far the first `repeated` moved, and say whether all is well."""
-    axes, begun = random_axes(preset, count, ridge), time.perf_counter()
+    axes, begun = random_axes(preset, count, ridge, wedge), time.perf_counter()
     plain, doubled = (
         jaxreplica.sweep(
             preset,
             options=jaxreplica.SweepOptions(solver=jaxreplica.Solver(nodes=nodes), progress=False),
+            **({"weights": "ising"} if ising else {}),
             **{name: values[:size] for name, values in axes.items()},
         )
         for nodes, size in ((jaxreplica.Solver().nodes, count), (2 * jaxreplica.Solver().nodes, repeated))
@@ -87,6 +91,9 @@ if __name__ == "__main__":
     parser.add_argument("--points", type=int, default=10_000)
     parser.add_argument("--doubled", type=int, help="how many of the points to solve again (default: all)")
     parser.add_argument("--ridge", action="store_true", help="free the norm, with a ridge of 0 or in [1e-8, 1e3]")
+    parser.add_argument("--ising", action="store_true", help="give student and teacher weights ±1")
+    parser.add_argument("--wedge", action="store_true", help="give both a wedge of width 0 or in [0, 2.5]")
     arguments = parser.parse_args()
     repeated = min(arguments.doubled or arguments.points, arguments.points)
-    sys.exit(sum(not check(preset, arguments.points, repeated, arguments.ridge) for preset in arguments.presets))
+    kinds = {name: getattr(arguments, name) for name in ("ridge", "ising", "wedge")}
+    sys.exit(sum(not check(preset, arguments.points, repeated, **kinds) for preset in arguments.presets))

@@ -58,6 +58,18 @@ def _displacement(x: Array) -> Array:
 _displacement.defjvps(lambda change, _, x: change)
 
 
+@jax.custom_jvp
+def first_order(x: Array, only: Array) -> Array:
+    """x. Where `only`, a result's second derivative through it is NaN."""
+    return x
+
+
+@first_order.defjvp
+def _first_order_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, only = primals
+    return first_order(x, only), tangents[0] * (1 + undefined_slope(only, x, 1)[0])
+
+
 def undefined_slope(undefined: Array, inputs: PyTree, count: int) -> Array:
     """`count` zeros to add to results. Where `undefined`, their derivatives in `inputs` are NaN; elsewhere 0."""
     leaves = [leaf for leaf in jax.tree.leaves(inputs) if eqx.is_inexact_array(leaf)]

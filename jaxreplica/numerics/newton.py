@@ -29,6 +29,7 @@ _NEAR = 3e-2
 _SETTLED = 1.5e-4
 _CLOSED = 1e-6
 _ESCAPED = 30.0
+_LIGHT = 1e-2
 _RUNNING = -1
 _PATIENCE = 35  # a root may repel in one order of nesting: after this many steps, the other gets its turn
 
@@ -109,11 +110,12 @@ def _advance(
         # An unknown that presses against its bound rests there while the others settle.
         free, ends = equations(point, quadrature), limits(point)
         residual = free if ends is None else jnp.clip(free, 10 * (ends[0] - point), 10 * (ends[1] - point))
-        return residual, (residual, jnp.any((residual < free) | (residual > free)))
+        return residual, (residual, jnp.max(jnp.where((residual < free) | (residual > free), jnp.abs(free), 0.0)))
 
-    jacobian, (residual, pressing) = jax.jacfwd(bounded, has_aux=True)(state.point)
+    jacobian, (residual, pressure) = jax.jacfwd(bounded, has_aux=True)(state.point)
     # Behind barriers, what follows is the same for every theory, and is neither repeated nor compiled twice.
-    jacobian, residual, pressing = barrier((jacobian, residual, pressing))
+    jacobian, residual, pressure = barrier((jacobian, residual, pressure))
+    pressing = pressure > 0
     step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=swapped(state.iterations))
     step = barrier(step)
     norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
@@ -140,7 +142,8 @@ def _advance(
         finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
     )
     escaped = jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED
-    escaped |= pressing & settled
+    # Beside a capacity, a light pressure turns round once the other unknowns have settled more closely.
+    escaped |= pressing & settled & ((pressure > _LIGHT) | (state.level >= 2))
     point = _within(point, limits)
     last = state.iterations + 1 >= solver.max_iterations
 

@@ -15,7 +15,7 @@ _LOOSE_ENDS = {
     "freezing": "a state freezes or melts, but its other form was not found",
     "lost": "a curve of solutions could not be followed further",
 }
-_ALIKE = 1e-3  # in R and q, between two states that continue one another
+_ALIKE = 1e-3  # in R, q and the field's size, between two states that continue one another
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,9 @@ def event_at(kind: str, alpha: float, below: State | None, above: State | None) 
 
 
 def _alike(first: State, second: State) -> bool:
-    return not any(abs(first[name] - second[name]) > _ALIKE for name in ("teacher_overlap", "self_overlap"))
+    return not any(
+        abs(first[name] - second[name]) > _ALIKE for name in ("teacher_overlap", "self_overlap", "field_norm")
+    )
 
 
 def _meet(first: float, second: float) -> bool:

@@ -1,5 +1,6 @@
-"""Free weights: the capacity of a loss without a penalty, and the start of perfect recovery."""
+"""Free weights: the capacity of a loss without a penalty, jumps between wells, and the start of perfect recovery."""
 
+import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.phases.events import Transition, event_at
 from jaxreplica.phases.gathering import solved_state
 from jaxreplica.phases.limits import Limit
-from jaxreplica.phases.pieces import NEAR, Doubt, State
+from jaxreplica.phases.pieces import NEAR, Doubt, Piece, State
 from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
 from jaxreplica.solver.free_norm import free_capacity
@@ -77,6 +78,34 @@ def free_capacities(model: Model, limits: list[Limit]) -> Iterator[Transition]:
     """The equations are singular at a capacity, so its two sides are taken a little way off."""
     for limit in limits:
         yield event_at("capacity", limit.alpha, *(solved_state(model, limit.alpha * (1 + s)) for s in (-1e-6, 1e-6)))
+
+
+def _distance(first: State, second: State) -> float:
+    """How unlike two students are. It is NaN if one of them was not found, or has no size."""
+    sizes = first["field_norm"], second["field_norm"]
+    if not all(0 < size < math.inf for size in sizes):
+        return math.nan
+    return abs(math.log(sizes[0] / sizes[1])) + abs(first["teacher_overlap"] - second["teacher_overlap"])
+
+
+def _jump(state: Callable[[float], State], low: float, high: float) -> tuple[float, float] | None:
+    """The two sides of a jump. Halving a range halves a smooth change, and leaves a jump whole."""
+    distance = _distance(state(low), state(high))
+    while high > low * (1 + _RESOLUTION):
+        middle = math.sqrt(low * high)
+        left, right = _distance(state(low), state(middle)), _distance(state(middle), state(high))
+        if not max(left, right) > max(0.6 * distance, 1e-3):
+            return None
+        distance, low, high = (left, low, middle) if left > right else (right, middle, high)
+    return low, high
+
+
+def cut_at_jumps(piece: Piece) -> Iterator[Piece]:
+    """The dominant state of a loss with several wells, in one piece for each well that it passes through."""
+    jumps = (_jump(piece.state, *pair) for pair in itertools.pairwise(piece.alphas.tolist()))
+    ends = [piece.low, *(side for jump in jumps if jump is not None for side in jump), piece.high]
+    for low, high in zip(ends[::2], ends[1::2], strict=True):
+        yield dataclasses.replace(piece, alphas=np.array(piece.nodes(low, high)))
 
 
 def recoveries(dominant: list[Span], doubts: list[Doubt]) -> Iterator[Transition]:

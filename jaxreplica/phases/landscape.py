@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
 from jaxreplica.models.admission import admit
+from jaxreplica.models.model import located
 from jaxreplica.models.parameters import in_range, require_double_precision
 from jaxreplica.models.regression import AbstractResidualLoss
 from jaxreplica.models.rules import Bayes
@@ -16,7 +17,7 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events
 from jaxreplica.phases.corners import CORNERS
 from jaxreplica.phases.events import UNFOUND, Transition
-from jaxreplica.phases.free_norm import free_capacities, free_limits, recoveries
+from jaxreplica.phases.free_norm import cut_at_jumps, free_capacities, free_limits, recoveries
 from jaxreplica.phases.gathering import has_rivals, rival_pieces, single_pieces, solved_state
 from jaxreplica.phases.limits import Limit, find_limits, loss_of
 from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, State
@@ -91,6 +92,8 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
         loss = model.rule if isinstance(model.rule, AbstractResidualLoss) else loss
         limits = free_limits(model, loss, (low, high), doubts)
         pieces = single_pieces(model, (low, high), limits)
+        if not loss.convex:
+            pieces = [part for piece in pieces for part in cut_at_jumps(piece)]
     elif rivals:
         limits = find_limits(model, loss, window[1])
         pieces = rival_pieces(model, loss, (window[0], window[1] * (1 + len(limits))), limits)
@@ -140,11 +143,10 @@ def explore(model: Model, alpha: Any) -> Landscape:
     check_model(model)
     low, high = read_range(alpha)
     try:
-        return _explore(model, low or min(_LEAST_ALPHA, high / 100), high)
+        return _explore(located(model), low or min(_LEAST_ALPHA, high / 100), high)
     except LostCurveError as error:
         raise ArithmeticError(
-            "a curve of solutions was lost between two of its points: move the parameters slightly, and declare "
-            "every kink of your own potential"
+            "a curve of solutions was lost between two of its points: move the parameters slightly"
         ) from error
 
 

@@ -4,14 +4,20 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jaxtyping import Array
 
 from jaxreplica.models import Ising, Model
+from jaxreplica.models.model import located
+from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status, flag_attributes
 from jaxreplica.phases.landscape import explore, failures, warn_of
 from jaxreplica.phases.pieces import NEAR, Piece, State
+from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
+from jaxreplica.solver.solving import with_losses
 from jaxreplica.storage import package_version
 from jaxreplica.theory.base import Observables
 
@@ -49,6 +55,25 @@ def _sample(span: Span, marks: list[float], critical: list[State], tolerance: fl
         states[:0] = [state for state in critical if 0 < span.low / state.alpha - 1 < NEAR]
         states += [state for state in critical if 0 < state.alpha / span.high - 1 < NEAR]
     return states
+
+
+def _losses(model: Model, alpha: Array, energy: Array, overlap: Array) -> Array:
+    fields = Observables(energy=energy, teacher_overlap=overlap)
+    fields = with_losses(fields, located(model), alpha, Solver(), jnp.asarray(True))
+    return jnp.array([fields.training_loss, fields.test_loss])
+
+
+def _with_losses(model: Model, states: list[State]) -> list[State]:
+    """A traced state has only its theory's fields. Add the losses that `solve` derives from them."""
+    losses = bind(_losses, model)
+
+    def complete(state: State) -> State:
+        if state.status != Status.CONVERGED or not math.isnan(state["training_loss"]):
+            return state
+        training, test = losses(*np.array([state.alpha, state["energy"], state["teacher_overlap"]])).tolist()
+        return state._replace(fields=state.fields._replace(training_loss=training, test_loss=test))
+
+    return [complete(state) for state in states]
 
 
 def _fields(states: list[State], *, counted: bool) -> dict[str, np.ndarray]:
@@ -92,7 +117,7 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
     spans, events, critical, doubts = explore(model, alpha)
     marks = [event.alpha for event in events]
     sampled = [_sample(span, marks, critical, tolerance) for span in spans]
-    states = [state for piece in sampled for state in piece]
+    states = _with_losses(model, [state for piece in sampled for state in piece])
     doubts = [*doubts, *failures(states)]
     warn_of(doubts)
 

@@ -30,6 +30,7 @@ class Solution(eqx.Module):
         mean_squared_error: E (u − λ)², for a student with a free norm.
         training_loss: The mean cost V of a training example, without the penalty.
         test_loss: The mean cost V of a fresh example with a noisy label.
+        field_norm: √(E λ²), the size of the student's field. It differs from `norm` only for correlated inputs.
         stable: Whether the point converged and replica symmetry holds. Unstable values are approximations.
         converged: Whether the status is `Status.CONVERGED`.
         status: A `Status`, as an integer.
@@ -54,6 +55,7 @@ class Solution(eqx.Module):
     mean_squared_error: Float[Array, "*alpha"]
     training_loss: Float[Array, "*alpha"]
     test_loss: Float[Array, "*alpha"]
+    field_norm: Float[Array, "*alpha"]
     stable: Bool[Array, "*alpha"]
     converged: Bool[Array, "*alpha"]
     status: Int[Array, "*alpha"]

@@ -40,7 +40,7 @@ def _is_built_in(model: Model) -> bool:
     return all(map(is_ours, (model.teacher, model.weights, model.rule))) and not isinstance(model.teacher, Teacher)
 
 
-def _with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver, converged: Array) -> Observables:
+def with_losses(fields: Observables, model: Model, alpha: Array, solver: Solver, converged: Array) -> Observables:
     """Add a potential's training and test loss, which for a fixed norm follow from the energy and R in every regime."""
     if isinstance(model.weights, FreeWeights) or not isinstance(model.rule, AbstractPotential | Potential):
         return fields
@@ -132,7 +132,7 @@ def solve_point(
     zeros = undefined_slope(~(converged & smooth), (model, alpha), count) + undefined_slope(
         ~jnp.asarray(smooth_in_temperature), getattr(model.rule, "temperature", None), count
     )
-    fields = _with_losses(fields, model, alpha, solver, converged)
+    fields = with_losses(fields, model, alpha, solver, converged)
     observables = Observables(
         *(jnp.where(converged, field, jnp.nan) + zero for field, zero in zip(fields, zeros, strict=True))
     )

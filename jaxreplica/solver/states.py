@@ -13,6 +13,7 @@ from jaxreplica.numerics.newton import Root, Vector, find_root
 from jaxreplica.numerics.status import Status
 from jaxreplica.solver.candidates import Candidate, Point, States, search
 from jaxreplica.theory.base import AbstractKnownState, Standing
+from jaxreplica.theory.symmetric import AbstractSymmetric
 
 BRANCHES = ("dominant", "uninformed", "informed")
 _CUT_SHORT = (Status.ITERATION_LIMIT, Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)
@@ -21,6 +22,14 @@ _CUT_SHORT = (Status.ITERATION_LIMIT, Status.NOT_FINITE, Status.INACCURATE_QUADR
 def _stationary(root: Root) -> Array:
     """Whether a root can be ranked. One on a spinodal cannot converge, but its score is as good as any."""
     return (root.status == Status.CONVERGED) | (jnp.isin(root.status, jnp.array(_CUT_SHORT)) & (root.residual < 1e-6))
+
+
+def _peaks_at_kink(standing: Standing, distinct: Array) -> Array:
+    """Whether the best of φ(R) may be a kink, between two roots that are each undercut by the other's minimum in q."""
+    best = jnp.max(jnp.where(standing.valid, standing.score, -jnp.inf))
+    undercut = distinct & ~standing.valid & (standing.score > best)
+    highest = jnp.max(jnp.where(undercut, standing.score, -jnp.inf))
+    return jnp.any(undercut & (standing.score < highest - 1e-9))
 
 
 def find_states(candidate: Candidate, point: Point, starts: Array | None = None) -> States:
@@ -62,7 +71,13 @@ def find_states(candidate: Candidate, point: Point, starts: Array | None = None)
     same = jnp.all(jnp.abs(roots.point[:, None] - roots.point) < 1e-6, axis=-1) & converged
     first = jnp.where(jnp.any(same, axis=1), jnp.argmax(same, axis=1), own)
     standing = lax.map(lambda pair: rank(*pair).standing, (roots, first == own))
-    return States(roots, jax.tree.map(lambda leaf: leaf[first], standing))
+    hidden = (
+        isinstance(theory, AbstractSymmetric)
+        and theory.by_overlap
+        and _peaks_at_kink(standing, converged & (first == own))
+    )
+    score, error, valid = (leaf[first] for leaf in standing)
+    return States(roots, Standing(score, error, valid & jnp.logical_not(hidden)))
 
 
 def in_doubt(states: States, doubted: ArrayLike, *, metastable: ArrayLike = False) -> States:

@@ -34,6 +34,7 @@ class Observables(NamedTuple):
     mean_squared_error: ArrayLike = math.nan
     training_loss: ArrayLike = math.nan
     test_loss: ArrayLike = math.nan
+    field_norm: ArrayLike = 1.0
 
 
 class Standing(NamedTuple):

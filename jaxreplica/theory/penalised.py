@@ -13,14 +13,14 @@ from typing import ClassVar, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features, Quadrature
-from jaxreplica.numerics.guards import undefined_slope
+from jaxreplica.numerics.guards import first_order, undefined_slope
 from jaxreplica.numerics.homotopy import descend_path
 from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import gradient_at_zero, with_slope
@@ -33,6 +33,7 @@ from jaxreplica.theory.responses import Cavity, Response, respond
 
 _DIVERGED = 1e12  # an x above this is held only by what stands for a penalty of 0
 _MARGINAL = 1e-9
+_LOG_FITTED = -46.0  # an ln(1/x) below this means that the examples fit, and not just marginally
 
 
 def _slopes(proximal: ProximalMap, step: Array, field: Array) -> tuple[Array, Array, Array]:
@@ -46,6 +47,13 @@ def _features_of(loss: AbstractLoss) -> Features:
     """Those of V itself."""
     features = loss.proximal(jnp.float64(-40.0)).features
     return Features(features.steps, loss.breaks())
+
+
+class Ridge(NamedTuple):
+    """λ, and the logarithm of a factor on the loss, which is 0 but may carry λ's derivative in its place."""
+
+    strength: Array
+    log_gain: ArrayLike = 0.0
 
 
 class Terrain(NamedTuple):
@@ -71,7 +79,7 @@ class AbstractPenalised(AbstractTheory):
     def _guess(self) -> Vector: ...
 
     @abc.abstractmethod
-    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector: ...
+    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector: ...
 
     @abc.abstractmethod
     def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain: ...
@@ -96,11 +104,29 @@ class AbstractPenalised(AbstractTheory):
         inputs = self.weights.inputs
         return 1.0 if inputs is None else jax.lax.stop_gradient(jnp.max(inputs.eigenvalues))
 
+    def _fits_unpenalised(self, point: Vector) -> Array:
+        """Whether the examples fit at a ridge of 0, under a loss whose proximal map keeps its digits at that x."""
+        exact = self.weights.lasso is None and self.loss.proximal(jnp.float64(0.0)).exact_move is not None
+        least = self.loss.least()
+        if not exact or least is None:
+            return jnp.asarray(False)
+        return self.weights.vanishing & least.exists & (point[0 if self.has_tilt else 1] < _LOG_FITTED)
+
+    def _ridge(self, point: Vector) -> Ridge:
+        """Where the examples fit at a ridge of 0, its slope is a difference of terms of order 1e30.
+
+        A stronger ridge is the same as a weaker loss, and in that form nothing cancels until the second derivative.
+        """
+        ridge, fits = self.weights.quadratic, self._fits_unpenalised(point)
+        fixed = jax.lax.stop_gradient(ridge)
+        change = jnp.where(fits, fixed - ridge, 0.0)
+        return Ridge(jnp.where(fits, fixed, ridge), first_order(change, fits) / fixed)
+
     def start(self, quadrature: Quadrature) -> Vector:
         last = jnp.log(self.weights.quadratic)
         first = jnp.maximum(jnp.log(30 * (1 + self.alpha) * self._greatest_variance), last + 1)
         return descend_path(
-            lambda point, log_ridge: self._imbalance(point, jnp.exp(log_ridge), quadrature),
+            lambda point, log_ridge: self._imbalance(point, Ridge(jnp.exp(log_ridge)), quadrature),
             self._guess(),
             first,
             last,
@@ -108,9 +134,9 @@ class AbstractPenalised(AbstractTheory):
         )
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return self._imbalance(point, self.weights.quadratic, quadrature)
+        return self._imbalance(point, self._ridge(point), quadrature)
 
-    def _report(self, fields: Observables, own: Response, stiffness: Array, jumps: Array) -> Observables:
+    def _report(self, fields: Observables, point: Vector, own: Response, stiffness: Array, jumps: Array) -> Observables:
         """Add the weights' fields, and take a penalty of 0 to its limit."""
         weights = self.weights
         held_by_floor = (weights.ridge is None or weights.ridge == 0) & (weights.quadratic * own.step > 1e-3)
@@ -120,13 +146,16 @@ class AbstractPenalised(AbstractTheory):
         replicon = 1 - self.alpha * stiffness * own.replicon_factor
         # An unpenalised linear programme is exactly marginal, and still convex.
         replicon = jnp.where(jnp.abs(replicon) < _MARGINAL, jnp.maximum(replicon, 1e-30), replicon)
-        energy = self.alpha * fields.training_loss + own.penalty
+        fits = self._fits_unpenalised(point)
+        penalty = jnp.where(fits, weights.quadratic * own.squared_norm / 2, own.penalty)
+        energy = self.alpha * fields.training_loss + penalty
         # Where a loss falls for ever, the direction in which the norm escapes depends on its far tail.
         unknown = jnp.where(escapes & (not self.loss.knows_its_limit), jnp.nan, 0.0)
         fields = fields._replace(
             generalization_error=fields.generalization_error + unknown,
             self_overlap=1.0,
             norm=jnp.where(escapes, jnp.inf, jnp.sqrt(own.squared_norm + 1e-300)),
+            field_norm=jnp.where(escapes, jnp.inf, fields.field_norm),
             susceptibility=jnp.where(diverged, jnp.inf, own.step),
             replicon=jnp.where(jumps, -jnp.inf, replicon),
             energy=jnp.where(escapes & (energy < -1), -jnp.inf, energy),
@@ -134,8 +163,8 @@ class AbstractPenalised(AbstractTheory):
             test_loss=jnp.where(escapes, jnp.sign(fields.test_loss) * jnp.inf, fields.test_loss),
             mean_squared_error=jnp.where(escapes, jnp.inf, fields.mean_squared_error),
         )
-        # At such a limit the slope in the penalty is a difference of terms of order 1e30.
-        singular = weights.vanishing & (diverged | (weights.lasso is not None))
+        # At any other such limit the slope in the penalty is a difference of terms of order 1e30.
+        singular = weights.vanishing & ((diverged & ~fits) | (weights.lasso is not None))
         spoil = undefined_slope(singular, (weights.ridge, weights.lasso), len(fields))
         return Observables(*(field + zero for field, zero in zip(fields, spoil, strict=True)))
 
@@ -165,26 +194,27 @@ class PenalisedClassifier(AbstractPenalised):
         size = jnp.sqrt(own.overlap**2 + bias)
         return own, size, own.overlap / size, jnp.sqrt(bias) / size
 
-    def _proximal(self, own: Response, size: Array) -> ProximalMap:
-        return self.loss.within(REACH * size).proximal(jnp.log(own.step))
+    def _proximal(self, own: Response, size: Array, log_gain: ArrayLike) -> ProximalMap:
+        return self.loss.within(REACH * size).proximal(jnp.log(own.step) + log_gain)
 
     def _features(self, features: Features, size: Array, cosine: Array, sine: Array) -> Features:
         return self.teacher.aligned_features(sine**2).scaled(cosine).join(features.scaled(size))
 
-    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
+    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
         return self._balance(point, ridge, quadrature, mapped=False).residual
 
     def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain:
-        (for_size, for_step, for_tilt), energy = self._balance(point, self.weights.quadratic, quadrature, mapped=True)
+        (for_size, for_step, for_tilt), energy = self._balance(point, self._ridge(point), quadrature, mapped=True)
         return Terrain(jnp.stack([for_size, for_tilt, for_step]), energy)
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return self._balance(point, self.weights.quadratic, quadrature, mapped=not self.loss.surely_convex).residual
+        return self._balance(point, self._ridge(point), quadrature, mapped=not self.loss.surely_convex).residual
 
-    def _balance(self, point: Vector, ridge: Array, quadrature: Quadrature, *, mapped: bool) -> Terrain:
+    def _balance(self, point: Vector, penalty: Ridge, quadrature: Quadrature, *, mapped: bool) -> Terrain:
         """If `mapped`, the first equation has the sign of the drive on the size, and there is an energy."""
+        ridge, log_gain = penalty
         own, size, cosine, sine = self._student(point, ridge, quadrature)
-        proximal = self._proximal(own, size)
+        proximal = self._proximal(own, size, log_gain)
 
         def gradient(t: Array) -> list[Array]:
             weight, weight_slope = with_slope(lambda u: self.teacher.aligned(u, sine**2))(cosine * t)
@@ -216,8 +246,9 @@ class PenalisedClassifier(AbstractPenalised):
         return Terrain(jnp.stack(residual), sum(cost, own.penalty + own.step * (noise - jnp.exp(2 * point[1])) / 2))
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        own, size, cosine, sine = self._student(point, self.weights.quadratic, quadrature)
-        proximal, fresh = self._proximal(own, size), self.teacher.unselected()
+        ridge, log_gain = self._ridge(point)
+        own, size, cosine, sine = self._student(point, ridge, quadrature)
+        proximal, fresh = self._proximal(own, size, log_gain), self.teacher.unselected()
 
         def densities(t: Array) -> list[Array]:
             (stability, cost), weight = proximal.minimise(size * t), self.teacher.aligned(cosine * t, sine**2)
@@ -232,8 +263,9 @@ class PenalisedClassifier(AbstractPenalised):
             training_loss=cost,
             test_loss=test_loss,
             mean_squared_error=(1 - size * cosine) ** 2 + (size * sine) ** 2,
+            field_norm=size,
         )
-        return self._report(fields, own, stiffness, proximal.jumps)
+        return self._report(fields, point, own, stiffness, proximal.jumps)
 
 
 class PenalisedRegressor(AbstractPenalised):
@@ -270,13 +302,15 @@ class PenalisedRegressor(AbstractPenalised):
         curvature = jnp.exp(point[1]) - shift
         return Cavity(ridge, curvature, jnp.float64(0.0), jnp.exp(2 * jnp.sum(point)), jnp.float64(1.0))
 
-    def _proximal(self, own: Response) -> ProximalMap:
+    def _proximal(self, own: Response, log_gain: ArrayLike) -> ProximalMap:
         widest = jnp.sqrt(own.distance + jnp.max(self.teacher.label_rule()[1]))
-        return self.loss.within(REACH * widest).proximal(jnp.log(own.step))
+        return self.loss.within(REACH * widest).proximal(jnp.log(own.step) + log_gain)
 
-    def _forces(self, own: Response, quadrature: Quadrature, *, costs: bool = False) -> list[Array]:
+    def _forces(
+        self, own: Response, log_gain: ArrayLike, quadrature: Quadrature, *, costs: bool = False
+    ) -> list[Array]:
         """The examples' q̂ and V̂, and their cost if that is asked for."""
-        proximal = self._proximal(own)
+        proximal = self._proximal(own, log_gain)
 
         def gradient(residual: Array, variance: Array) -> list[Array]:
             along_step, along_field, _ = _slopes(proximal, own.step, residual)
@@ -286,14 +320,16 @@ class PenalisedRegressor(AbstractPenalised):
         means = over_residuals(gradient, self.teacher, own.distance, proximal.features, quadrature)
         return [self.alpha * mean for mean in means]
 
-    def _imbalance(self, point: Vector, ridge: Array, quadrature: Quadrature) -> Vector:
-        noise, curvature = self._forces(respond(self._cavity(point, ridge, 0.0), self.weights, quadrature), quadrature)
+    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
+        own = respond(self._cavity(point, ridge.strength, 0.0), self.weights, quadrature)
+        noise, curvature = self._forces(own, ridge.log_gain, quadrature)
         return jnp.stack([jnp.log(noise) / 2 - point[1], jnp.log(curvature)]) - point
 
     def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain:
-        cavity = self._cavity(point, self.weights.quadratic, self._shift)
+        ridge, log_gain = self._ridge(point)
+        cavity = self._cavity(point, ridge, self._shift)
         near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
-        noise, curvature, cost = self._forces(near, quadrature, costs=True)
+        noise, curvature, cost = self._forces(near, log_gain, quadrature, costs=True)
         for_size = jnp.arcsinh((cavity.curvature - curvature) * jnp.exp(-point[1]))
         residual = jnp.stack([for_size, 0.0, jnp.log(noise) / 2 - jnp.sum(point)])
         return Terrain(residual, cost + own.penalty + near.step * (noise - cavity.noise) / 2)
@@ -306,9 +342,10 @@ class PenalisedRegressor(AbstractPenalised):
         return jnp.where(self.loss.convex, jnp.stack([for_step, for_stiffness]), jnp.stack([for_size, for_step]))
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        cavity = self._cavity(point, self.weights.quadratic, self._shift)
+        ridge, log_gain = self._ridge(point)
+        cavity = self._cavity(point, ridge, self._shift)
         near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
-        proximal = self._proximal(near)
+        proximal = self._proximal(near, log_gain)
 
         def densities(residual: Array, _: Array) -> list[Array]:
             left, cost = proximal.minimise(residual)
@@ -321,8 +358,9 @@ class PenalisedRegressor(AbstractPenalised):
             training_loss=cost,
             test_loss=test_loss,
             teacher_overlap=own.overlap / jnp.sqrt(own.distance),
+            field_norm=jnp.sqrt(own.distance),
         )
-        return self._report(fields, own, stiffness, proximal.jumps)
+        return self._report(fields, point, own, stiffness, proximal.jumps)
 
 
 class Unfitted(AbstractKnownState):
@@ -335,7 +373,7 @@ class Unfitted(AbstractKnownState):
         zero, one, loss, teacher = jnp.float64(0.0), jnp.float64(1.0), self.loss, self.teacher
         real = isinstance(teacher, LinearTeacher)
         fields = squared_errors(teacher, one) if real else at_angle(teacher, zero, one, quadrature)
-        fields = fields._replace(teacher_overlap=0.0, norm=0.0, mean_squared_error=1.0, replicon=1.0)
+        fields = fields._replace(teacher_overlap=0.0, norm=0.0, field_norm=0.0, mean_squared_error=1.0, replicon=1.0)
         test_loss = (
             over_residuals(lambda r, _: [loss(r)], teacher, one, _features_of(loss), quadrature)[0]
             if real

@@ -94,7 +94,7 @@ def _estimate(teacher: AbstractTeacher, overlap: Array, doubt: Array, quadrature
         fields = squared_errors(teacher, doubt)._replace(teacher_overlap=cosine)
     else:
         fields = at_angle(teacher, cosine, jnp.sqrt(doubt + 1e-100), quadrature)._replace(mean_squared_error=doubt)
-    return fields._replace(self_overlap=overlap, norm=cosine)
+    return fields._replace(self_overlap=overlap, norm=cosine, field_norm=cosine)
 
 
 class PosteriorMean(AbstractTheory):

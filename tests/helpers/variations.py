@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 import pytest
+from scanned import ALPHAS, TABLE, error_at
 
 from jaxreplica import Status, preset, solve
 from jaxreplica.models import PRESETS
@@ -33,6 +34,7 @@ CHOOSY = {
     "committee-queries": {name: name for name in PLAIN},
 }
 REFERENCE = json.loads((Path(__file__).parents[1] / "theory/reference/variations.json").read_text())
+OVERLAPS = json.loads(TABLE.read_text())
 
 
 def rules_with_slow(*quick):
@@ -59,7 +61,7 @@ def check_reference(case):
 
 
 def check_combination(rule, teacher, **weights):
-    """The combination solves, or says that no student exists, or is refused with its reason."""
+    """The combination has the overlap of a scan, or says that no student exists, or is refused with its reason."""
     reasons = [reason for key, reason in CHOOSY.get(rule, {}).items() if key in TEACHERS[teacher]]
     if weights and "weights" not in PRESETS[RULES[rule][0]].parameters:
         reasons.append("weights")
@@ -69,13 +71,18 @@ def check_combination(rule, teacher, **weights):
         with pytest.raises(ValueError, match="|".join(reasons)):
             model(rule, **TEACHERS[teacher], **weights)
         return
-    for alpha in (0.4, 3.0):
+    # Queries, and Ising weights under a loss other than a count, are not scanned. They have tests of their own.
+    scanned = "queries" not in rule and (not weights or rule in ("gibbs", "wedge student", "annealed"))
+    for index, alpha in enumerate(ALPHAS):
         found = solve(model(rule, **TEACHERS[teacher], **weights), alpha)
-        if rule == "max-stability" and alpha > 2 and found.status == Status.NO_SUCH_STUDENT:
-            assert teacher not in ("plain", "easy questions")
+        overlap = float(found.teacher_overlap)
+        expected = OVERLAPS[f"{weights.get('weights', 'spherical')}, {rule}, {teacher}"][index] if scanned else overlap
+        assert found.status == (Status.NO_SUCH_STUDENT if expected is None else Status.CONVERGED), alpha
+        if expected is None:
             continue
-        assert found.status == Status.CONVERGED, alpha
-        assert 0 <= found.generalization_error <= 0.6
+        assert overlap == pytest.approx(expected, abs=2e-4), alpha
+        error = error_at(overlap, TEACHERS[teacher], RULES[rule][1].get("wedge", 0.0))
+        assert found.generalization_error == pytest.approx(error, abs=2e-4), alpha
         flip = TEACHERS[teacher].get("label_noise", 0.0)
         assert found.prediction_error == pytest.approx(
             flip + (1 - 2 * flip) * float(found.generalization_error), abs=1e-9

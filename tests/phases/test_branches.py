@@ -155,3 +155,16 @@ def test_bad_input_is_refused():
         entropy_profile(preset("annealed"), 1.0, [0.5], symmetric=True)
     with pytest.raises(ValueError, match="tolerance"):
         branches(preset("gibbs"), (1, 2), tolerance=0)
+
+
+@pytest.mark.slow
+def test_the_curves_of_a_potential_have_its_losses():
+    model = preset("perceptron", teacher_wedge=0.5, temperature=0.3)
+    data = branches(model, (2, 2.1), tolerance=1)
+    first = data.isel(point=np.flatnonzero((data["alpha"] == 2) & (data["kind"] == "dominant")).item())
+    assert first["training_loss"] == pytest.approx(0.39337689, abs=1e-8)
+    # A fresh field is Gaussian, and its label is right where the teacher's field lies in (−γ, 0) or past γ.
+    t, overlap = np.linspace(-9, 9, 18001), float(first["teacher_overlap"])
+    beyond = [ndtr((overlap * t - edge) / math.sqrt(1 - overlap**2)) for edge in (-0.5, 0, 0.5)]
+    density = 2 * (beyond[0] - beyond[1] + beyond[2]) * np.exp(-(t**2) / 2) / math.sqrt(2 * math.pi)
+    assert first["test_loss"] == pytest.approx(np.trapezoid(density * np.maximum(1 - t, 0), t), abs=1e-6)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, SignTeacher, Spectrum, Status, solve
+from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, SignTeacher, Spectrum, Status, solve, transitions
 
 
 class Wells(eqx.Module):
@@ -91,6 +91,13 @@ def test_a_norm_that_escapes_without_a_ridge_is_not_replaced_by_a_shallower_well
 def test_the_shallower_well_is_a_branch():
     found = solve(classifier(NEAR_AND_FAR, 0.1), 50.0, branch="informed")
     assert (found.norm, found.energy) == pytest.approx((0.419, -42.49), abs=5e-3)
+
+
+@pytest.mark.slow
+def test_the_student_jumps_where_the_wells_are_equally_deep():
+    (jump,) = [event for event in transitions(classifier(NEAR_AND_FAR, 1.0), (15, 45)) if event.kind == "first-order"]
+    below, above = (scan_classifier(NEAR_AND_FAR, 1.0, jump.alpha * factor, 0.0)[1] for factor in (0.98, 1.02))
+    assert below < 1 < 3 < above
 
 
 @pytest.mark.slow

@@ -3,14 +3,19 @@
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, special
 from variations import REFERENCE, RULES, TEACHERS, check_combination, check_reference, model, rules_with_slow
 
-from jaxreplica import Solver, Status, preset, solve
+from jaxreplica import Ising, Model, Potential, SignTeacher, Solver, Status, preset, solve
 
 LOSSES = {"logistic", "perceptron", "adatron", "square", "wedge student"}
+
+
+def hinge(stability):
+    return jnp.maximum(1 - stability, 0)
 
 
 def ising(alpha, rule="gibbs", **parameters):
@@ -153,3 +158,35 @@ def test_weak_input_noise_leaves_a_frozen_state_beside_the_teacher():
     powers = np.diff(np.log([one.generalization_error for one in found])) / np.diff(np.log(alpha))
     assert -1 < powers.min() < powers.max() < -0.85
     assert np.abs(np.diff(powers)).max() < 1e-3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("temperature", [0.0, 0.01, 0.05])
+def test_a_users_hinge_freezes_as_the_built_in_one_does(temperature):
+    rule = Potential(hinge, temperature=temperature)
+    found = solve(Model(teacher=SignTeacher(label_noise=0.1), weights=Ising(), rule=rule), 2.0)
+    assert (found.teacher_overlap, found.self_overlap) == pytest.approx((0.6882022, 0.9287912), abs=1e-7)
+    assert found.entropy == 0
+
+
+@pytest.mark.slow
+def test_a_loss_that_is_not_convex_has_every_peak_of_the_hot_limit():
+    # At high T the examples act through their mean alone: φ = s₀(R) − αβ E V.
+    def cost(stability, xp=jnp):
+        return stability - 1.15 * xp.tanh(8 * stability)
+
+    def free_entropy(overlap, load):
+        t = np.linspace(-8, 8, 16001)
+        density = (
+            2 * special.ndtr(overlap * t / math.sqrt(1 - overlap**2)) * np.exp(-(t**2) / 2) / math.sqrt(2 * math.pi)
+        )
+        return special.entr([(1 + overlap) / 2, (1 - overlap) / 2]).sum() - load * np.trapezoid(
+            density * cost(t, np), t
+        )
+
+    model = Model(weights=Ising(), rule=Potential(cost, temperature=1e4))
+    overlaps = np.linspace(-0.999, 0.999, 1000)
+    for load in (1.0, 1.8, 3.0):
+        profile = [free_entropy(overlap, load) for overlap in overlaps]
+        best = overlaps[np.argmax(profile)] if max(profile) > free_entropy(1 - 1e-12, load) else 1.0
+        assert solve(model, 1e4 * load).teacher_overlap == pytest.approx(best, abs=2e-3)

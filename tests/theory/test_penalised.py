@@ -205,6 +205,38 @@ def test_a_users_losses_agree_with_the_built_in_ones(alpha, ridge):
             assert getattr(found, field) == pytest.approx(float(getattr(expected, field)), rel=1e-7, abs=1e-11)
 
 
+def test_the_slope_in_a_ridge_of_zero_is_that_of_the_least_norm_fit():
+    def fields(ridge):
+        found = regress("least-squares", 0.5, ridge=ridge, output_noise=0.5)
+        return jnp.stack([found.generalization_error, found.energy]), found.norm
+
+    (error, energy), norm = jax.jacfwd(fields, has_aux=True)(0.0)
+    assert error == pytest.approx(-2, rel=1e-9)
+    assert energy == pytest.approx(float(norm**2 / 2), rel=1e-9)
+
+
+@pytest.mark.slow
+def test_a_ridge_of_zero_has_the_slope_from_above_and_no_curvature():
+    def error(ridge):
+        return classify("adatron", 1.0, ridge=ridge, label_noise=0.1).generalization_error
+
+    both = jax.jit(jax.jacfwd(lambda ridge: (jax.grad(error)(ridge),) * 2, has_aux=True))
+    curvature, slope = both(0.0)
+    assert slope == pytest.approx(float(both(1e-7)[1]), rel=1e-5)
+    assert np.isnan(curvature)
+
+
+@pytest.mark.slow
+def test_with_correlated_inputs_the_fields_have_a_size_of_their_own():
+    found = solve(preset("least-squares", ridge=0.1, inputs=Spectrum([0.1, 1.9], teacher=[1, 0])), 2.0)
+    variances = np.array([0.1, 1.9])
+    curvature = optimize.brentq(lambda v: v * (1 + np.mean(variances / (0.1 + v * variances))) - 2, 0, 2)
+    gains = curvature * variances / (0.1 + curvature * variances)
+    error = (1 - gains[0]) ** 2 / (1 - np.mean(gains**2) / 2)
+    assert found.teacher_overlap * found.field_norm == pytest.approx(gains[0], rel=1e-8)  # 0.554
+    assert found.field_norm**2 == pytest.approx(error - 1 + 2 * gains[0], rel=1e-8)  # 0.395
+
+
 HINGE = Potential(lambda d: jnp.maximum(1 - d, 0), kinks=1, bends=0)
 ABSOLUTE = Potential(jnp.abs, kinks=0, bends=0)
 
