@@ -58,7 +58,8 @@ def check(kind: str, models: int, points: int, seed: int) -> bool:
     """Print a line for each branch, and say whether none is wrong and few fail."""
     generator, rows, expected = np.random.default_rng(seed), [], {}
     for _ in range(models):
-        parameters, alphas = random_model(kind, generator), np.exp(generator.uniform(*np.log(RANGES[kind]), points))
+        low, high = np.log(RANGES[kind])
+        parameters, alphas = random_model(kind, generator), np.exp(generator.uniform(low, high, points))
         rows += [parameters | {"alpha": alpha} for alpha in alphas.tolist()]
         for branch, errors in traced_errors(kind, parameters, alphas).items():
             expected.setdefault(branch, []).extend(errors)

@@ -64,7 +64,7 @@ def test_solve_finds_the_traced_state(case, branch):
 
 
 def test_the_uninformed_branch_stays_frozen_where_no_liquid_is_stable():
-    assert solve(ising(0.2), 1.65, branch="uninformed").generalization_error == pytest.approx(0.15667, abs=5e-6)
+    assert solve(ising(0.2), 1.65, branch="uninformed").generalization_error == pytest.approx(0.15669, abs=2e-6)
 
 
 @SLOW
