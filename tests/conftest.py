@@ -29,6 +29,16 @@ atexit.register(_CACHE.cleanup)
 gc.set_threshold(100_000, 20, 100)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--share", default="1/1", metavar="K/N", help="run the Kth of N shares of the test files")
+
+
+def pytest_collection_modifyitems(config, items):
+    share, shares = map(int, config.getoption("share").split("/"))
+    own = sorted({item.path for item in items})[(share - 1) % shares :: shares]
+    items[:] = [item for item in items if item.path in own]
+
+
 @pytest.fixture
 def without_kernel(monkeypatch):
     """XLA's own routes, even where the whole suite runs through the kernel."""
