@@ -129,6 +129,22 @@ def _is_linear(name: str, inputs: Sequence[_Value]) -> bool:
     return name in _LINEAR and not curved
 
 
+def _from_each(table: Any, values: Any) -> Any:
+    return jnp.ravel(values)[:, None] - jnp.ravel(table)
+
+
+def _scan_layout(equation: Any) -> tuple[int, int] | None:
+    """How many constants and carries a scan has. Its parameters tell that differently in each version of JAX."""
+    body = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
+    if (len(body.invars), len(body.outvars)) != (len(equation.invars), len(equation.outvars)):
+        return None
+    whole, carried = (
+        sum(outer.aval.ndim == inner.aval.ndim for outer, inner in zip(*sides, strict=True))
+        for sides in ((equation.invars, body.invars), (equation.outvars, body.outvars))
+    )
+    return whole - carried, carried
+
+
 def _shape(name: str, power: int, inputs: Sequence[_Value]) -> tuple[int, bool]:
     """An operation's `crossings`, and whether it is affine in x."""
     counts = [value.crossings for value in inputs if value.crossings]
@@ -218,8 +234,8 @@ class _Reader:
             return [self._select(inputs[0], options) for options in zip(*cases, strict=True)]
         if name == "select_n" and _size(equation.invars[0]) == 1:
             return [self._select(inputs[0], inputs[1:])]
-        if name == "scan" and 0 < params["length"] <= _LONGEST_SCAN and "num_carry" in params:
-            return self._unrolled(params, inputs)
+        if name == "scan" and 0 < params["length"] <= _LONGEST_SCAN and (layout := _scan_layout(equation)):
+            return self._unrolled(params, inputs, *layout)
         crossings, affine = _shape("exp" if name == "logaddexp" else name, params.get("y", 0), inputs)
         sources = frozenset(self._switches(name, equation, inputs)).union(*(value.sources for value in inputs))
         if crossings and not (_is_linear(name, inputs) or name in _PIECEWISE):
@@ -238,8 +254,7 @@ class _Reader:
             traits["sources"] = common | {_Choice(index, rest)} if any(rest) else common
         return self.value(lax.select_n, [index, *cases], **traits)
 
-    def _unrolled(self, params: dict[str, Any], inputs: list[_Value]) -> list[_Value]:
-        fixed, count = params["num_consts"], params["num_carry"]
+    def _unrolled(self, params: dict[str, Any], inputs: list[_Value], fixed: int, count: int) -> list[_Value]:
         carry, rows, order = inputs[fixed : fixed + count], [], -1 if params["reverse"] else 1
         for turn in range(params["length"])[::order]:
             slices = [self.value(lambda array, turn=turn: array[turn], [one]) for one in inputs[fixed + count :]]
@@ -273,6 +288,9 @@ class _Reader:
             return [self._known.setdefault(key, _Switch(None, 0, Kind.SIGN, Tally(key[1])))]
         if not _is_float(equation.invars[0]):
             return []
+        if any(type(setting).__name__ == "SearchSorted" for setting in equation.params.values()):
+            # Newer versions of JAX keep the search of a table as one operation, which shows no comparison.
+            return note(Kind.SIGN, _from_each, *inputs, size=size * _size(equation.invars[0]))
         if name in _COMPARISONS:
             return note(Kind.SIGN, jnp.subtract, *inputs)
         if name == "clamp":
