@@ -114,7 +114,7 @@ def _search(candidate: Candidate, point: Point, start: Vector, explores: ArrayLi
     # A root that is not the least in q hides a state, or a peak without one, that may be as good as its own score.
     outranked = jnp.any(stationary & ~valid & ~(score < jnp.max(jnp.where(valid, score, -jnp.inf))))
     lost = jnp.any(required & ~stationary & ~valid) | jnp.any(jnp.isnan(profile.drive)) | ~roomy
-    return states, ~(explores & (outranked | lost))
+    return states, ~((outranked | lost) & explores)
 
 
 def with_every_basin(candidate: Candidate, point: Point, explores: ArrayLike) -> Candidate:

@@ -124,7 +124,7 @@ def _overlap_and_slope(case, direction):
 def slopes(case, seed):
     """R's slope along a random direction of the function's numbers: by autodiff, and by central differences."""
     direction = np.random.default_rng(seed).normal(size=(3, 3)) * np.asarray(case.function.numbers[:, 2:])
-    case = Case(case.function, *map(jnp.float64, case[1:]))
+    case = Case(case.function, *jax.tree.map(jnp.float64, case[1:]))
 
     def moved(step):
         function = eqx.tree_at(lambda own: own.numbers, case.function, case.function.numbers + step * direction)

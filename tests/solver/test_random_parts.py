@@ -37,9 +37,9 @@ def test_none_is_wrong_and_few_are_flagged(teacher, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("teacher", [False, True])
+@pytest.mark.parametrize(("teacher", "heated"), [(False, None), (False, True), (True, False), (True, True)])
 @pytest.mark.parametrize("seed", range(20))
-def test_gradients_match_finite_differences(teacher, seed):
-    for heated in (False, True):
-        found, expected = slopes(draw(seed, teacher=teacher, heated=heated), seed)
-        assert found == pytest.approx(expected, rel=1e-5, abs=1e-6)
+def test_gradients_match_finite_differences(teacher, heated, seed):
+    case = draw(seed, teacher=teacher, heated=bool(heated))
+    found, expected = slopes(case._replace(temperature=None) if heated is None else case, seed)
+    assert found == pytest.approx(expected, rel=1e-5, abs=1e-6)

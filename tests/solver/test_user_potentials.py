@@ -165,3 +165,21 @@ def test_branches_and_solve_agree_on_the_basins_of_a_loss():
     found = [float(solve(model, 300.0, branch=branch).generalization_error) for branch in ("informed", "uninformed")]
     assert found == pytest.approx([errors.min(), errors.max()], abs=1e-4)
     assert found[1] > found[0] + 0.1
+
+
+class Units(eqx.Module):
+    """Softplus units written out by hand, so that each compares twice where nothing breaks."""
+
+    heights: jax.Array
+
+    def __call__(self, stability):
+        sharpness = np.array([1, 3, 6, 4, 2])
+        z = sharpness * (np.array([0, -0.5, -0.07, 0.37, 0.8]) - stability)
+        return jnp.sum(self.heights / sharpness * (jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z)))))
+
+
+@pytest.mark.slow
+def test_comparisons_at_which_nothing_breaks_do_no_harm():
+    rule = Potential(Units(jnp.array([1, 1e-3, 1e-3, 1e-3, 1e-3])), minimum=math.inf, bends=0)
+    found = solve(Model(teacher=SignTeacher(input_noise=0.75), rule=rule), 5.0)
+    assert found.generalization_error == pytest.approx(0.169525719, abs=1e-6)
