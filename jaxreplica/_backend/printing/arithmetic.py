@@ -22,6 +22,7 @@ _FORMS = {name: name + "({0})" for name in _SAME_NAME.split()} | {
     "divide": "{0} / {1}",
     "exponential": "exp({0})",
     "exponential_minus_one": "expm1({0})",
+    "fma": "fma({0}, {1}, {2})",
     "is_finite": "magnitude({0}) < ENDLESS",
     "log_plus_one": "log1p({0})",
     "logistic": "1 / (1 + exp(-{0}))",

@@ -12,7 +12,7 @@ from jaxreplica._backend.printing.dataflow import SHORT, SMALL, UnprintableError
 _MOST_NAMES = 300_000
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Block:
     """The lines between two braces.
 

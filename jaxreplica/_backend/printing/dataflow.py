@@ -26,7 +26,7 @@ class UnprintableError(Exception):
     """A program has an operation that a kernel cannot hold, or is too big for one."""
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Region:
     """The body of a function, loop, branch or reduction.
 
@@ -41,7 +41,7 @@ class Region:
     captured: set["Value"] = field(default_factory=set)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Operation:
     """An operation, named without its dialect. A custom call is named after its target.
 
@@ -66,7 +66,7 @@ class Operation:
         return tuple(self.operands[0].shape[axis] for axis in self.attributes["dimensions"])
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Value:
     """An array: result number `place` of an operation, or else that argument of its region."""
 
