@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -52,11 +53,19 @@ def launcher_of(kind: type[Launcher], text: str) -> Launcher:
 @paused_collector()
 def text_of(function: Callable[..., Sequence[jax.Array]], tables: Sequence[jax.ShapeDtypeStruct]) -> str:
     """The kernel of function(position, *tables). A table may be shorter at the launch, if no point reads beyond it."""
-    with tracing_for(GPU_KERNEL):
-        traced = jax.jit(lambda *given: function(*given), keep_unused=True).trace(
-            jax.ShapeDtypeStruct((), np.int64), *tables
-        )
-        return print_kernel(traced.lower(lowering_platforms=("cpu",)).compiler_ir())
+    with tracing_for(GPU_KERNEL), _embedding_constants():
+        jitted = jax.jit(lambda *given: function(*given), keep_unused=True)
+        lowered = jitted.trace(jax.ShapeDtypeStruct((), np.int64), *tables).lower(lowering_platforms=("cpu",))
+        return print_kernel(lowered.compiler_ir(), len(tables))
+
+
+def _embedding_constants() -> AbstractContextManager:
+    """JAX would pass large constants as further arguments. Should this switch vanish, the printer refuses those."""
+    try:
+        from jax._src.config import embedded_constants_max_bytes
+    except ImportError:
+        return nullcontext()
+    return embedded_constants_max_bytes(2**30)
 
 
 def launch(

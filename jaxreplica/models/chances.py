@@ -78,9 +78,9 @@ def panel_ends(edges: Array, kinks: Array) -> tuple[Array, Array]:
 
 
 def scan_points(edges: Array, kinks: Array) -> Array:
-    """Rising fields that resolve P."""
+    """Rising fields that resolve P, with a row for each panel. That of an empty one is NaN."""
     left, right = panel_ends(edges, kinks)
-    return jnp.where((right - left)[:, None] > 1e-12, _points(left, right, _DENSE), jnp.nan).ravel()
+    return jnp.where((right - left)[:, None] > 1e-12, _points(left, right, _DENSE), jnp.nan)
 
 
 class Faults(NamedTuple):
@@ -100,15 +100,20 @@ def find_faults(chance: Elementwise, edges: Array, kinks: Array) -> Faults:
 
     def nearest(wrong: Array) -> Array:
         wrong &= ~jnp.isnan(fields)
-        return jnp.where(wrong.any(), fields[jnp.argmin(jnp.where(wrong, jnp.abs(fields), jnp.inf))], jnp.nan)
+        return jnp.where(wrong.any(), fields.ravel()[jnp.argmin(jnp.where(wrong, jnp.abs(fields), jnp.inf))], jnp.nan)
 
-    roughness = _roughness(chance, *panel_ends(edges, kinks), _DENSE).ravel()
+    roughness = _roughness(chance, *panel_ends(edges, kinks), _DENSE)
+    # Each value is compared with the one before, its panel's first, and the earlier panels' greatest. A running maximum
+    # over the whole scan would be too long an array for a printed kernel.
+    known = jnp.where(jnp.isnan(values + fields), 0.0, values)
+    earlier = jnp.maximum(jnp.pad(lax.cummax(known.max(axis=1))[:-1], (1, 0)), known[:, 0])
+    highest = jnp.maximum(earlier[:, None], jnp.pad(known[:, :-1], ((0, 0), (1, 0))))
     return Faults(
         nearest(~jnp.isfinite(values + slopes)),
         nearest(jnp.abs(values - 0.5) > 0.5 + 1e-13),
         nearest(roughness > jnp.maximum(1, 0.99 * roughness.max())),
         nearest(jnp.abs(values + chance(-fields) - 1) > 1e-11),
-        nearest(values < lax.cummax(jnp.nan_to_num(values) * ~jnp.isnan(fields)) - 1e-11),
+        nearest(values < highest - 1e-11),
     )
 
 

@@ -219,7 +219,8 @@ def _says_plus(chance: Elementwise, field: Array) -> Array:
 
 def _scan_labels(chance: Elementwise, edges: Array, kinks: Array) -> tuple[Array, Array]:
     """Rising fields, and whether the likelier label at each is +1."""
-    fields = lax.cummax(jnp.nan_to_num(scan_points(edges, kinks), nan=-FARTHEST))
+    rows = scan_points(edges, kinks)
+    fields = jnp.where(jnp.isnan(rows), lax.cummax(jnp.nan_to_num(rows[:, -1], nan=-FARTHEST))[:, None], rows).ravel()
     return fields, _says_plus(chance, fields)
 
 

@@ -5,6 +5,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxreplica._backend.control import loop
+
 
 def ascending(values: Array) -> Array:
     """The indices that sort a vector. Equal entries keep their order, and NaN counts as +∞."""
@@ -30,5 +32,12 @@ def greatest(values: Array, count: int) -> Array:
 
 def first_true(flags: Array, count: int) -> Array:
     """The indices of the first `count` entries that are true, padded with −1."""
-    index = jnp.searchsorted(jnp.cumsum(flags), np.arange(1, count + 1))
-    return jnp.where(index < flags.size, index, -1)
+    own = jnp.arange(flags.size)
+
+    def take(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        taken, last, found = state
+        index = jnp.min(jnp.where(flags & (own > last), own, flags.size))
+        return taken + 1, index, jnp.where((np.arange(count) == taken) & (index < flags.size), index, found)
+
+    state = (jnp.int64(0), jnp.int64(-1), jnp.full(count, -1, jnp.int64))
+    return loop(lambda state: (state[0] < count) & (state[1] < flags.size), take, state)[2]

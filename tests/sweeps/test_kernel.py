@@ -26,7 +26,9 @@ def hyperbola(stability):
 
 
 def with_own_teacher(gain):
-    return Model(teacher=Teacher(lambda u: jax.nn.sigmoid(gain * u)), rule=preset("gibbs", temperature=0.3).rule)
+    return Model(
+        teacher=Teacher(lambda u: jax.nn.sigmoid(gain * u), monotone=True), rule=preset("gibbs", temperature=0.3).rule
+    )
 
 
 def with_own_prior(ridge):

@@ -312,22 +312,24 @@ def _is_sum(reduction: Operation) -> bool:
     )
 
 
-def print_kernel(module: Any) -> str:
+def print_kernel(module: Any, tables: int) -> str:
     """The text of a kernel that calls a module's main function for each point.
 
-    The function takes the point's position, and then arrays that all the points share. Its results are small. The
-    kernel takes a pointer to each of those arrays, and then to an array with a row of each result for every point.
+    The function takes the point's position, and then so many `tables` that all the points share. Its results are small.
+    The kernel takes a pointer to each table, and then to an array with a row of each result for every point.
 
     Raises:
         UnprintableError: The function has an operation that a kernel cannot hold, or is too big.
     """
     main, statements = read(module)
+    if len(main.arguments) != 1 + tables:
+        raise UnprintableError("constants that are passed as arguments")
     blocks = _Printer(main, statements).blocks
     if (needed := max(block.own_bytes + block.inner_bytes for block in (blocks.point, blocks.setup))) > _MOST_BYTES:
         raise UnprintableError(f"arrays of {needed:,} bytes for each point")
     return "\n".join(
         [
-            f"#define BUFFERS {len(main.arguments) - 1 + len(main.results)}",
+            f"#define BUFFERS {tables + len(main.results)}",
             Path(__file__).with_name("prelude.h").read_text("ascii"),
             *blocks.file.lines,
             "FUNCTION void compute_constants(const Team team) {",
