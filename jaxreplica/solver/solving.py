@@ -102,14 +102,13 @@ def solve_point(
     derivatives: bool = True,
     roots: list[tuple[Any, Root]] | None = None,
 ) -> tuple[Solution, Vector | None]:
-    """The solution at one α.
+    """The solution at one α, of a model that is `located`.
 
     Its *place* is the number of its regime, then its coordinates. A `hint` is a guess of the place, or NaN. If one is
     given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as every
     point of such a model must try all starts. Without `derivatives` it skips work, and must not be differentiated.
     With the `roots` of its candidates it searches for none.
     """
-    model = located(model)
     point = _point(model, alpha, solver)
     candidates, otherwise, several = planned = plan(point)
     chosen = _roots(planned, point, branch, hint) if roots is None else roots
@@ -157,7 +156,7 @@ def _solver_in_kernel(branch: str, solver: Solver, device: Any) -> Callable[[Mod
         return solve_point(model, alpha, branch, solver, derivatives=False)[0]
 
     def search_roots(model: Model, alpha: Array) -> list[tuple[Any, Root]]:
-        point = _point(located(model), alpha, solver)
+        point = _point(model, alpha, solver)
         return _roots(plan(point), point, branch)
 
     def around_roots(model: Model, alpha: Array) -> Solution:
@@ -174,6 +173,7 @@ def _solver_in_kernel(branch: str, solver: Solver, device: Any) -> Callable[[Mod
 
 @eqx.filter_jit
 def _solve(model: Model, alpha: Array, branch: str, solver: Solver, kernel_device: Any) -> Solution:
+    model = located(model)
     if kernel_device is not None:
         with suppress(UnprintableError):
             return _at_each(functools.partial(_solver_in_kernel(branch, solver, kernel_device), model), alpha)

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxreplica.models import PARAMETERS, Model, preset
+from jaxreplica.models.model import located
 from jaxreplica.sweeps.grid import Grid
 from jaxreplica.sweeps.rows import once_for_each_row
 
@@ -85,7 +86,7 @@ def _of_model(model: Model, grid: Grid) -> Family:
         raise ValueError(
             f"a model's only axis is alpha; to vary {others[0]}, sweep a preset's name or a function that builds models"
         )
-    on_host = jax.tree.map(np.asarray, _numbers_alone(model))
+    on_host = jax.tree.map(np.asarray, _numbers_alone(located(model)))
 
     def repeat(values: dict[str, np.ndarray]) -> Model:
         return jax.tree.map(lambda leaf: np.broadcast_to(leaf, values["alpha"].shape + leaf.shape), on_host)
@@ -114,7 +115,7 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             ) from error
         if not isinstance(model, Model):
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
-        return _numbers_alone(model)
+        return _numbers_alone(located(model))
 
     return Family(once_for_each_row(jax.vmap(one), keywords), _already_built, {"label": label}, tuple(keywords))
 

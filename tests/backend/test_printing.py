@@ -84,6 +84,7 @@ def test_arrays_are_moved_reduced_and_indexed(shape):
             y @ x.T,
             jnp.einsum("ab,ac->abc", x, y),
             jnp.cumsum(y, axis=1),
+            jnp.tanh(jnp.outer(y, weights[0]) @ jnp.cos(weights.T)),
             lax.associative_scan(jnp.maximum, y.ravel()),
             y - y.max(axis=0) + jnp.exp(y - y.max()).sum(axis=1, keepdims=True),
             jnp.any(y > 0.5, axis=0) & (weights[0] > 0),

@@ -25,6 +25,10 @@ def hyperbola(stability):
     return jnp.sqrt(1 + stability**2) - stability
 
 
+def with_own_numbers(margin):
+    return Model(teacher=SignTeacher(label_noise=0.1), rule=Potential(lambda d: jnp.maximum(margin - d, 0) ** 2))
+
+
 def with_own_teacher(gain):
     return Model(
         teacher=Teacher(lambda u: jax.nn.sigmoid(gain * u), monotone=True), rule=preset("gibbs", temperature=0.3).rule
@@ -48,6 +52,7 @@ FAMILIES = {name: (name, REAL if one.real_labels else NOISES) for name, one in P
     "own cold": (learning(hyperbola), NOISES),
     "own warm": (learning(hyperbola, temperature=0.3), NOISES),
     "own ramp": (learning(lambda d: jnp.clip(1 - d, 0, 2)), NOISES),
+    "own numbers": (with_own_numbers, {"margin": [0.5, 1.0]}),
     "own teacher": (with_own_teacher, {"gain": [1.0, 4.0]}),
     "own prior": (with_own_prior, {"ridge": [0.01, 1.0]}),
 }

@@ -81,6 +81,9 @@ class _Printer:
         if operation and value not in self._arrays:
             if operation.name == "constant":
                 return (), lambda _: self._constant(value, operation, index)
+            too_long = value.size > _LONGEST_STORED and not operation.constant
+            if too_long and operation.statement and operation.name == "reduce":
+                return (), lambda _: self._totals([operation], index)[value]
             if operation.statement or self._is_worth_storing(value, operation, index):
                 with self.blocks.back_in(self.blocks.setup if operation.constant else home):
                     self._statement(value, operation)
@@ -259,37 +262,38 @@ class _Printer:
 
         return needs, fold
 
+    def _totals(self, siblings: Sequence[Operation], index: Index) -> dict[Value, Name]:
+        """One entry of each result of these reductions, by one loop in the present block."""
+        totals: dict[Value, Name] = {}
+        for one in siblings:
+            for result in filter(lambda result: result.live, one.results):
+                start = self.entry(one.operands[len(one.results) + result.place], ())
+                totals[result] = Name(self.blocks.fresh(), self.blocks.stack[-1])
+                self.blocks.write(f"{kind_of(result.dtype)} {totals[result]} = {start};")
+
+        def step(inner: Index) -> None:
+            with self.blocks.opened("") as block:
+                found = {}
+                for one in siblings:
+                    live = [result for result in one.results if result.live]
+                    new = {r.place: self.entry(one.operands[r.place], _term(one, index, inner)) for r in live}
+                    old = {r.place: self.blocks.let(kind_of(r.dtype), totals[r].text, within=block) for r in live}
+                    found |= {one.results[k]: name for k, name in self._combine(one, old, new, block).items()}
+                for result, name in found.items():
+                    self.blocks.write(f"{totals[result]} = {name};")
+
+        self.blocks.each(siblings[0].extent, step)
+        return totals
+
     def _reductions(self, siblings: Sequence[Operation]) -> None:
         """Reductions of one shape that do not need each other share a loop, and so all that their terms share."""
         arrays = {result: self._declare(result) for one in siblings for result in one.results if result.live}
-        first = siblings[0]
 
-        def reduce(index: Index) -> None:
-            totals = {}
-            for result in arrays:
-                assert result.operation is not None
-                start = self.entry(result.operation.operands[len(result.operation.results) + result.place], ())
-                totals[result] = self.blocks.fresh()
-                self.blocks.write(f"{kind_of(result.dtype)} {totals[result]} = {start};")
+        def store(index: Index) -> None:
+            for result, total in self._totals(siblings, index).items():
+                self.blocks.write(f"{arrays[result]}[{self.blocks.flat(index, result.shape)}] = {total};")
 
-            def step(inner: Index) -> None:
-                with self.blocks.opened("") as block:
-                    found = {}
-                    for one in siblings:
-                        live = [result for result in one.results if result.live]
-                        new = {r.place: self.entry(one.operands[r.place], _term(one, index, inner)) for r in live}
-                        old = {r.place: self.blocks.let(kind_of(r.dtype), totals[r], within=block) for r in live}
-                        found |= {
-                            totals[one.results[k]]: name for k, name in self._combine(one, old, new, block).items()
-                        }
-                    for total, name in found.items():
-                        self.blocks.write(f"{total} = {name};")
-
-            self.blocks.each(first.extent, step)
-            for result, array in arrays.items():
-                self.blocks.write(f"{array}[{self.blocks.flat(index, result.shape)}] = {totals[result]};")
-
-        self.blocks.each(first.results[0].shape, reduce)
+        self.blocks.each(siblings[0].results[0].shape, store)
         self._arrays |= arrays
 
 
