@@ -36,6 +36,8 @@ class _Printer:
         self._arrays: dict[Value, Name] = {}
         self._names: dict[Entry, Name] = {}
         self._repeats: Counter[Value] = Counter()
+        self._storing: set[Value] = set()
+        self._spare_bytes = _MOST_BYTES // 4  # for arrays that are stored only to spare repeats
         self._siblings: defaultdict[Hashable, list[Operation]] = defaultdict(list)
         for operation in statements:
             if operation.name == "reduce":
@@ -111,10 +113,15 @@ class _Printer:
     def _is_worth_storing(self, value: Value, operation: Operation, index: Index) -> bool:
         if operation.name in VIEWS or operation.name == "iota" or all(isinstance(one, int) for one in index):
             return False
+        if value in self._storing:
+            return False
         if value.size <= SMALL or operation.constant:
-            return self._repeats[value] >= 0 and value.size <= _LONGEST_CONSTANT
-        self._repeats[value] += self._repeats[value] >= 0
-        return self._repeats[value] > _MOST_REPEATS and value.size <= _LONGEST_STORED
+            return value.size <= _LONGEST_CONSTANT
+        self._repeats[value] += 1
+        if self._repeats[value] <= _MOST_REPEATS or (needed := value.size * value.dtype.itemsize) > self._spare_bytes:
+            return False
+        self._spare_bytes -= needed
+        return True
 
     def _number(self, number: float, dtype: np.dtype) -> Name:
         return Name(literal(number, dtype), self.blocks.file, number)
@@ -165,8 +172,10 @@ class _Printer:
     def _statement(self, value: Value, operation: Operation) -> None:
         """Print the block that stores this value, and with it the operation's other results."""
         if not operation.statement:
-            self._repeats[value] = -1  # so that it is computed, not stored once more
-            self._arrays[value] = self._copy(value)
+            # What it is made of has been repeated as often, but need not be stored as well.
+            repeats, self._repeats = self._repeats, Counter()
+            self._storing.add(value)
+            self._arrays[value], self._repeats = self._copy(value), repeats
         elif operation.name == "reduce":
             self._reductions(self._siblings[_loop_of(operation)])
         else:
