@@ -80,6 +80,10 @@ def _padded(table: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
     return padded
 
 
+def _on_each(devices: Sequence[Any]) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(devices), _AXIS), PartitionSpec())
+
+
 class XlaProgram:
     """A compiled `chunk_program`. Any number of threads may call it at once.
 
@@ -115,7 +119,7 @@ class XlaProgram:
             return self._blanks[place]
         ready = _padded(table, self._types[place].shape[0], self._types[place].dtype)
         if len(self._devices) > 1 or not self.on_cores:
-            ready = jax.device_put(ready, NamedSharding(Mesh(np.array(self._devices), _AXIS), PartitionSpec()))
+            ready = jax.device_put(ready, _on_each(self._devices))
         return ready if len(table) else self._blanks.setdefault(place, ready)
 
     def __call__(self, tables: Sequence[Any], count: int, targets: Sequence[np.ndarray | None]) -> None:
@@ -153,9 +157,7 @@ class KernelProgram:
         def solve(size: int, tables: Sequence[jax.Array], count: jax.Array) -> list[jax.Array]:
             return launch(self._launcher, count, tables, [jax.ShapeDtypeStruct((size,), one) for one in rows.results])
 
-        self._solve = [
-            jax.jit(solve, static_argnums=0, in_shardings=jax.sharding.SingleDeviceSharding(one)) for one in devices
-        ]
+        self._solve = [jax.jit(solve, static_argnums=0, in_shardings=_on_each([one])) for one in devices]
 
     def length_for(self, rows: int) -> int:
         return min(self.chunk, _power_above(rows, step=4))
@@ -164,7 +166,9 @@ class KernelProgram:
         longest, dtype = self._types[place].shape[0], self._types[place].dtype
         ready = _padded(table, min(longest, _power_above(len(table), step=4)), dtype)
         # A short table travels with each call, which costs less than a transfer of its own.
-        return [ready if ready.nbytes <= 2**15 else jax.device_put(ready, device) for device in self._devices]
+        return [
+            ready if ready.nbytes <= 2**15 else jax.device_put(ready, _on_each([device])) for device in self._devices
+        ]
 
     def __call__(self, tables: Sequence[Any], count: int, targets: Sequence[np.ndarray | None]) -> None:
         turn = self._free.get()
@@ -220,7 +224,7 @@ def chunk_program(rows: Rows, tile: int, devices: Sequence[Any], *, one_point: b
             check_vma=False,
         )
     types = (list(rows.tables(rounds * unit)), jax.ShapeDtypeStruct((), np.int32))
-    return jax.jit(program, in_shardings=NamedSharding(mesh, whole)), types
+    return jax.jit(program, in_shardings=_on_each(devices)), types
 
 
 @paused_collector()
