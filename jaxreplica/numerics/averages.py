@@ -207,8 +207,8 @@ def gaussian_average(
         covariance: A matrix for up to four Gaussians of mean 0. `function` then takes one argument for each.
         hermite: Try the Gauss–Hermite rules of this many nodes, and of twice as many, first. They are quicker for a
             smooth function. The panels take over unless they agree.
-        features: Hints, for steps and breaks that lie inside a `while_loop` or a callback of the function. Wrong
-            ones do no harm.
+        features: Hints, for steps and breaks that lie inside a `while_loop` or a callback of the function. All
+            others are found.
         quadrature: A `fineness` above 1 aims at a smaller error, and more `nodes` allow longer panels.
 
     Raises:

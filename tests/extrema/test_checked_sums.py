@@ -98,6 +98,7 @@ def test_one_step_of_symmetry_breaking():
     np.testing.assert_allclose(np.cumsum(found.point), fsolve(equations, [0.3, 0.7], xtol=1e-12), rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_changed_variable_inside_an_average_is_noticed():
     settings = {"power": 2}
 

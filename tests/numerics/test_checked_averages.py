@@ -92,20 +92,24 @@ def test_seeded_integrands_against_scipy():
     np.testing.assert_allclose(slopes[:3] @ direction, differences, rtol=1e-6)
 
 
+MOVING = {
+    "jump": (lambda t, c: 1.0 * (t > c), lambda c: None, STEP),
+    "kink": (lambda t, c: abs(t - c), lambda c: None, [0.8335224842, 1 - 2 * STEP[0], -2 * STEP[1]]),
+    "hidden": (lambda t, c: hidden_step(t - c), lambda c: None, [STEP[0], np.nan, np.nan]),
+    "hidden but declared": (lambda t, c: hidden_step(t - c), lambda c: Features(breaks=[c]), STEP),
+    "wrong hints": (lambda t, c: t > c, lambda c: Features([Step(2, 0.1)], [0.3, 0.31], (-1, 1)), STEP),
+    "two jumps at one place": (lambda t, c: 1.0 * (t > 0.3) + (t > c), lambda c: None, [2 * STEP[0], np.nan, np.nan]),
+}
+
+
 @pytest.mark.parametrize(
-    ("average", "exact"),
-    [
-        (lambda c: gaussian_average(lambda t: 1.0 * (t > c)), STEP),
-        (lambda c: gaussian_average(lambda t: abs(t - c)), [0.8335224842, 1 - 2 * STEP[0], -2 * STEP[1]]),
-        (lambda c: gaussian_average(lambda t: t > c, features=Features([Step(2, 0.1)], [0.3, 0.31], (-1, 1))), STEP),
-        (lambda c: gaussian_average(lambda t: hidden_step(t - c), features=Features(breaks=[c])), STEP),
-        (lambda c: gaussian_average(lambda t: hidden_step(t - c)), [STEP[0], np.nan, np.nan]),
-        (lambda c: gaussian_average(lambda t: 1.0 * (t > 0.3) + (t > c)), [2 * STEP[0], np.nan, np.nan]),
-    ],
-    ids=["jump", "kink", "wrong hints", "hidden but declared", "hidden", "two jumps at one place"],
+    "name",
+    [name if name in ("hidden", "wrong hints") else pytest.param(name, marks=pytest.mark.slow) for name in MOVING],
 )
-def test_derivatives_follow_a_moving_break(average, exact):
-    np.testing.assert_allclose(with_derivatives(average, 0.3), exact, rtol=1e-9)
+def test_derivatives_follow_a_moving_break(name):
+    function, hints, exact = MOVING[name]
+    found = with_derivatives(lambda c: gaussian_average(lambda t: function(t, c), features=hints(c)), 0.3)
+    np.testing.assert_allclose(found, exact, rtol=1e-9)
 
 
 def test_nested_averages_do_not_pair_their_nodes():
@@ -114,6 +118,12 @@ def test_nested_averages_do_not_pair_their_nodes():
 
 
 def test_correlated_gaussians():
+    found = gaussian_average(lambda u, v: (u * v, (u > 0) & (v > 0)), covariance=[[1, 1], [1, 4]])
+    np.testing.assert_allclose(found, [1, 1 / 3], rtol=1e-10)
+
+
+@pytest.mark.slow
+def test_derivatives_in_a_covariance():
     def orthant(c):
         return gaussian_average(lambda u, v: (u > c[0]) * (v > 0), covariance=[[1, 2 * c[1]], [2 * c[1], 4]])
 
@@ -159,6 +169,7 @@ def test_arrays_keep_their_shapes_and_no_fineness_is_no_work():
     assert gaussian_average(jnp.cos, quadrature=Quadrature(0.0)) == 0
 
 
+@pytest.mark.slow
 def test_a_loop_in_python_compiles_once(compilations):
     def average(rate):
         return gaussian_average(lambda t: gaussian_average(lambda z: jnp.cos(rate * (t + z))))

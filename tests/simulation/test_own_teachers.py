@@ -64,6 +64,7 @@ def test_a_sampler_that_contradicts_the_likelihood_is_refused(kind, words):
         run(kind())
 
 
+@pytest.mark.slow
 def test_a_consistent_teacher_selects():
     theory = float(solve(preset("hebb", selection_threshold=0.8), 2.0).generalization_error)
     assert run(Complete())["generalization_error"].mean().item() == pytest.approx(theory, abs=0.005)
