@@ -49,12 +49,13 @@ class OptimalPotential(AbstractLoss):
         return t + force, self._envelope(t) - force**2 / 2
 
     def __call__(self, stability: ArrayLike) -> Array:
-        """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0."""
+        """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0. It is NaN where it rests on a floored evidence."""
         stability = jnp.asarray(stability, jnp.float64)
         t, found = self._parameter(1.0, stability)
         # The wall is written as a comparison with 0, so that `Potential` finds it.
         beyond = jnp.where((stability > 0) & (stability > 1), 0.0, jnp.inf)
-        return jnp.where(found, self._point(t)[1], beyond + 0 * self.doubt)
+        unknown = jnp.where(self.teacher.evidence_is_floored(self.overlap * t, self.doubt), jnp.nan, 0.0)
+        return jnp.where(found, self._point(t)[1] + unknown, beyond + 0 * self.doubt)
 
     def proximal(self, log_step: Array) -> ProximalMap:
         """Δ + x V′(Δ) = h is t + (1 − x) F(t) = h. It has one root near x = 1, which is where the saddle lies."""

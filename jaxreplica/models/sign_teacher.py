@@ -172,6 +172,9 @@ class SignTeacher(AbstractTeacher):
         field = mean * (1 / jnp.sqrt(variance + self.field_variance))
         return log_ndtr(field) if self.label_noise is None else log_step(field, self._log_odds)
 
+    def evidence_is_floored(self, mean: Array, variance: Array) -> Array:
+        return jnp.asarray(self.teacher_gain is not None and AbstractTeacher.evidence_is_floored(self, mean, variance))
+
     def evidence_steps(self, variance: Array) -> list[Step]:
         (step,) = self.steps(variance)
         return [step] if self.label_noise is None else [step, knee(step, self._log_odds)]

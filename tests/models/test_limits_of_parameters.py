@@ -5,7 +5,15 @@ import jax
 import numpy as np
 import pytest
 
-from jaxreplica import Prior, Spectrum, optimal_potential, preset, solve
+from jaxreplica import Model, Prior, Spectrum, Teacher, optimal_potential, preset, solve
+
+
+def test_the_optimal_potential_of_a_users_noise_free_teacher_is_right_or_nan():
+    usual, stabilities = preset("bayes"), np.array([-0.1, 0.001, 0.02, 0.3, 1.0])
+    own = Model(teacher=Teacher(lambda u: 1.0 * (u > 0), monotone=True), rule=usual.rule)
+    found, exact = (optimal_potential(model, 2.0)(stabilities) for model in (own, usual))
+    assert np.isnan(found[:3]).all()
+    np.testing.assert_allclose(found[3:], exact[3:], rtol=1e-6)
 
 
 def test_the_optimal_potential_has_its_wall_at_a_noise_of_zero():
