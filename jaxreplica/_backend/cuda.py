@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreplica._backend.disk_cache import kept
+from jaxreplica._backend.printing import UnprintableError
 
 _BLOCK = 64
 _REGISTERS = 128  # more would leave too few threads to hide a division's latency
 _THREADS_A_PROCESSOR = 2**16 // _REGISTERS
 _PAGE = 4096
+_FEW_BYTES = 2**12  # for a thread's arrays: any card has room for these
 
 
 def bindings() -> tuple[Any, Any]:
@@ -88,22 +90,31 @@ class CudaKernel:
         with self._lock:
             if ordinal not in self._loaded:
                 with self._on(ordinal) as card:
-                    major, minor, processors = (
+                    major, minor, processors, capacity = (
                         _checked(driver.cuDeviceGetAttribute(getattr(driver.CUdevice_attribute, name), card))
                         for name in (
                             "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR",
                             "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR",
                             "CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT",
+                            "CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR",
                         )
                     )
                     if (architecture := f"sm_{major}{minor}") not in self._cubins:
                         self._cubins[architecture] = compile_cubin(self._text, architecture)
                     module = _checked(driver.cuModuleLoadData(self._cubins[architecture]))
                     set_up, solve = (_checked(driver.cuModuleGetFunction(module, one)) for one in (b"set_up", b"solve"))
+                    self._check_room(solve, processors * capacity)
                     _checked(driver.cuLaunchKernel(set_up, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0))
                     _checked(driver.cuStreamSynchronize(0))
                     self._loaded[ordinal] = _Loaded(solve, processors * _THREADS_A_PROCESSOR)
             return self._loaded[ordinal]
+
+    def _check_room(self, function: Any, threads: int) -> None:
+        """A card sets aside a kernel's arrays for every thread that it can hold, beside the memory that XLA took."""
+        asked = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
+        each = _checked(self._driver.cuFuncGetAttribute(asked, function))
+        if each > _FEW_BYTES and each * threads > _checked(self._driver.cuMemGetInfo())[0]:
+            raise UnprintableError(f"arrays of {each:,} bytes for each thread in this card's free memory")
 
     def prepare(self, device: Any) -> None:
         """Compile and load now, and not within the first launch."""

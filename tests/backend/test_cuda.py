@@ -11,6 +11,7 @@ import pytest
 from jaxreplica._backend import cuda
 from jaxreplica._backend.host import HostKernel
 from jaxreplica._backend.kernels import text_of
+from jaxreplica._backend.printing import UnprintableError
 
 driver, nvrtc = (pytest.importorskip(f"cuda.bindings.{name}") for name in ("driver", "nvrtc"))
 SUCCESS = driver.CUresult.CUDA_SUCCESS
@@ -22,7 +23,10 @@ class Card:
 
     CUdevice_attribute, CUpointer_attribute = driver.CUdevice_attribute, driver.CUpointer_attribute
 
-    def __init__(self, text):
+    CUfunction_attribute = driver.CUfunction_attribute
+
+    def __init__(self, text, local_bytes=400):
+        self.local_bytes = local_bytes
         self.library, self.contexts, self.launches = HostKernel(text)._load(), [], []
 
     def __getattr__(self, name):
@@ -42,7 +46,13 @@ class Card:
         return SUCCESS, self.contexts.pop()
 
     def cuDeviceGetAttribute(self, attribute, card):
-        return SUCCESS, {"MAJOR": 8, "MINOR": 0, "COUNT": 1}[attribute.name.split("_")[-1]]
+        return SUCCESS, {"MAJOR": 8, "MINOR": 0, "COUNT": 1, "MULTIPROCESSOR": 2048}[attribute.name.split("_")[-1]]
+
+    def cuFuncGetAttribute(self, attribute, function):
+        return SUCCESS, self.local_bytes
+
+    def cuMemGetInfo(self):
+        return SUCCESS, 2**26, 2**30
 
     def cuModuleLoadData(self, image):
         assert self.contexts
@@ -86,6 +96,13 @@ def test_a_launch_passes_its_buffers_and_a_fetch_copies_the_rows_that_count(monk
     assert not results[0].array[200:].any()
     assert card.launches == [(b"set_up", 1, 0), (b"solve", 1024, STREAM), (b"solve", 1024, STREAM)]
     assert not card.contexts
+
+
+def test_a_kernel_whose_arrays_exceed_the_free_memory_is_refused(monkeypatch):
+    text = text_of(lambda at: (at + 1,), [])
+    monkeypatch.setattr(cuda, "bindings", lambda: (Card(text, local_bytes=40_000), nvrtc))
+    with pytest.raises(UnprintableError, match="40,000 bytes for each thread"):
+        cuda.CudaKernel(text).prepare(SimpleNamespace(local_hardware_id=ORDINAL))
 
 
 def test_machine_code_is_kept_and_a_compilers_complaint_is_passed_on(monkeypatch):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from teachers import Sorting
 
 from jaxreplica import FreeWeights, Model, Potential, Prior, SignTeacher, SweepOptions, Teacher, preset, sweep
 from jaxreplica._backend.cuda import compile_cubin
@@ -102,12 +103,6 @@ def test_warm_starts_are_made_in_the_kernel(both):
     expected, found, _ = both("gibbs", **axes)
     assert found["iterations"].mean() < 2.1
     assert_agree(found, expected)
-
-
-class Sorting(SignTeacher):
-    def likelihood(self, label, mean, variance):
-        chance = SignTeacher.likelihood(self, label, mean, variance)
-        return jnp.sort(jnp.stack([chance + 1, chance]), axis=0)[0]
 
 
 def test_a_model_that_cannot_be_printed_gets_tiles_and_says_why(both):

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from teachers import Sorting
 
 from jaxreplica import Model, Potential, SignTeacher, Solver, SweepOptions, preset, sweep
 from jaxreplica._backend import disk_cache, programs, serial, xla_options
@@ -73,14 +74,6 @@ def test_a_cpu_solves_point_by_point_and_agrees_with_tiles(build, axes):
     assert one_by_one["converged"].mean() > 0.9
     assert (one_by_one.attrs["route"], tiled.attrs["route"]) == ("serial", "tiles")
     assert_agree(one_by_one, tiled)
-
-
-class Sorting(SignTeacher):
-    """Its likelihood is the usual one, by way of an operation that needs XLA's runtime."""
-
-    def likelihood(self, label, mean, variance):
-        chance = SignTeacher.likelihood(self, label, mean, variance)
-        return jnp.sort(jnp.stack([chance + 1, chance]), axis=0)[0]
 
 
 def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):

@@ -20,7 +20,7 @@ from jaxreplica._backend.printing.dataflow import SMALL, Operation, Region, Unpr
 from jaxreplica._backend.printing.indexing import VIEWS, Addressing, Entry, origin
 
 # A GPU sets this aside for every thread that it can hold, which on a large card is a quarter of a million.
-_MOST_BYTES = 2**15
+_MOST_BYTES = 2**16
 _MOST_REPEATS = 24
 _LONGEST_STORED = 1024
 _LONGEST_CONSTANT = 2**16
@@ -37,7 +37,7 @@ class _Printer:
         self._names: dict[Entry, Name] = {}
         self._repeats: Counter[Value] = Counter()
         self._storing: set[Value] = set()
-        self._spare_bytes = _MOST_BYTES // 4  # for arrays that are stored only to spare repeats
+        self._spare_bytes = _MOST_BYTES // 8  # for arrays that are stored only to spare repeats
         self._siblings: defaultdict[Hashable, list[Operation]] = defaultdict(list)
         for operation in statements:
             if operation.name == "reduce":
