@@ -18,6 +18,7 @@ from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.ground import GroundState
 
 _ROUGH = 0.6  # the quadrature's fineness, for signs alone
+_PAST_CORNER = 0.02
 _OUT_OF_REACH = 3.0  # in ln α beyond the window
 
 
@@ -105,11 +106,20 @@ def follow(sheet: Sheet, guess: np.ndarray, curves: list[Curve]) -> None:
         curves.append(curve)
 
 
+def _past_corners(sheet: Sheet, curve: Curve) -> Iterator[np.ndarray]:
+    """Rough solutions just beyond each end at which a curve was lost, as it is where a proximal map changes form."""
+    for lost, (end, before) in zip(curve.lost, (curve.places[:2], curve.places[:-3:-1]), strict=True):
+        if lost and sheet.depth(end) > 0.1:
+            yield end + _PAST_CORNER * (end - before) / np.linalg.norm(end - before)
+
+
 def find_curves(sheet: Sheet) -> list[Curve]:
     """The curves of a theory with one or two coordinates."""
     curves: list[Curve] = []
     if not isinstance(sheet.theory, GroundState) and (seed := _untrained_seed(sheet)) is not None:
         follow(sheet, seed.place, curves)
     for guess in _grid_seeds(sheet, curves):
+        follow(sheet, guess, curves)
+    for guess in [guess for curve in curves for guess in _past_corners(sheet, curve)]:
         follow(sheet, guess, curves)
     return curves

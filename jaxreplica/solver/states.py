@@ -104,6 +104,21 @@ def _unsettled(roots: Root, branch: str) -> Array:
     return jnp.max(jnp.where(cut_short, roots.status, 0))
 
 
+def _with_undercut(candidate: Candidate, states: States, point: Point) -> States:
+    """Also count a root that a lower minimum in q undercuts, if it is stable to every small change."""
+    theory = candidate.build(point.model, point.alpha)
+    if candidate.states is not None or not (isinstance(theory, AbstractSymmetric) and theory.by_overlap):
+        return states
+    roots, standing = states
+    undercut = (roots.status == Status.CONVERGED) & ~standing.valid & jnp.isfinite(standing.score) & candidate.applies
+
+    def replicon(pair: tuple[Vector, Array]) -> Array:
+        return jnp.asarray(theory.observables(pair[0], Quadrature(pair[1], point.solver.nodes)).replicon)
+
+    persists = undercut & (lax.map(replicon, (roots.point, jnp.where(undercut, roots.fineness, 0.0))) > 0)
+    return States(roots, standing._replace(valid=standing.valid | (persists & jnp.any(standing.valid))))
+
+
 def _merit(states: States, branch: str) -> Array:
     score, error, valid = states.standing
     doubt = 1e-9 * (states.roots.status != Status.CONVERGED)  # so that a converged copy of a state goes first
@@ -118,6 +133,8 @@ def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> 
     If no state is valid, the first candidate that applies is chosen, with a failed root.
     """
     found = [find_states(candidate, point) for candidate in candidates]
+    if branch != "dominant":
+        found = [_with_undercut(candidate, states, point) for candidate, states in zip(candidates, found, strict=True)]
     merits = [_merit(states, branch) for states in found]
     best = jnp.stack([jnp.max(merit) for merit in merits])
     applies, any_valid = jnp.stack([candidate.applies for candidate in candidates]), jnp.max(best) > -jnp.inf

@@ -27,6 +27,7 @@ CASES = {
     "frozen with a margin": (lambda: ising(0.23, 0.02, margin=-0.01), (1.2, 1.74, 2.68)),
     "realisable": (lambda: ising(0.0), (1.2, 1.3, 1.49, 1.5)),
     "loop": (lambda: wedge(1.5), (2.0, 2.08, 2.2, 2.339, 2.4)),
+    "nearly blind and undercut": (lambda: wedge(1.1368), (6.9, 8.45, 11.3)),
     "warm wedge": (lambda: wedge(0.8, 0.3, 0.02), (4.0, 6.0, 9.0)),
 }
 
