@@ -126,7 +126,7 @@ def _ising(model: Model, loss: Any, window: Window) -> list[Piece]:
         loss = loss.at_temperature(np.float64(temperature))  # pyright: ignore[reportArgumentType]
     ensemble, cold = ensemble_of(model, loss), temperature == 0
     pieces = corner_pieces(
-        model, lambda teacher: Perfect(teacher, loss, loss.temperature, _ANY_ALPHA), window, cold=cold
+        model, lambda teacher: Perfect(teacher, loss, loss.temperature, _ANY_ALPHA), window, cold=cold, loss=loss
     )
     # A teacher who fits every example keeps the version space from emptying, so nothing freezes at T = 0.
     energies = [piece.state(1.0)["energy"] for piece in pieces]

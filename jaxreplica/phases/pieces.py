@@ -44,6 +44,7 @@ class Piece:
         state: The solution at any α between the ends.
         endings: Why it ends where it does, below and above.
         eligible: Whether it can be dominant if it is stable, because no minimum in q lies lower.
+        cusp: Whether φ has a cusp there, which makes it a state whatever lies beside it.
     """
 
     phase: str
@@ -52,6 +53,7 @@ class Piece:
     state: Callable[[float], State]
     endings: tuple[Ending, Ending] = ("open", "open")
     eligible: bool = True
+    cusp: bool = False
 
     @property
     def low(self) -> float:

@@ -50,7 +50,7 @@ def _kinds(pieces: list[Piece], alpha: float) -> dict[Piece, str]:
     present = [piece for piece in pieces if piece.low <= alpha <= piece.high]
     kinds = {piece: "metastable" if piece.stable else "unstable" for piece in present}
     stable = [piece for piece in present if piece.stable and piece.eligible]
-    for corner in (piece for piece in present if piece.phase in CORNERS):
+    for corner in (piece for piece in present if piece.phase in CORNERS and not piece.cusp):
         # Maxima and minima of φ(R) alternate. So an end of the range is a state only if the next solution is not.
         side = CORNERS[corner.phase]
         others = [piece for piece in present if piece.phase not in CORNERS]
