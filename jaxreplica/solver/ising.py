@@ -23,6 +23,7 @@ from jaxreplica.theory.fitting import VersionSpace
 from jaxreplica.theory.ising_peaks import ising_peaks
 from jaxreplica.theory.symmetric import ReplicaSymmetric
 
+_SLACK = 1e-4  # with less, J = T stands for the states beside it
 _FEW_EXAMPLES = 1e-9  # below this α there is one state, a liquid
 
 
@@ -61,6 +62,13 @@ def _realisable(point: Point, rule: Any) -> Array:
     return cold & least.exists & (least.low < least.high) & (own.energy <= least.value + 1e-14)
 
 
+def _has_slack(point: Point, rule: Any) -> Array:
+    """Whether no example lies at the least stability that costs nothing. J = T is then inside the version space."""
+    if (least := rule.least()) is None or len(_sides(point.model)) > 1:
+        return jnp.asarray(False)
+    return point.model.teacher.aligned(jnp.asarray(least.low) + _SLACK, jnp.float64(1e-24)) < 1e-12
+
+
 def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike = True) -> Plan:
     """A walk along R finds the states. Each is a liquid if its entropy is not negative, and frozen otherwise.
 
@@ -68,7 +76,8 @@ def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike 
     """
     model, sides, realisable = point.model, _sides(point.model), _realisable(point, loss(point.model)) & connected
     glass = Frozen(model.teacher, model.weights, loss(model), point.alpha)
-    walks = point.valid & (point.alpha > _FEW_EXAMPLES) & ~(realisable & (len(sides) == 1))
+    pinned = realisable & ~_has_slack(point, loss(model))  # J = T is then a state for certain
+    walks = point.valid & (point.alpha > _FEW_EXAMPLES) & ~(pinned & (len(sides) == 1))
     peaks = ising_peaks(glass, sides, point.solver.nodes, walks)
 
     candidates, melted = [], jnp.zeros_like(peaks.exists)
@@ -94,7 +103,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike 
 
     if has_ising_teacher(model.teacher, model.weights):
         candidates += [
-            Candidate(corner(side), drawn | (realisable & (side > 0)))
+            Candidate(corner(side), drawn | (pinned & (side > 0)))
             for side, drawn in zip(sides, peaks.corners, strict=True)
         ]
     return Plan(candidates, several=True)

@@ -26,6 +26,7 @@ CASES = {
     "frozen beside the teacher": (lambda: ising(0.14, input_noise=0.037), (1.0, 1.063, 1.3, 1.7, 3.5)),
     "frozen with a margin": (lambda: ising(0.23, 0.02, margin=-0.01), (1.2, 1.74, 2.68)),
     "behind a barrier too near to trace": (lambda: ising(0.0513, 0.289), (0.6, 1.3, 3.1)),
+    "realisable with slack": (lambda: ising(0.0, margin=-0.208), (0.72, 1.4, 2.05, 4.3)),
     "realisable": (lambda: ising(0.0), (1.2, 1.3, 1.49, 1.5)),
     "loop": (lambda: wedge(1.5), (2.0, 2.08, 2.2, 2.339, 2.4)),
     "nearly blind and undercut": (lambda: wedge(1.1368), (6.9, 8.45, 11.3)),
