@@ -83,7 +83,10 @@ def solving_nothing() -> Iterator[None]:
 def time_the_host() -> None:
     """CPU time, summed over threads, on the kernel's route and on the CPU's own."""
     axes = gibbs_grid(1000, 400, 10)
-    routes = [lambda kernel=kernel: sweep("gibbs", axes, kernel=kernel, devices=CPU) for kernel in (True, False)]
+    # One worker, as the copy has. With nothing to solve, several would only fight over Python's lock.
+    routes = [
+        lambda kernel=kernel: sweep("gibbs", axes, kernel=kernel, devices=CPU, workers=1) for kernel in (True, False)
+    ]
     with solving_nothing():
         fields = [field.values for field in routes[1]().values()]
         seconds = best(*routes, lambda: [field.copy() for field in fields], timer=time.process_time, rounds=5)
@@ -92,7 +95,9 @@ def time_the_host() -> None:
     print(f"copy_ns_per_point {copy:.1f}")
     print(f"the host's time over a copy's: {kernel / copy:.2f} by the kernel's route, {serial / copy:.2f} by the CPU's")
     axes = plane(10) | {"temperature": 0.3}
-    (small,) = best(lambda: sweep("gibbs", axes, kernel=False, devices=CPU), rounds=30)
+    options = jaxreplica.SweepOptions(devices=CPU)
+    with mock.patch.dict(os.environ, JAXREPLICA_KERNEL="0"):
+        (small,) = best(lambda: jaxreplica.sweep("gibbs", options=options, **axes), rounds=100)
     print(f"100 Gibbs points on the CPU: {1e3 * small:.2f} ms")
 
 

@@ -75,7 +75,7 @@ def _padded(table: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
     if (size := math.prod(shape) * dtype.itemsize) < _LEAST_MAPPED:
         padded = np.zeros(shape, dtype)
     else:
-        padded = np.frombuffer(mmap.mmap(-1, size), dtype).reshape(shape)
+        padded = np.frombuffer(mmap.mmap(-1, size, access=mmap.ACCESS_COPY), dtype).reshape(shape)
     padded[: len(table)] = table
     return padded
 

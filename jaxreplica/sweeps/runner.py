@@ -86,7 +86,7 @@ class Runner:
         self.program = compile_program(
             rows, problem.grid.size, self.devices, tile=settings.tile_size, kernel=settings.kernel
         )
-        self._workers = settings.workers or self.program.workers
+        self._workers = settings.workers
         self._is_light = rows.is_light
         self._feed = _Feed(self.program, problem, problem.grid, self._starts())
 
@@ -98,7 +98,8 @@ class Runner:
 
     def run(self, runs: Sequence[range], room: Room, receive: Receiver) -> None:
         """Solve runs of points on all the workers, and give each finished piece to `receive` on this thread."""
-        self._on_threads(lambda piece: self(piece, room(piece)), runs, receive, in_place=room(range(0)) is not None)
+        in_place = room(range(0)) is not None
+        self._on_threads(lambda piece: self(piece, room(piece)), runs, receive, in_place=in_place)
 
     def _on_threads(
         self, solve: Callable[[range], Any], runs: Sequence[range], receive: Callable[..., None], *, in_place: bool
@@ -114,7 +115,10 @@ class Runner:
             unit = min(unit, -(-sum(map(len, runs)) // len(self.devices)))
         elif self._is_light:
             unit, most = unit * -(-_FEWEST_LIGHT_POINTS // unit), max(most, _MOST_LIGHT_POINTS * in_place)
-        run_on_threads(work, runs, self._workers, unit, most, receive)
+        if self._is_light and len(runs) == 1 and len(runs[0]) <= _FEWEST_LIGHT_POINTS:
+            receive(runs[0], solve(runs[0]))  # starting a thread would take longer
+        else:
+            run_on_threads(work, runs, self._workers or self.program.workers, unit, most, receive)
 
     def _starts(self) -> Sequence[np.ndarray]:
         """The tables of the warm starts. A model whose states compete has none, as each point must try all starts."""

@@ -24,8 +24,6 @@ def run_on_threads(
     receive: Callable[[range, T], None],
 ) -> None:
     """Solve the runs of points as they are `cut`, and give each finished piece to `receive` on the calling thread."""
-    if len(runs) == 1 and len(runs[0]) <= unit <= _SHORTEST_TAPER:
-        return receive(runs[0], solve(runs[0]))  # starting a thread would take longer
     ahead = max(PIECES_A_WORKER * workers, _POINTS_AHEAD // most)
     pool = ThreadPoolExecutor(workers, thread_name_prefix="jaxreplica")
     try:

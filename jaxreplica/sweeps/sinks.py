@@ -109,6 +109,6 @@ def _empty_like(fields: Fields, size: int) -> Fields:
 
 
 def _labelled(fields: Fields, grid: Grid, attributes: dict[str, Any]) -> xr.Dataset:
-    variables = {name: xr.Variable(tuple(grid.sizes), values) for name, values in fields.items()}
-    variables["status"].attrs = flag_attributes(variables["status"].dtype)
+    flags = {"status": flag_attributes(fields["status"].dtype)}
+    variables = {name: (tuple(grid.sizes), values, flags.get(name)) for name, values in fields.items()}
     return xr.Dataset(variables, coords=grid.coordinates, attrs=attributes)

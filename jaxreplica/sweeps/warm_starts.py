@@ -69,10 +69,9 @@ def _filled(known: np.ndarray, axis: int, nodes: np.ndarray, size: int) -> np.nd
     gaps = np.arange(size)[:, None] - stencils[firsts, 0]
     gaps[gaps == 0] = _ON_A_NODE
     weights, filled = stencils[firsts, 1] * gaps.prod(axis=1, keepdims=True) / gaps, np.empty((size, known[0].size))
-    for first in np.unique(firsts):
-        filled[firsts == first] = np.einsum(
-            "ik,kj->ij", weights[firsts == first], known[first:][:_STENCIL].reshape(_STENCIL, -1)
-        )
+    for first, start, count in zip(*np.unique(firsts, return_index=True, return_counts=True), strict=True):
+        rows, stencil = slice(start, start + count), known[first : first + _STENCIL].reshape(_STENCIL, -1)
+        np.einsum("ik,kj->ij", weights[rows], stencil, out=filled[rows])
     return np.moveaxis(filled.reshape(size, *known.shape[1:]), 0, axis)
 
 
@@ -115,10 +114,10 @@ class Subgrid:
                 kept.append(thin[name])
             else:
                 factors[-1] *= size
-        shape = list(factors)
-        shape[1::2] = counts = [len(nodes) for nodes in kept]
+        counts = [len(nodes) for nodes in kept]
         # The thinned dimensions go last, so that the innermost stencil lies in one piece.
-        arranged = places.reshape(*shape, -1).transpose(*range(0, _FACTORS, 2), *range(1, _FACTORS, 2), _FACTORS)
+        order = np.argsort([name in thin for name in self._sizes], kind="stable")
+        arranged = places.transpose(*order, len(order))
         return np.array(factors + counts), np.concatenate([_stencils(nodes) for nodes in kept]), arranged.ravel()
 
 

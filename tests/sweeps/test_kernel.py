@@ -58,7 +58,7 @@ FAMILIES = {name: (name, REAL if one.real_labels else NOISES) for name, one in P
     "own prior": (with_own_prior, {"ridge": [0.01, 1.0]}),
 }
 del FAMILIES["hebb-queries"]  # an ODE, which needs no Newton step
-QUICK = {"gibbs": ["sm_80", "sm_90"], "own cold": ["sm_90"]}
+QUICK = {"gibbs": ["sm_80", "sm_90"], "own cold": []}
 
 
 @pytest.fixture

@@ -82,7 +82,7 @@ def test_a_warm_wedge_student_still_finds_the_teacher():
     assert ising(7.4, "wedge student", wedge=0.93, temperature=1.2).teacher_overlap == 1
 
 
-@pytest.mark.parametrize("rule", ["gibbs", "annealed"])
+@pytest.mark.parametrize("rule", ["gibbs", pytest.param("annealed", marks=pytest.mark.slow)])
 def test_a_plain_student_of_a_wide_wedge_ends_opposite_to_it(rule):
     found = ising(5.0, rule, teacher_wedge=2.0, temperature=0.5)
     assert found.teacher_overlap == -1
