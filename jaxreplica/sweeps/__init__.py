@@ -3,13 +3,12 @@
 from jaxreplica.sweeps.cluster import connect
 from jaxreplica.sweeps.driver import sweep
 from jaxreplica.sweeps.options import SweepOptions
-from jaxreplica.sweeps.resources import check_axes_fit, check_fits, core_count
+from jaxreplica.sweeps.resources import check_axes_fit, check_fits
 
 __all__ = [
     "SweepOptions",
     "check_axes_fit",
     "check_fits",
     "connect",
-    "core_count",
     "sweep",
 ]

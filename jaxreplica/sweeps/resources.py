@@ -3,10 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from jaxreplica._backend.quotas import core_count, memory_limit
+from jaxreplica._backend.quotas import memory_limit
 from jaxreplica.solver.solution import FIELD_TYPES
-
-__all__ = ["check_axes_fit", "check_fits", "core_count"]
 
 # Asking for the limit takes longer than solving a hundred points, and any process has room for this many.
 _ALWAYS_FITS = 2**12
