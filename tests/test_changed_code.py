@@ -11,7 +11,7 @@ import pytest
 import jaxreplica
 from jaxreplica import Model, Potential, SignTeacher, Spherical, SweepOptions, Teacher, preset, solve, sweep
 from jaxreplica._backend import staleness
-from jaxreplica.models.admission import admit
+from jaxreplica.models.model import validate
 
 SETTINGS = {"rate": 1.0}
 HEBB = preset("hebb").rule
@@ -90,13 +90,13 @@ def test_solves_sweeps_and_stores_of_a_subclass(tmp_path):
 )
 def test_programs_are_dropped_for_a_change_and_only_then(parts, monkeypatch):
     model = Model(**parts())
-    admit(model)
+    validate(model)
     drops = []
     monkeypatch.setattr(staleness, "_known", dict(staleness._known))
     monkeypatch.setattr(jax, "clear_caches", lambda: drops.append(SETTINGS["rate"]))
     for SETTINGS["rate"] in (1.0, 2.0, 2.0):
-        admit(model)
-        admit(jax.tree.map(lambda leaf: leaf / 2 if eqx.is_array(leaf) else leaf, model))
+        validate(model)
+        validate(jax.tree.map(lambda leaf: leaf / 2 if eqx.is_array(leaf) else leaf, model))
     assert drops == [2.0]
 
 

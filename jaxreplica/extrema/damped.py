@@ -20,9 +20,9 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import choose, loop
 from jaxreplica.extrema.energy import REFINEMENT, Energy, curvatures, expand
 from jaxreplica.extrema.ranges import Box
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.newton import Solver
 
 LAST_LEVEL = 7
 PUSH = 100  # in tolerances

@@ -17,10 +17,10 @@ from jaxreplica.extrema.paths import Axis, Path
 from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.pieces import LostCurveError, root_between
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.sweeps.grid import make_grid
 
 _POINTS_A_STEP = 3

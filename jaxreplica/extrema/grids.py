@@ -16,7 +16,7 @@ from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.ranges import make_box
 from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
-from jaxreplica.numerics.newton import Solver
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps import check_fits
 from jaxreplica.sweeps.grid import make_grid

@@ -15,7 +15,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array
 
-from jaxreplica.numerics.rules import standard_rule
+from jaxreplica.numerics.gauss_rules import standard_rule
 
 _FEWEST_NODES = 3  # the rule of two is also the exact sum over a spin
 _FEWEST_FITTED = 6  # any shorter array would pass for a shifted and stretched rule

@@ -13,8 +13,8 @@ from jaxtyping import Array, PyTree
 from jaxreplica.extrema.damped import PUSH, askew, quadrature_at, tolerance_of
 from jaxreplica.extrema.energy import FlatEnergy, FreeEnergy, curvatures, expand
 from jaxreplica.extrema.ranges import Box
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.phases.continuation import Equations, Node, correct
+from jaxreplica.saddle.newton import Solver
 
 _LEAST_LENGTH = 3.0  # ten of the longest steps
 

@@ -15,9 +15,9 @@ from jaxreplica.extrema.energy import Energy, FlatEnergy, FreeEnergy, order_para
 from jaxreplica.extrema.ranges import Box, make_box
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
-from jaxreplica.numerics.newton import Solver, implicit_root
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.newton import Solver, implicit_root
 
 DEFAULT_SOLVER = Solver()
 

@@ -10,8 +10,8 @@ import xarray as xr
 from jaxtyping import PyTree
 
 from jaxreplica.extrema.stationary import Extremum
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import flag_attributes
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.storage import package_version
 
 _FIELDS = [field.name for field in dataclasses.fields(Extremum) if field.name != "point"]

@@ -1,16 +1,14 @@
 """What is learnt and how: teachers, weight spaces, rules and presets."""
 
-from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.given_teacher import Teacher
-from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.custom_teacher import Teacher
+from jaxreplica.models.free_weights import FreeWeights, Prior
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
-from jaxreplica.models.priors import Prior
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.spectra import Spectrum
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeights, Ising, Spherical
 
 __all__ = [

@@ -3,9 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.parameters import number
 from jaxreplica.models.rules import AbstractCounting, Minimum, Thermal
 from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
+from jaxreplica.numerics.masses import log_mass_with_tail
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import knee
@@ -75,3 +77,69 @@ class ErrorCounting(AbstractCounting):
 
     def least(self) -> Minimum:
         return Minimum(self._kappa, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))
+
+
+class WedgeCounting(AbstractCounting):
+    """V is 0 for Δ in [−γ, 0] or [γ, ∞), and 1 elsewhere.
+
+    Attributes:
+        temperature: T.
+        wedge: γ.
+    """
+
+    temperature: Array | None = number("temperature")
+    wedge: Array = number("wedge", 0.0)
+
+    def __call__(self, stability: Array) -> Array:
+        """V(Δ)."""
+        return jnp.where(misses(stability, self.wedge), 1.0, 0.0)
+
+    def breaks(self) -> list[Array | float]:
+        return output_edges(self.wedge)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        """Z = e^−β + (1 − e^−β) × the Gaussian mass of the two intervals."""
+        gamma, width, beta = self.wedge, jnp.sqrt(variance), self.finite_beta
+
+        def log_partition(mean: Array, variance: Array, beta: Array = beta) -> Array:
+            mass = log_mass_with_tail(*((edge - mean) * (1 / jnp.sqrt(variance)) for edge in output_edges(gamma)))
+            if self.temperature is None:
+                return mass
+            return jnp.logaddexp(-beta, jnp.log(-jnp.expm1(-beta)) + mass)
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            energy = -slope(lambda beta: log_partition(mean, variance, beta))(beta)
+            return energy, energy
+
+        steps = [Step(edge, width) for edge in output_edges(gamma)] + [Step(gamma / 2, variance / (gamma + width))]
+        if self.temperature is not None:
+            centre, sharp = map(jnp.asarray, knee(Step(0.0, width), -beta))
+            # The knees inside the wedge exist only if they do not meet.
+            inside = jnp.where(-2 * centre < gamma + 4 * width, sharp, 1.0)
+            steps += [
+                Step(centre - gamma, sharp),
+                Step(-centre, inside),
+                Step(gamma + centre, inside),
+            ]
+        # At γ = √(2 ln 2) a blind student feels no force at all, and the force's rounding error must not count as one.
+        return Thermal(Features(steps), [], lambda _: log_partition, averages, least_force=1e-14)
+
+    def proximal(self, log_step: Array) -> ProximalMap:
+        """An example is moved to the nearest right stability if that is no further than √(2x)."""
+        gamma, reach = self.wedge, jnp.sqrt(2.0) * jnp.exp(jnp.minimum(log_step, 20.0) / 2)
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            target = jnp.where(field < 0, -gamma, jnp.where(field < gamma / 2, 0.0, gamma))
+            stability = jnp.where(misses(field, gamma) & (jnp.abs(target - field) < reach), target, field)
+            return stability, self(stability)
+
+        inside = jnp.minimum(reach, gamma / 2)
+        return ProximalMap(
+            minimise, Features(breaks=[-gamma - reach, inside, gamma - inside, *self.breaks()]), gaps=[reach]
+        )
+
+    def least(self) -> Minimum:
+        return Minimum(-self.wedge, jnp.float64(jnp.inf), jnp.float64(0.0), jnp.asarray(True))
+
+    def projection(self) -> ProximalMap:
+        return self.proximal(jnp.float64(jnp.inf))

@@ -13,7 +13,6 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.switches import at_once
 from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.outlines import (
     MOST_SPLITS,
     Outline,
@@ -26,7 +25,7 @@ from jaxreplica.models.outlines import (
 )
 from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.bracketing import implicit_elementwise

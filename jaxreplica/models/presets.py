@@ -4,18 +4,32 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from jaxreplica.models.counting import ErrorCounting
-from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.linear_teacher import LinearTeacher
-from jaxreplica.models.losses import Hebb, Hinge, Logistic, Square, SquaredHinge
+from jaxreplica.models.counting import ErrorCounting, WedgeCounting
+from jaxreplica.models.free_weights import FreeWeights, Prior
+from jaxreplica.models.losses import (
+    AbsoluteResidual,
+    Hebb,
+    Hinge,
+    HuberResidual,
+    Logistic,
+    Square,
+    SquaredHinge,
+    SquaredResidual,
+)
 from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS, unknown_name
-from jaxreplica.models.priors import Prior
-from jaxreplica.models.queries import CommitteeQueries, HebbQueries
-from jaxreplica.models.regression import AbsoluteResidual, HuberResidual, SquaredResidual
-from jaxreplica.models.rules import AbstractRule, Adaline, Annealed, Bayes, MaxStability, Optimal
+from jaxreplica.models.rules import (
+    AbstractRule,
+    Adaline,
+    Annealed,
+    Bayes,
+    CommitteeQueries,
+    HebbQueries,
+    MaxStability,
+    Optimal,
+)
 from jaxreplica.models.sign_teacher import SignTeacher
-from jaxreplica.models.wedge import WedgeCounting
+from jaxreplica.models.teachers import LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
 
 _TEACHER = (

@@ -1,6 +1,7 @@
 """What theory asks of a learning rule, and the rules that are resolved by a solve of their own."""
 
 import abc
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
@@ -10,12 +11,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.parameters import number
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Spherical
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.proximal import ProximalMap, projection
+from jaxreplica.numerics.special import log_normal_mass
 
 
 class AbstractRule(eqx.Module):
@@ -241,3 +243,78 @@ class MaxStability(AbstractRule):
 
 class Adaline(AbstractRule):
     """V = (Δ − κ)²/2κ², minimised over κ too. Below α = 1 it is the pseudo-inverse."""
+
+
+class HebbQueries(AbstractRule):
+    """Hebb's rule on questions that lie on the student's own boundary, perpendicular to its weights."""
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        """Raise ValueError unless there is a theory for these parts."""
+        AbstractRule.check(self, teacher, weights)
+        if teacher.selective:
+            raise ValueError("hebb-queries has no theory with selection_threshold: the student chooses the questions")
+
+
+class CommitteeQueries(AbstractRule):
+    """Gibbs learning at T = 0, on only those inputs on which two students of the version space disagree."""
+
+    def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        """Raise ValueError unless there is a theory for these parts."""
+        AbstractRule.check(self, teacher, weights)
+        extras = [type(teacher).__name__]
+        if isinstance(teacher, SignTeacher):
+            extras = [field.name for field in dataclasses.fields(teacher) if getattr(teacher, field.name) is not None]
+        if extras:
+            raise ValueError(
+                f"committee-queries has no theory with {extras[0]}: it needs the plain SignTeacher(), "
+                "which is then one of the students of the version space"
+            )
+
+
+_OPEN_END = 1e3  # stands for an infinite end of an interval
+
+
+class Constraint(AbstractEnsemble):
+    """The students that hold every stability where a loss is least: in an interval, or at one point."""
+
+    least: Minimum
+
+    @property
+    def inverse_temperature(self) -> Array:
+        return jnp.float64(jnp.nan)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        """Z is the Gaussian mass of the interval, or the Gaussian density at the point."""
+        low, high = (jnp.where(jnp.isinf(end), jnp.sign(end) * _OPEN_END, end) for end in self.least[:2])
+        point = low == high
+        high = jnp.where(point, _OPEN_END, high)
+
+        def log_mass(high: Array, mean: Array, variance: Array) -> Array:
+            return log_normal_mass((low - mean) / jnp.sqrt(variance), (high - mean) / jnp.sqrt(variance))
+
+        def log_partition(mean: Array, variance: Array) -> Array:
+            density = -((low - mean) ** 2 / variance + jnp.log(2 * jnp.pi * variance)) / 2
+            return jnp.where(point, density, log_mass(high, mean, variance))
+
+        def averages(mean: Array) -> tuple[Array, Array]:
+            straddles = ~point & (low < 0) & (high > 0)
+            wrong = jnp.exp(log_mass(jnp.where(straddles, 0.0, high), mean, variance) - log_mass(high, mean, variance))
+            return jnp.full_like(mean, self.least.value), jnp.where(straddles, wrong, jnp.where(low < 0, 1.0, 0.0))
+
+        width = jnp.sqrt(variance)
+        features = Features([Step(low, width), Step(high, width)])
+        return Thermal(features, [Step(0.0, width)], lambda _: log_partition, averages)
+
+
+class Posterior(AbstractEnsemble):
+    """The students weighted by the teacher's own likelihood. They have q = R."""
+
+    teacher: AbstractTeacher
+
+    @property
+    def inverse_temperature(self) -> Array:
+        return jnp.float64(jnp.nan)
+
+    def thermal(self, variance: Array, quadrature: Quadrature) -> Thermal:
+        features = Features(self.teacher.evidence_steps(variance))
+        return Thermal(features, [], lambda _: self.teacher.evidence, lambda mean: (0 * mean, 0 * mean))

@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxreplica._backend.control import choose, loop
+from jaxreplica.numerics.gauss_rules import standard_rule
 from jaxreplica.numerics.landmarks import Landmarks, gap
-from jaxreplica.numerics.rules import standard_rule
 
 AIM = 1e-11
 """The error of one panel, as a share of the integral of the absolute value."""

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxreplica.numerics.rules import gauss_legendre
+from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.special import log_ndtr, ndtr, normal_density
 
 

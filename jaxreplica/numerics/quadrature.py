@@ -14,8 +14,8 @@ from jaxreplica._backend.common_subexpressions import shared
 from jaxreplica._backend.control import loop
 from jaxreplica._backend.lanes import sum_over_lanes
 from jaxreplica._backend.targets import GPU_KERNEL, target
+from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.price import slope
-from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import normal_density
 
 REACH = 8.5

@@ -10,10 +10,10 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.kinks import FAR, nudge
 from jaxreplica.numerics.quadrature import Quadrature
-from jaxreplica.numerics.rules import gauss_legendre
 
 
 class Wells(NamedTuple):

@@ -9,9 +9,9 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.kinks import FAR, Kinks, nudge
 from jaxreplica.numerics.ordering import ascending, greatest
-from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.status import Status
 
 SCANNED = 40.0

@@ -10,9 +10,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
-from jaxreplica.models.admission import admit
-from jaxreplica.models.queries import CommitteeQueries, HebbQueries
-from jaxreplica.models.rules import Annealed, Bayes, Optimal
+from jaxreplica.models.model import validate
+from jaxreplica.models.rules import Annealed, Bayes, CommitteeQueries, HebbQueries, Optimal
 from jaxreplica.models.schedules import ThresholdMixture, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.optimization.schedule_shapes import Mixture
@@ -52,7 +51,7 @@ class Course:
     @staticmethod
     def of(model: Model, horizon: Any, solver: Solver) -> "Course":
         """Check what a user gave."""
-        admit(model)
+        validate(model)
         if not isinstance(solver, Solver):
             raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
         if is_traced((model, horizon)):

@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.models import PARAMETERS, Model, Potential
-from jaxreplica.models.admission import admit
+from jaxreplica.models.model import validate
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.solver import Solution, Solver, solve
 from jaxreplica.solver.solution import FIELD_TYPES
@@ -39,7 +39,7 @@ class Tasks(NamedTuple):
         if not models or not all(isinstance(entry, Model) for entry in models):
             raise TypeError(f"model must be a Model, such as preset('logistic'), or a list of them, got {model!r:.60}")
         for entry in models:
-            admit(entry)
+            validate(entry)
         if is_traced((models, alpha)):
             raise TypeError("a search cannot run under jit, vmap or grad: give it concrete numbers")
         if not all(eqx.tree_equal(entry.rule, models[0].rule) for entry in models):  # pyright: ignore

@@ -22,10 +22,10 @@ from jaxreplica.phases.sheets import Sheet
 from jaxreplica.solver import solve
 from jaxreplica.theory.annealed import AnnealedPerfect, AnnealedTheory
 from jaxreplica.theory.base import Observables
-from jaxreplica.theory.discrete import Frozen, Perfect
-from jaxreplica.theory.fitting import VersionSpace
-from jaxreplica.theory.ground import GroundState
-from jaxreplica.theory.symmetric import AbstractSymmetric, ReplicaSymmetric
+from jaxreplica.theory.ground_state import GroundState
+from jaxreplica.theory.ising import Frozen, Perfect
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric, ReplicaSymmetric
+from jaxreplica.theory.version_space import VersionSpace
 
 Window = tuple[float, float]
 

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
-from jaxreplica.models.admission import admit
-from jaxreplica.models.model import located
+from jaxreplica.models.losses import AbstractResidualLoss
+from jaxreplica.models.model import located, validate
 from jaxreplica.models.parameters import in_range, require_double_precision
-from jaxreplica.models.regression import AbstractResidualLoss
 from jaxreplica.models.rules import Bayes
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
@@ -41,7 +40,7 @@ class Landscape(NamedTuple):
 def check_model(model: Any) -> None:
     """Raise unless this is one model with concrete numbers."""
     require_double_precision()
-    admit(model)
+    validate(model)
     if is_traced(model):
         raise TypeError("phases are mapped on the host, so not under jit, vmap or grad: differentiate solve instead")
     if not in_range(model):

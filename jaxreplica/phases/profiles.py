@@ -23,9 +23,9 @@ from jaxreplica.phases.pieces import root_between
 from jaxreplica.storage import package_version
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.base import Observables
-from jaxreplica.theory.entropic import has_ising_teacher, shell
+from jaxreplica.theory.entropic import entropy_at_overlap, has_ising_teacher
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 Profile = Callable[[float], tuple[float, float]]
 """From R to φ and q."""
@@ -40,7 +40,7 @@ def _observer(theory: AnnealedTheory | AbstractSymmetric) -> Callable[..., Any]:
 
 
 def _shell_overlap(model: Model, coordinate: Array) -> Array:
-    return shell(model.teacher, model.weights, coordinate, Quadrature(jnp.float64(programs.FINENESS)))[0]
+    return entropy_at_overlap(model.teacher, model.weights, coordinate, Quadrature(jnp.float64(programs.FINENESS)))[0]
 
 
 def _error(parts: tuple[Any, Array | None], overlap: Array) -> Any:

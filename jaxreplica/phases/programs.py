@@ -16,7 +16,7 @@ from jaxreplica.models.weights import Overlaps
 from jaxreplica.numerics import Quadrature
 from jaxreplica.theory.base import AbstractTheory
 from jaxreplica.theory.entropic import entropic
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 FINENESS = 1.5  # about 12 digits
 

@@ -15,7 +15,7 @@ import scipy
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.sheets import Sheet
 from jaxreplica.theory.annealed import AnnealedTheory
-from jaxreplica.theory.ground import GroundState
+from jaxreplica.theory.ground_state import GroundState
 
 _ROUGH = 0.6  # the quadrature's fineness, for signs alone
 _PAST_CORNER = 0.02

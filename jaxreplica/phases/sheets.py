@@ -15,10 +15,10 @@ from jaxreplica.phases.minima import SCAN, lowest
 from jaxreplica.phases.pieces import State
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.base import AbstractTheory, Observables
-from jaxreplica.theory.discrete import Frozen
 from jaxreplica.theory.entropic import has_ising_teacher, ising_bound
-from jaxreplica.theory.ground import GroundState
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.theory.ground_state import GroundState
+from jaxreplica.theory.ising import Frozen
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 _TOLERANCE = 1e-7  # how far a finer quadrature may move a solution
 _ising_bound = jax.jit(ising_bound, static_argnums=1)

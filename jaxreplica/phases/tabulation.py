@@ -11,12 +11,12 @@ from jaxtyping import Array
 
 from jaxreplica.models import Ising, Model
 from jaxreplica.models.model import located
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status, flag_attributes
 from jaxreplica.phases.landscape import explore, failures, warn_of
 from jaxreplica.phases.pieces import NEAR, Piece, State
 from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.solver.solving import with_losses
 from jaxreplica.storage import package_version
 from jaxreplica.theory.base import Observables

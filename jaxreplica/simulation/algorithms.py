@@ -7,8 +7,16 @@ from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import Hebb
 from jaxreplica.models.parameters import unknown_name
 from jaxreplica.models.potentials import AbstractPotential
-from jaxreplica.models.queries import CommitteeQueries, HebbQueries
-from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, MaxStability, Optimal
+from jaxreplica.models.rules import (
+    AbstractCounting,
+    Adaline,
+    Annealed,
+    Bayes,
+    CommitteeQueries,
+    HebbQueries,
+    MaxStability,
+    Optimal,
+)
 from jaxreplica.simulation import learners
 from jaxreplica.simulation.free import learners as free
 

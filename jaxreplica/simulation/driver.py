@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
-from jaxreplica.models.admission import admit
+from jaxreplica.models.model import validate
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
@@ -74,7 +74,7 @@ def simulate(
             a teacher of your own draws other examples than its likelihood describes.
     """
     require_double_precision()
-    admit(model)
+    validate(model)
     if is_traced((model, alpha)):
         raise TypeError("simulate cannot run under jit, vmap or grad: give it concrete numbers")
     dimension, realizations = _whole("dimension", dimension, 2), _whole("realizations", realizations, 1)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxreplica.models import AbstractTeacher, LinearTeacher
-from jaxreplica.models.admission import is_ours
+from jaxreplica.models.model import is_ours
 from jaxreplica.simulation.errors import SHARP
 
 _EDGES = np.linspace(-9, 9, 2**15 + 1)

@@ -1,7 +1,7 @@
 """One model at one α."""
 
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.solver.optimal import optimal_potential
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.solving import solve

@@ -13,10 +13,10 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.status import Status
-from jaxreplica.numerics.stepping import Bracket
-from jaxreplica.solver.candidates import Candidate, Point, States
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.saddle.steps import Bracket
+from jaxreplica.solver.roots import Point, Regime, States
 from jaxreplica.solver.states import find_states
 from jaxreplica.theory.base import AbstractTheory
 
@@ -101,7 +101,7 @@ def _starts(profile: Profile) -> tuple[Array, Array, Array]:
     return starts, jnp.any(taken & turns & ~held, axis=1), jnp.sum(chosen) <= _MOST_BASINS
 
 
-def _search(candidate: Candidate, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
+def _search(candidate: Regime, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
     """The states along the walk that begins at a start's second coordinate, and whether the best is surely there."""
     theory = candidate.build(point.model, point.alpha)
     profile = _profile(theory, start[1], point, point.valid & candidate.applies & explores)
@@ -117,7 +117,7 @@ def _search(candidate: Candidate, point: Point, start: Vector, explores: ArrayLi
     return states, ~((outranked | lost) & explores)
 
 
-def with_every_basin(candidate: Candidate, point: Point, explores: ArrayLike) -> Candidate:
+def with_every_basin(candidate: Regime, point: Point, explores: ArrayLike) -> Regime:
     """The candidate with its states, for a theory whose coordinates are atanh R and one that is settled at each R.
 
     Unless it `explores`, there is one basin, which the theory's own start finds. If the search cannot be sure that it

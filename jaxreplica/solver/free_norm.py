@@ -13,7 +13,7 @@ from jaxreplica.models.rules import Bayes, split_temperature
 from jaxreplica.models.teachers import Obscured
 from jaxreplica.numerics.proximal import projection
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Plan, Point
+from jaxreplica.solver.roots import Plan, Point, Regime
 from jaxreplica.solver.wells import with_every_well
 from jaxreplica.theory.capacity import capacity
 from jaxreplica.theory.penalised import PenalisedClassifier, PenalisedRegressor, Unfitted
@@ -43,16 +43,14 @@ def _penalised(point: Point, loss: Callable[[Model], Any], status: ArrayLike, *,
     cold, _ = split_temperature(getattr(point.model.rule, "temperature", None))
     status = jnp.where(cold & (real or pulls_from_zero(loss(point.model))), status, Status.INVALID_PARAMETER)
     usable, convex = status == Status.CONVERGED, loss(point.model).surely_convex
-    fitted = Candidate(
+    fitted = Regime(
         lambda m, alpha: theory(m.teacher, m.weights, loss(m), alpha),
         usable & (point.alpha > 0),
         smooth_in_temperature=False,
         confirm=confirm,
         alone=convex,
     )
-    unfitted = Candidate(
-        lambda m, _: Unfitted(m.teacher, loss(m)), usable & (point.alpha == 0), smooth=False, alone=True
-    )
+    unfitted = Regime(lambda m, _: Unfitted(m.teacher, loss(m)), usable & (point.alpha == 0), smooth=False, alone=True)
     return Plan([fitted if convex else with_every_well(fitted, point), unfitted], status, several=not convex)
 
 
@@ -61,8 +59,8 @@ def free_norm_plan(point: Point) -> Plan:
     rule, weights = point.model.rule, point.model.weights
     assert isinstance(weights, FreeWeights)
     if isinstance(rule, Bayes):
-        posterior = Candidate(lambda m, alpha: PosteriorMean(m.teacher, prior_of(m), alpha), point.alpha > 0)
-        unfitted = Candidate(lambda m, _: PriorMean(m.teacher, prior_of(m)), point.alpha == 0, smooth=False, alone=True)
+        posterior = Regime(lambda m, alpha: PosteriorMean(m.teacher, prior_of(m), alpha), point.alpha > 0)
+        unfitted = Regime(lambda m, _: PriorMean(m.teacher, prior_of(m)), point.alpha == 0, smooth=False, alone=True)
         return Plan([posterior, unfitted], several=weights.prior is not None)
     if isinstance(rule, Potential):
         found = rule.survey()

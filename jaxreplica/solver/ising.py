@@ -12,16 +12,16 @@ from jaxreplica.models.model import has_basins, has_winding_labels
 from jaxreplica.models.rules import AbstractCounting, Annealed, split_temperature
 from jaxreplica.models.teachers import Mirrored
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import find_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Plan, Point, States
+from jaxreplica.saddle.newton import find_root
+from jaxreplica.solver.roots import Plan, Point, Regime, States
 from jaxreplica.solver.states import find_states, in_doubt
 from jaxreplica.theory.annealed import AnnealedPerfect, AnnealedTheory
-from jaxreplica.theory.discrete import Frozen, Perfect
 from jaxreplica.theory.entropic import has_ising_teacher
-from jaxreplica.theory.fitting import VersionSpace
+from jaxreplica.theory.ising import Frozen, Perfect
 from jaxreplica.theory.ising_peaks import ising_peaks
-from jaxreplica.theory.symmetric import ReplicaSymmetric
+from jaxreplica.theory.replica_symmetric import ReplicaSymmetric
+from jaxreplica.theory.version_space import VersionSpace
 
 _SLACK = 1e-4  # with less, J = T stands for the states beside it
 _FEW_EXAMPLES = 1e-9  # below this α there is one state, a liquid
@@ -32,15 +32,15 @@ def _sides(model: Model) -> tuple[float, ...]:
     return (1.0, -1.0) if has_basins(model) or isinstance(model.rule, Potential) else (1.0,)
 
 
-def _liquids(point: Point, loss: Callable[[Model], Any], connected: ArrayLike) -> list[Candidate]:
+def _liquids(point: Point, loss: Callable[[Model], Any], connected: ArrayLike) -> list[Regime]:
     rule = loss(point.model)
     cold, _ = split_temperature(rule.temperature)
-    thermal = Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha))
+    thermal = Regime(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha))
     if isinstance(rule, AbstractCounting):
         return [thermal]
     liquids = [] if rule.temperature is None else [thermal._replace(applies=~cold)]
     if (least := rule.least()) is not None:
-        fitting = Candidate(lambda m, alpha: VersionSpace(m.teacher, m.weights, loss(m).least(), alpha))
+        fitting = Regime(lambda m, alpha: VersionSpace(m.teacher, m.weights, loss(m).least(), alpha))
         liquids.append(
             fitting._replace(
                 applies=cold & least.exists & (least.low < least.high) & connected, smooth_in_temperature=False
@@ -92,7 +92,7 @@ def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike 
         melted |= valid[: melted.size]
         candidates.append(liquid._replace(states=States(roots, standing._replace(valid=valid))))
 
-    frozen = Candidate(lambda m, alpha: Frozen(m.teacher, m.weights, loss(m), alpha), walks)
+    frozen = Regime(lambda m, alpha: Frozen(m.teacher, m.weights, loss(m), alpha), walks)
     left = peaks.exists & ~melted & ~realisable
     states = find_states(frozen, point, jnp.where(left[:, None], peaks.frozen, jnp.nan))
     lost = ~peaks.complete | jnp.any(left & ~states.standing.valid)
@@ -103,13 +103,13 @@ def ising_plan(point: Point, loss: Callable[[Model], Any], connected: ArrayLike 
 
     if has_ising_teacher(model.teacher, model.weights):
         candidates += [
-            Candidate(corner(side), drawn | (pinned & (side > 0)))
+            Regime(corner(side), drawn | (pinned & (side > 0)))
             for side, drawn in zip(sides, peaks.corners, strict=True)
         ]
     return Plan(candidates, several=True)
 
 
-def annealed_ising_plan(point: Point, interior: Candidate) -> Plan:
+def annealed_ising_plan(point: Point, interior: Regime) -> Plan:
     """The annealed theory has no freezing: its interior maxima compete with J = ±T alone."""
     model, rule, sides = point.model, cast(Annealed, point.model.rule), _sides(point.model)
     if not has_ising_teacher(model.teacher, model.weights):
@@ -128,4 +128,4 @@ def annealed_ising_plan(point: Point, interior: Candidate) -> Plan:
         return lambda m, alpha: AnnealedPerfect(m.teacher, cast(Annealed, m.rule), alpha, side)
 
     drawn = lax.map(attracts, jnp.array(sides))
-    return Plan([interior, *(Candidate(corner(side), drawn[i]) for i, side in enumerate(sides))], several=True)
+    return Plan([interior, *(Regime(corner(side), drawn[i]) for i, side in enumerate(sides))], several=True)

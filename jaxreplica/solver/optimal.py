@@ -6,15 +6,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import PARAMETERS, Model
-from jaxreplica.models.admission import admit
+from jaxreplica.models.model import validate
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.parameters import in_range
 from jaxreplica.models.rules import Optimal
 from jaxreplica.numerics.guards import freeze
-from jaxreplica.numerics.newton import Solver
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Point
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.solver.regimes import solve_optimal_potential
+from jaxreplica.solver.roots import Point
 
 
 @eqx.filter_jit
@@ -32,7 +32,7 @@ def optimal_potential(model: Model, alpha: ArrayLike) -> OptimalPotential:
         noise it is infinite for Δ ≤ 0. The model's own rule plays no part. For your own teacher, or one with a
         `teacher_gain`, it is NaN at stabilities that only a label too unlikely to compute would reach.
     """
-    admit(model)
+    validate(model)
     Optimal().check(model.teacher, model.weights)
     alpha = PARAMETERS["alpha"].convert(alpha)
     if alpha.ndim:

@@ -12,24 +12,33 @@ from jaxreplica.models import FreeWeights, Ising, Model, Spherical
 from jaxreplica.models.model import has_basins, has_winding_labels
 from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.potentials import AbstractPotential, Potential, SurveyedPotential
-from jaxreplica.models.queries import CommitteeQueries, HebbQueries
-from jaxreplica.models.rules import AbstractCounting, Adaline, Annealed, Bayes, MaxStability, Optimal, split_temperature
-from jaxreplica.numerics.newton import Root
+from jaxreplica.models.rules import (
+    AbstractCounting,
+    Adaline,
+    Annealed,
+    Bayes,
+    CommitteeQueries,
+    HebbQueries,
+    MaxStability,
+    Optimal,
+    split_temperature,
+)
 from jaxreplica.numerics.proximal import ProximalMap, projection
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.newton import Root
 from jaxreplica.solver.basins import with_every_basin
-from jaxreplica.solver.candidates import Candidate, Plan, Point, follow, search
 from jaxreplica.solver.free_norm import free_norm_plan
 from jaxreplica.solver.ising import annealed_ising_plan, ising_plan
+from jaxreplica.solver.roots import Plan, Point, Regime, follow, search
 from jaxreplica.theory.adaline import LeastSquares
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.bayes import BayesPoint
 from jaxreplica.theory.capacity import Critical, capacity
-from jaxreplica.theory.committee import CommitteeOfTwo
-from jaxreplica.theory.fitting import MostStable, PseudoInverse, Unrelated, VersionSpace
-from jaxreplica.theory.ground import GroundState
+from jaxreplica.theory.committee_queries import CommitteeOfTwo
+from jaxreplica.theory.ground_state import GroundState
 from jaxreplica.theory.hebb_queries import HebbOnQueries
-from jaxreplica.theory.symmetric import ReplicaSymmetric
+from jaxreplica.theory.replica_symmetric import ReplicaSymmetric
+from jaxreplica.theory.version_space import MostStable, PseudoInverse, Unrelated, VersionSpace
 
 _AT_CAPACITY = 1e-9  # the relative distance from α_c within which the critical student is the answer
 _UNTRAINED = {"training_error": 0.0, "self_overlap": 0.0, "energy": 0.0, "replicon": 1.0}
@@ -49,14 +58,14 @@ def capacity_excess(point: Point, limit: ProximalMap, wanted: ArrayLike = True) 
     return jnp.where(wanted, point.alpha / found.alpha - 1, jnp.inf), found.tilt
 
 
-def _untrained(applies: Array, **known: float) -> Candidate:
+def _untrained(applies: Array, **known: float) -> Regime:
     """At α = 0, for a rule whose student is unique from the first example on, so that R grows as √α."""
-    return Candidate(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False, alone=True)
+    return Regime(lambda model, _: Unrelated(model.teacher, _UNTRAINED | known), applies, smooth=False, alone=True)
 
 
 def _past_capacity(
     point: Point, loss: Callable[[Model], Any], cold: Array, connected: ArrayLike = True
-) -> tuple[list[Candidate], Array]:
+) -> tuple[list[Regime], Array]:
     """The candidates at T = 0 once the examples no longer fit, and whether they still do.
 
     Unless V is least on one `connected` set, the capacity is unknown, and only a ground state is looked for.
@@ -68,7 +77,7 @@ def _past_capacity(
         excess, tilt = capacity_excess(point, loss(point.model).projection(), cold & least.exists & connected)
         critical = cold & (jnp.abs(excess) <= _AT_CAPACITY)
         candidates.append(
-            Candidate(
+            Regime(
                 lambda model, alpha: Critical(model.teacher, loss(model), alpha, tilt),
                 critical,
                 smooth=False,
@@ -76,7 +85,7 @@ def _past_capacity(
             )
         )
     past = cold & (excess > _AT_CAPACITY)
-    ground = Candidate(
+    ground = Regime(
         lambda model, alpha: GroundState(model.teacher, loss(model), alpha),
         past & (point.alpha > 0),
         smooth_in_temperature=False,
@@ -89,7 +98,7 @@ def _counting(point: Point) -> Plan:
         return ising_plan(point, lambda model: model.rule)
     cold, _ = split_temperature(point.model.rule.temperature)  # pyright: ignore
     candidates, fits = _past_capacity(point, lambda model: model.rule, cold)
-    ensemble = Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, m.rule, alpha), ~cold | fits)  # pyright: ignore
+    ensemble = Regime(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, m.rule, alpha), ~cold | fits)  # pyright: ignore
     return Plan([ensemble, *candidates[:2]])
 
 
@@ -103,14 +112,14 @@ def _potential(
     candidates, fits = _past_capacity(point, loss, cold, connected)
     if loss(point.model).least() is not None:
         candidates.append(
-            Candidate(
+            Regime(
                 lambda m, alpha: VersionSpace(m.teacher, m.weights, loss(m).least(), alpha),
                 fits,
                 smooth_in_temperature=False,
             )
         )
     if temperature is not None:
-        candidates.append(Candidate(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha), ~cold))
+        candidates.append(Regime(lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, loss(m), alpha), ~cold))
     if not candidates:
         raise ValueError(
             f"a ground state has a theory only for spherical or Ising weights: "
@@ -142,7 +151,7 @@ def _users_potential(point: Point) -> Plan:
     )
     winding = has_winding_labels(point.model)
 
-    def restrict(candidate: Candidate) -> Candidate:
+    def restrict(candidate: Regime) -> Regime:
         theory = eqx.filter_eval_shape(lambda: candidate.build(point.model, point.alpha))
         reads_potential = not isinstance(theory, VersionSpace | Critical | Unrelated)
         candidate = candidate._replace(
@@ -159,7 +168,7 @@ def _users_potential(point: Point) -> Plan:
 
 def _max_stability(point: Point) -> Plan:
     excess, _ = capacity_excess(point, projection(0.0, jnp.inf))
-    stable = Candidate(lambda m, alpha: MostStable(m.teacher, alpha), (point.alpha > 0) & (excess <= _AT_CAPACITY))
+    stable = Regime(lambda m, alpha: MostStable(m.teacher, alpha), (point.alpha > 0) & (excess <= _AT_CAPACITY))
     otherwise = jnp.where(excess > 0, Status.NO_SUCH_STUDENT, Status.NOT_FINITE)
     return Plan([stable, _untrained(point.alpha == 0, achieved_margin=math.inf)], otherwise)
 
@@ -168,10 +177,10 @@ def _adaline(point: Point) -> Plan:
     spare, rounding = point.alpha - 1, 1e-14
     return Plan(
         [
-            Candidate(
+            Regime(
                 lambda m, alpha: PseudoInverse(m.teacher, alpha), (point.alpha > 0) & (spare < -rounding), alone=True
             ),
-            Candidate(lambda m, alpha: LeastSquares(m.teacher, alpha), spare > rounding, alone=True),
+            Regime(lambda m, alpha: LeastSquares(m.teacher, alpha), spare > rounding, alone=True),
             _untrained(point.alpha == 0, achieved_margin=math.inf),
             _untrained(jnp.abs(spare) <= rounding, achieved_margin=0.0, self_overlap=1.0, replicon=0.0),
         ]
@@ -197,7 +206,7 @@ def _optimal(point: Point) -> Plan:
     root, potential = solve_optimal_potential(point)
     best = potential(point.model, point.alpha)
     guess = jnp.stack([jnp.arcsinh(best.overlap / jnp.sqrt(best.doubt)), 0.0])
-    ground = Candidate(
+    ground = Regime(
         lambda model, alpha: GroundState(model.teacher, potential(model, alpha), alpha, guess),
         (root.status == Status.CONVERGED) & (point.alpha > 0),
         alone=True,
@@ -208,24 +217,24 @@ def _optimal(point: Point) -> Plan:
 def _bayes(point: Point) -> Plan:
     return Plan(
         [
-            Candidate(_bayes_point, point.alpha > 0),
+            Regime(_bayes_point, point.alpha > 0),
             _untrained(point.alpha == 0, training_error=math.nan, energy=math.nan),
         ]
     )
 
 
 def _annealed(point: Point) -> Plan:
-    interior = Candidate(lambda m, alpha: AnnealedTheory(m.teacher, m.weights, m.rule, alpha))  # pyright: ignore[reportArgumentType]
+    interior = Regime(lambda m, alpha: AnnealedTheory(m.teacher, m.weights, m.rule, alpha))  # pyright: ignore[reportArgumentType]
     return annealed_ising_plan(point, interior) if isinstance(point.model.weights, Ising) else Plan([interior])
 
 
 def _hebb_queries(point: Point) -> Plan:
-    asked = Candidate(lambda m, alpha: HebbOnQueries(m.teacher, m.weights, alpha), point.alpha > 0, alone=True)
+    asked = Regime(lambda m, alpha: HebbOnQueries(m.teacher, m.weights, alpha), point.alpha > 0, alone=True)
     return Plan([asked, _untrained(point.alpha == 0, training_error=math.nan, energy=math.nan, replicon=math.nan)])
 
 
 def _committee_queries(point: Point) -> Plan:
-    return Plan([Candidate(lambda m, alpha: CommitteeOfTwo(m.teacher, m.weights, alpha))])
+    return Plan([Regime(lambda m, alpha: CommitteeOfTwo(m.teacher, m.weights, alpha))])
 
 
 _PLANS: dict[type, Callable[[Point], Plan]] = {

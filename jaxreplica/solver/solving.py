@@ -15,20 +15,19 @@ from jaxreplica._backend.devices import default_devices
 from jaxreplica._backend.kernels import in_kernel, kernel_is_chosen
 from jaxreplica._backend.printing import UnprintableError
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
-from jaxreplica.models.admission import admit, is_ours
-from jaxreplica.models.model import located
+from jaxreplica.models.model import is_ours, located, validate
 from jaxreplica.models.parameters import in_range, unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
-from jaxreplica.numerics.newton import Root, Solver, Vector
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Plan, Point, evaluate, search
+from jaxreplica.saddle.newton import Root, Solver, Vector
 from jaxreplica.solver.regimes import plan
+from jaxreplica.solver.roots import Plan, Point, Regime, evaluate, search
 from jaxreplica.solver.solution import Solution
 from jaxreplica.solver.states import BRANCHES, choose_state
 from jaxreplica.theory.base import Observables
-from jaxreplica.theory.fresh_loss import fresh_loss
+from jaxreplica.theory.errors import fresh_loss
 
 PLACE_SIZE = 4
 
@@ -63,7 +62,7 @@ def names_regime(first: Any, number: Any) -> Any:
     return abs(first - number) < 1e-9
 
 
-def _single_states(candidates: list[Candidate], point: Point, hint: Vector | None) -> list[tuple[Any, Root]]:
+def _single_states(candidates: list[Regime], point: Point, hint: Vector | None) -> list[tuple[Any, Root]]:
     def guess(index: int) -> Vector | None:
         return None if hint is None else jnp.where(names_regime(hint[0], index), hint[1:], jnp.nan)
 
@@ -203,7 +202,7 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
     Raises:
         ValueError: If a concrete α is negative or not finite. A traced one gives a status.
     """
-    admit(model)
+    validate(model)
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     if branch not in BRANCHES:

@@ -9,11 +9,11 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import only_if
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Root, Vector, find_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.solver.candidates import Candidate, Point, States, search
-from jaxreplica.theory.base import AbstractKnownState, Standing
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.saddle.newton import Root, Vector, find_root
+from jaxreplica.solver.roots import Point, Regime, States, search
+from jaxreplica.theory.base import AbstractKnownState, Rank
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 BRANCHES = ("dominant", "uninformed", "informed")
 _CUT_SHORT = (Status.ITERATION_LIMIT, Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)
@@ -24,7 +24,7 @@ def _stationary(root: Root) -> Array:
     return (root.status == Status.CONVERGED) | (jnp.isin(root.status, jnp.array(_CUT_SHORT)) & (root.residual < 1e-6))
 
 
-def _peaks_at_kink(standing: Standing, distinct: Array) -> Array:
+def _peaks_at_kink(standing: Rank, distinct: Array) -> Array:
     """Whether the best of φ(R) may be a kink, between two roots that are each undercut by the other's minimum in q."""
     best = jnp.max(jnp.where(standing.valid, standing.score, -jnp.inf))
     undercut = distinct & ~standing.valid & (standing.score > best)
@@ -32,7 +32,7 @@ def _peaks_at_kink(standing: Standing, distinct: Array) -> Array:
     return jnp.any(undercut & (standing.score < highest - 1e-9))
 
 
-def find_states(candidate: Candidate, point: Point, starts: Array | None = None) -> States:
+def find_states(candidate: Regime, point: Point, starts: Array | None = None) -> States:
     """Solve a candidate from these starts, or its own. A valid state is stationary, and its candidate applies."""
     if candidate.states is not None:
         roots, standing = candidate.states
@@ -43,7 +43,7 @@ def find_states(candidate: Candidate, point: Point, starts: Array | None = None)
     def rank(root: Root, new: ArrayLike = True) -> States:
         found = wanted & _stationary(root) & new
         if candidate.alone:
-            return States(root, Standing(jnp.float64(0.0), jnp.float64(0.0), found))
+            return States(root, Rank(jnp.float64(0.0), jnp.float64(0.0), found))
         standing = theory.standing(root.point, Quadrature(jnp.where(found, root.fineness, 0.0), solver.nodes))
         return States(root, standing._replace(valid=found & standing.valid & jnp.isfinite(standing.score)))
 
@@ -77,7 +77,7 @@ def find_states(candidate: Candidate, point: Point, starts: Array | None = None)
         and _peaks_at_kink(standing, converged & (first == own))
     )
     score, error, valid = (leaf[first] for leaf in standing)
-    return States(roots, Standing(score, error, valid & jnp.logical_not(hidden)))
+    return States(roots, Rank(score, error, valid & jnp.logical_not(hidden)))
 
 
 def in_doubt(states: States, doubted: ArrayLike, *, metastable: ArrayLike = False) -> States:
@@ -104,7 +104,7 @@ def _unsettled(roots: Root, branch: str) -> Array:
     return jnp.max(jnp.where(cut_short, roots.status, 0))
 
 
-def _with_undercut(candidate: Candidate, states: States, point: Point) -> States:
+def _with_undercut(candidate: Regime, states: States, point: Point) -> States:
     """Also count a root that a lower minimum in q undercuts, if it is stable to every small change."""
     theory = candidate.build(point.model, point.alpha)
     if candidate.states is not None or not (isinstance(theory, AbstractSymmetric) and theory.by_overlap):
@@ -127,7 +127,7 @@ def _merit(states: States, branch: str) -> Array:
     return jnp.where(valid, (error if branch == "uninformed" else -error) - doubt, -jnp.inf)
 
 
-def choose_state(candidates: Sequence[Candidate], point: Point, branch: str) -> list[tuple[Array, Root]]:
+def choose_state(candidates: Sequence[Regime], point: Point, branch: str) -> list[tuple[Array, Root]]:
     """For each candidate, whether it holds the state asked for, and its best root.
 
     If no state is valid, the first candidate that applies is chosen, with a failed root.

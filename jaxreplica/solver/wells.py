@@ -14,12 +14,12 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.marching import Reading, climb
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.ordering import greatest
 from jaxreplica.numerics.status import Status
-from jaxreplica.numerics.stepping import Bracket
-from jaxreplica.solver.candidates import Candidate, Point
+from jaxreplica.saddle.marching import Reading, climb
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.saddle.steps import Bracket
+from jaxreplica.solver.roots import Point, Regime
 from jaxreplica.solver.states import find_states, in_doubt
 from jaxreplica.theory.penalised import AbstractPenalised
 
@@ -128,7 +128,7 @@ def _descend(theory: AbstractPenalised, place: Vector, wanted: ArrayLike, nodes:
     return theory.coordinates(climb(read, place, stride, wanted=wanted))
 
 
-def with_every_well(candidate: Candidate, point: Point) -> Candidate:
+def with_every_well(candidate: Regime, point: Point) -> Regime:
     """The candidate with its states. The first continues from a strong ridge, and is the only one of a convex loss."""
     theory, nodes = candidate.build(point.model, point.alpha), point.solver.nodes
     assert isinstance(theory, AbstractPenalised)

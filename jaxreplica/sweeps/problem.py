@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxreplica._backend.staleness import generation
 from jaxreplica.models import Model
-from jaxreplica.models.admission import admit
+from jaxreplica.models.model import validate
 from jaxreplica.models.parameters import unknown_name
 from jaxreplica.solver import Solution, Solver
 from jaxreplica.solver.regimes import is_light
@@ -130,5 +130,5 @@ class Problem:
         shapes, build = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves), self.family.build
         if isinstance(self.what, str):
             return PointSolver(build, structure, shapes, (1,) * len(leaves), self.branch, self.solver, 0)
-        admit(build(first[0]))
+        validate(build(first[0]))
         return PointSolver(build, structure, shapes, (len(leaves) - 1, 1), self.branch, self.solver, generation())

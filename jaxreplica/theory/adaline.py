@@ -7,12 +7,12 @@ from jaxtyping import Array
 from jaxreplica.models.losses import Square
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import panel_average
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractTheory, Observables, angle
-from jaxreplica.theory.ground import imbalance, unique_student
+from jaxreplica.theory.ground_state import imbalance, unique_student
 
 
 class LeastSquares(AbstractTheory):

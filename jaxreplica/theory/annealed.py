@@ -9,10 +9,10 @@ from jaxreplica.models.rules import Annealed, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, spread_tilts
-from jaxreplica.theory.entropic import has_ising_teacher, shell
+from jaxreplica.theory.entropic import entropy_at_overlap, has_ising_teacher
 from jaxreplica.theory.errors import at_angle, fresh_teachers, miss_rates, own_averages
 
 _ISING_BOUND = 22.0  # the error is then 2e-10
@@ -39,7 +39,7 @@ def _thermodynamics(
 
 
 class AnnealedTheory(AbstractTheory):
-    """Error counting, in the coordinate of `shell`, which is atanh R for like weights."""
+    """Error counting, in the coordinate of `entropy_at_overlap`, which is atanh R for like weights."""
 
     teacher: AbstractTeacher
     weights: AbstractWeightSpace
@@ -54,7 +54,7 @@ class AnnealedTheory(AbstractTheory):
         return True
 
     def _terms(self, coordinate: Array, quadrature: Quadrature) -> Array:
-        cosine, sine, entropic = shell(self.teacher, self.weights, coordinate, quadrature)
+        cosine, sine, entropic = entropy_at_overlap(self.teacher, self.weights, coordinate, quadrature)
         (miss_rate,) = miss_rates([self.teacher], cosine, sine, self.rule.wedge, quadrature)
         return jnp.stack(
             [entropic, self.alpha * _energetic(self.rule, miss_rate, split_temperature(self.rule.temperature)[1])]
@@ -71,7 +71,7 @@ class AnnealedTheory(AbstractTheory):
         return jnp.sum(jnp.arcsinh(jnp.cosh(point[0]) ** 2 * slopes), keepdims=True) / 2
 
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        cosine, sine, entropic = shell(self.teacher, self.weights, point[0], quadrature)
+        cosine, sine, entropic = entropy_at_overlap(self.teacher, self.weights, point[0], quadrature)
         (miss_rate,) = miss_rates([self.teacher], cosine, sine, self.rule.wedge, quadrature)
         fields = at_angle(self.teacher, cosine, sine, quadrature, self.rule.wedge)
         return _thermodynamics(fields, self.rule, self.alpha, entropic, miss_rate)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
+from jaxreplica.saddle.newton import Vector
 
 _FLOOR = 1e-100  # keeps the equations solvable where nothing at all is learnt
 
@@ -37,7 +37,7 @@ class Observables(NamedTuple):
     field_norm: ArrayLike = 1.0
 
 
-class Standing(NamedTuple):
+class Rank(NamedTuple):
     """How a state compares with the other states of its model and α.
 
     Attributes:
@@ -51,10 +51,10 @@ class Standing(NamedTuple):
     valid: Array
 
     @staticmethod
-    def of(fields: Observables, valid: ArrayLike = True) -> "Standing":
+    def of(fields: Observables, valid: ArrayLike = True) -> "Rank":
         cold = jnp.nan_to_num(fields.entropy) - fields.energy
         score = jnp.where(jnp.isnan(fields.free_entropy), cold, fields.free_entropy)
-        return Standing(score, jnp.asarray(fields.generalization_error), jnp.asarray(valid))
+        return Rank(score, jnp.asarray(fields.generalization_error), jnp.asarray(valid))
 
 
 class AbstractTheory(eqx.Module):
@@ -95,9 +95,9 @@ class AbstractTheory(eqx.Module):
         """Values of the second coordinate, beside the start's, from which it may settle elsewhere at the same R."""
         return ()
 
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
         """The rank of a stationary point."""
-        return Standing.of(self.observables(point, quadrature))
+        return Rank.of(self.observables(point, quadrature))
 
 
 class AbstractKnownState(AbstractTheory):

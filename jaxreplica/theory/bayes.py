@@ -3,15 +3,15 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxreplica.models.ensembles import Posterior
 from jaxreplica.models.optimal import OptimalPotential
+from jaxreplica.models.rules import Posterior
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import Observables
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 
 class BayesPoint(AbstractSymmetric):

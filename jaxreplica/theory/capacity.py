@@ -14,11 +14,11 @@ from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.bracketing import root_with_findings
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, Observables
-from jaxreplica.theory.ground import forces, unique_student
+from jaxreplica.theory.ground_state import forces, unique_student
 
 
 class Capacity(NamedTuple):

@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
 from jaxreplica.numerics import Features, Quadrature, Step
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import gradient_at_zero, slope, with_slope
 from jaxreplica.numerics.quadrature import panel_average
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import Conjugates, angle
 
 
@@ -30,7 +30,7 @@ def _scale_and_spread_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tupl
     return (scale, spread), (scale * spread * tangents[0], -2 * scale**2 * spread * tangents[0])
 
 
-class Fields(NamedTuple):
+class FieldMoments(NamedTuple):
     """The teacher's field is `cosine` · t with variance `doubt`; the student's, `scale` · t with `spread`."""
 
     cosine: Array
@@ -39,22 +39,22 @@ class Fields(NamedTuple):
     spread: Array
 
     @staticmethod
-    def at(point: Vector) -> "Fields":
+    def at(point: Vector) -> "FieldMoments":
         """From the coordinates ½ ln(q/(1 − q)) and asinh(R/√(q − R²))."""
         cosine, sine = angle(point[1])
-        return Fields(cosine, sine**2, *_scale_and_spread(point[0]))
+        return FieldMoments(cosine, sine**2, *_scale_and_spread(point[0]))
 
     @staticmethod
-    def by_overlap(point: Vector) -> "Fields":
+    def by_overlap(point: Vector) -> "FieldMoments":
         """From the coordinates atanh R and ½ ln((q − R²)/(1 − q)), so that q can vary at a fixed R."""
         overlap, sine = angle(point[0])
         bias, spread = sine**2 * jax.nn.sigmoid(2 * point[1]), sine**2 * jax.nn.sigmoid(-2 * point[1])
-        return Fields.of(Overlaps(overlap, overlap**2 + bias, spread, bias))
+        return FieldMoments.of(Overlaps(overlap, overlap**2 + bias, spread, bias))
 
     @staticmethod
-    def of(overlaps: Overlaps) -> "Fields":
+    def of(overlaps: Overlaps) -> "FieldMoments":
         scale = jnp.sqrt(overlaps.mutual)
-        return Fields(overlaps.teacher / scale, overlaps.bias / overlaps.mutual, scale, overlaps.spread)
+        return FieldMoments(overlaps.teacher / scale, overlaps.bias / overlaps.mutual, scale, overlaps.spread)
 
     def overlaps(self) -> Overlaps:
         return Overlaps(self.cosine * self.scale, self.scale**2, self.spread, self.scale**2 * self.doubt)
@@ -66,7 +66,7 @@ class Entropic(NamedTuple):
     Ising weights also give the mean entropy of a single weight in its field.
     """
 
-    fields: Fields
+    fields: FieldMoments
     entropy: Array
     conjugates: Vector
     replicon_factor: Array
@@ -122,7 +122,7 @@ def _ising(weights: Ising, binary_teacher: bool, point: Vector, quadrature: Quad
     bias = jnp.where(overlap**2 < 0.7, mutual - overlap**2, jnp.maximum(lag_squared - lag**2, 1e-12 * spread))
     bias = jnp.maximum(bias, (noise * spread) ** 2)  # a true bound, met where a small q̂ leaves only rounding
     entropy = single_entropy + noise**2 * spread / 2
-    return Entropic(Fields.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor, single_entropy)
+    return Entropic(FieldMoments.of(Overlaps(overlap, mutual, spread, bias)), entropy, point, factor, single_entropy)
 
 
 def entropic(
@@ -133,18 +133,18 @@ def entropic(
     *,
     by_overlap: bool = False,
 ) -> Entropic:
-    """The entropic side of the saddle-point equations. An explicit G_S may be taken in `Fields.by_overlap`."""
+    """The entropic side of the saddle-point equations. An explicit G_S may be taken in `FieldMoments.by_overlap`."""
     if isinstance(weights, Ising):
         return _ising(weights, has_ising_teacher(teacher, weights), point, quadrature)
     assert isinstance(weights, AbstractWeights)
-    fields = Fields.by_overlap(point) if by_overlap else Fields.at(point)
+    fields = FieldMoments.by_overlap(point) if by_overlap else FieldMoments.at(point)
     overlaps = fields.overlaps()
     gradient = gradient_at_zero(lambda dq, dr: weights.entropy(overlaps.shifted(dq, dr)))
     conjugates = Conjugates.of(gradient, -1.0).coordinates()
     return Entropic(fields, weights.entropy(overlaps), conjugates, weights.replicon_factor(overlaps))
 
 
-def shell(
+def entropy_at_overlap(
     teacher: AbstractTeacher, weights: AbstractWeightSpace, coordinate: Array, quadrature: Quadrature
 ) -> tuple[Array, Array, Array]:
     """R, √(1 − R²), and s₀(R): the entropy of all students at that angle. It is G_S at q = R², where q̂ = 0."""

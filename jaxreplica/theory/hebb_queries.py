@@ -14,8 +14,8 @@ from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.forward import differentiate_forwards
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, Observables
 from jaxreplica.theory.errors import at_angle
 

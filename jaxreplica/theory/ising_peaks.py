@@ -16,10 +16,10 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.rules import split_temperature
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.marching import Reading, find_peaks
-from jaxreplica.numerics.newton import Vector
-from jaxreplica.theory.discrete import COLDEST, Frozen
+from jaxreplica.saddle.marching import Reading, find_peaks
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.entropic import has_ising_teacher, ising_bound
+from jaxreplica.theory.ising import COLDEST, Frozen
 
 _MOST_PEAKS = 3  # for each sign of R
 _FAINTEST = -16.0  # below this ln √q̂ nothing depends on it

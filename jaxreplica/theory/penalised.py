@@ -16,19 +16,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.linear_teacher import LinearTeacher
 from jaxreplica.models.rules import AbstractLoss
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.guards import first_order, undefined_slope
-from jaxreplica.numerics.homotopy import descend_path
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import REACH, panel_average
+from jaxreplica.saddle.homotopy import descend_path
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.residuals import over_residuals, squared_errors
+from jaxreplica.theory.real_labels import over_residuals, squared_errors
 from jaxreplica.theory.responses import Cavity, Response, respond
 
 _DIVERGED = 1e12  # an x above this is held only by what stands for a penalty of 0

@@ -14,16 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxreplica.models.linear_teacher import LinearTeacher
-from jaxreplica.models.priors import Prior
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.free_weights import Prior
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.numerics import Features, Quadrature, Step
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope, smoothing_gradient
 from jaxreplica.numerics.quadrature import panel_average
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Rank
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.residuals import LEAST_VARIANCE, is_perfect, over_residuals, squared_errors
+from jaxreplica.theory.real_labels import LEAST_VARIANCE, is_perfect, over_residuals, squared_errors
 
 INFINITE_SCORE = 1e9  # perfect recovery from noise-free real labels has φ = +∞
 
@@ -164,9 +163,9 @@ class PosteriorMean(AbstractTheory):
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         return self.fields_and_score(point, quadrature)[0]
 
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
         fields, score = self.fields_and_score(point, quadrature)
-        return Standing(score, jnp.asarray(fields.generalization_error), jnp.asarray(True))
+        return Rank(score, jnp.asarray(fields.generalization_error), jnp.asarray(True))
 
 
 class PriorMean(AbstractKnownState):

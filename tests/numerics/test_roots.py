@@ -7,8 +7,8 @@ import pytest
 
 from jaxreplica import Solver, Status
 from jaxreplica.numerics.bracketing import bracketed_root
-from jaxreplica.numerics.newton import find_root
 from jaxreplica.numerics.price import with_slope
+from jaxreplica.saddle.newton import find_root
 
 
 def root_of(equations, start, **settings):

@@ -11,8 +11,8 @@ from scipy import integrate, special
 
 import jaxreplica
 from jaxreplica import Model, SignTeacher, Status, preset, solve
-from jaxreplica.models.queries import CommitteeQueries
-from jaxreplica.theory.committee import learning_curve
+from jaxreplica.models.rules import CommitteeQueries
+from jaxreplica.theory.committee_queries import learning_curve
 
 
 @jax.jit

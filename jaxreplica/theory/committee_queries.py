@@ -20,8 +20,8 @@ from numpy.polynomial import Chebyshev, chebyshev, legendre
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Overlaps, Spherical
 from jaxreplica.numerics import Quadrature, log_ndtr, ndtr
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope, with_slope
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, Observables
 
 _SETTLED = 32.0  # from this α on, the information gain is constant to rounding

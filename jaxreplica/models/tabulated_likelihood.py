@@ -11,9 +11,9 @@ from numpy.polynomial.chebyshev import chebvander
 
 from jaxreplica._backend.control import loop
 from jaxreplica.numerics.elementwise import Elementwise
+from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.kinks import Kinks
 from jaxreplica.numerics.ordering import ascending, sort
-from jaxreplica.numerics.rules import gauss_legendre
 from jaxreplica.numerics.special import normal_density
 
 FARTHEST = 12.5

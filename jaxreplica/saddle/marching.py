@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, loop
-from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step
+from jaxreplica.saddle.steps import Bracket, Vector, solve_linear, take_step
 
 _MOST_EVALUATIONS = 600
 _MOST_POLISHES = 8

@@ -3,17 +3,16 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxreplica.models.ensembles import Constraint
-from jaxreplica.models.rules import Minimum
+from jaxreplica.models.rules import Constraint, Minimum
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.proximal import projection
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing, angle, spread_tilts
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Rank, angle, spread_tilts
 from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.ground import imbalance, rough_tilt, unique_student
-from jaxreplica.theory.symmetric import AbstractSymmetric
+from jaxreplica.theory.ground_state import imbalance, rough_tilt, unique_student
+from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 
 class VersionSpace(AbstractSymmetric):
@@ -63,10 +62,10 @@ class MostStable(AbstractTheory):
         start, tilts = self.start(quadrature), spread_tilts(self.alpha)
         return jnp.concatenate([start[None], jnp.stack([jnp.full_like(tilts, start[0]), tilts], axis=1)])
 
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
         # A student with a negative margin is no local optimum of this convex problem.
         margin = self._margin(point)
-        return Standing.of(self.observables(point, quadrature), margin > -1e-8)._replace(score=margin)
+        return Rank.of(self.observables(point, quadrature), margin > -1e-8)._replace(score=margin)
 
 
 class PseudoInverse(AbstractTheory):

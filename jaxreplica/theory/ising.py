@@ -9,10 +9,10 @@ from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temp
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.newton import Vector
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Standing
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Rank
 from jaxreplica.theory.errors import fresh_teachers, own_averages
-from jaxreplica.theory.symmetric import ReplicaSymmetric
+from jaxreplica.theory.replica_symmetric import ReplicaSymmetric
 
 COLDEST = 1e-4
 """The lowest temperature at which freezing is looked for."""
@@ -102,8 +102,8 @@ class Frozen(AbstractTheory):
         )
         return _at_zero_entropy(fields, self.loss.temperature, fields.information_gain * jnp.exp(-point[2]))
 
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
         cold, beta = split_temperature(self.loss.temperature)
         # The limit is off by about 10/q̂.
         valid = jnp.where(_is_limit(point), cold & (point[0] > 9.5), cold | (point[2] <= jnp.log(beta) + 1e-7))
-        return Standing.of(self.observables(point, quadrature), valid)
+        return Rank.of(self.observables(point, quadrature), valid)

@@ -11,8 +11,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxreplica._backend.switches import Switches, at_once
-from jaxreplica.models.chances import FARTHEST, Faults, find_faults, lay_panels, panel_ends, scan_points, smoothing_rule
 from jaxreplica.models.parameters import Parameter, require_double_precision
+from jaxreplica.models.tabulated_likelihood import (
+    FARTHEST,
+    Faults,
+    find_faults,
+    lay_panels,
+    panel_ends,
+    scan_points,
+    smoothing_rule,
+)
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step
 from jaxreplica.numerics.bracketing import implicit_elementwise

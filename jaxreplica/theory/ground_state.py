@@ -11,10 +11,10 @@ from jaxreplica.models.outputs import misses, wedge_of
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features, Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import average_gradient, gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import panel_average
+from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, angle, spread_tilts
 from jaxreplica.theory.errors import at_angle
 

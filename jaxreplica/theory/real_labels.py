@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxreplica.models.linear_teacher import LinearTeacher
+from jaxreplica.models.teachers import LinearTeacher
 from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.theory.base import Observables

@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import barrier, choose, loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
-from jaxreplica.numerics.stepping import Bracket, Vector, solve_linear, take_step
+from jaxreplica.saddle.steps import Bracket, Vector, solve_linear, take_step
 
 Equations = Callable[[Vector, Quadrature], Vector]
 Bound = Callable[[Vector], Vector | None]

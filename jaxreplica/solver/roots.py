@@ -10,9 +10,9 @@ from jaxreplica._backend.control import loop, only_if
 from jaxreplica.models import Model
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.guards import freeze, freeze_unless
-from jaxreplica.numerics.newton import Root, Solver, Vector, find_root, implicit_root
 from jaxreplica.numerics.status import Status
-from jaxreplica.theory.base import AbstractTheory, Observables, Standing
+from jaxreplica.saddle.newton import Root, Solver, Vector, find_root, implicit_root
+from jaxreplica.theory.base import AbstractTheory, Observables, Rank
 
 _ABSOLUTE_TOLERANCE = 1e-12
 
@@ -30,10 +30,10 @@ class States(NamedTuple):
     """The roots reached from each of a theory's starts, and their ranks."""
 
     roots: Root
-    standing: Standing
+    standing: Rank
 
 
-class Candidate(NamedTuple):
+class Regime(NamedTuple):
     """A theory that may describe a point.
 
     Attributes:
@@ -64,7 +64,7 @@ class Plan(NamedTuple):
         several: Whether states compete.
     """
 
-    candidates: list[Candidate]
+    candidates: list[Regime]
     otherwise: ArrayLike = Status.NOT_FINITE
     several: bool = False
 
@@ -120,7 +120,7 @@ def _confirm(theory: AbstractTheory, root: Root, solver: Solver, wanted: Array) 
 
 
 def evaluate(
-    candidate: Candidate, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool, derivatives: bool
+    candidate: Regime, root: Root, model: Model, alpha: Array, solver: Solver, *, confirm: bool, derivatives: bool
 ) -> tuple[Root, Observables]:
     """The fields at a candidate's root. Where it does not apply or failed, it costs little and passes no derivative."""
     frozen = candidate.build(*freeze((model, alpha)))

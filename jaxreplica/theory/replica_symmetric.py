@@ -19,12 +19,12 @@ from jaxreplica.models.rules import AbstractEnsemble, Thermal
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps
 from jaxreplica.numerics import Features, Quadrature
-from jaxreplica.numerics.newton import Vector
 from jaxreplica.numerics.price import slope, smoothing_gradient, with_slope
 from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.numerics.scanning import least_elsewhere
-from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Standing, spread_tilts
-from jaxreplica.theory.entropic import Entropic, Fields, entropic, has_ising_teacher, ising_bound
+from jaxreplica.saddle.newton import Vector
+from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Rank, spread_tilts
+from jaxreplica.theory.entropic import Entropic, FieldMoments, entropic, has_ising_teacher, ising_bound
 from jaxreplica.theory.errors import at_angle
 
 # The coordinates are singular at α = 0. Below this α the overlaps are linear in α to 1e-8, so they are scaled down.
@@ -55,10 +55,10 @@ class AbstractSymmetric(AbstractTheory):
         """The α at which the equations are solved."""
         return self.alpha + lax.stop_gradient(jnp.maximum(_LEAST_ALPHA - self.alpha, 0.0))
 
-    def _features(self, fields: Fields, student: Features) -> Features:
+    def _features(self, fields: FieldMoments, student: Features) -> Features:
         return self.teacher.aligned_features(fields.doubt).scaled(fields.cosine).join(student.scaled(fields.scale))
 
-    def _energetic_gradient(self, fields: Fields, thermal: Thermal, t: Array) -> tuple[Array, ...]:
+    def _energetic_gradient(self, fields: FieldMoments, thermal: Thermal, t: Array) -> tuple[Array, ...]:
         """The integrands of ∂G_E/∂q and ∂G_E/∂R: q is the mean's variance and takes from 1 − q; R is a covariance."""
         mean = fields.scale * t
         log_partition = thermal.near(mean)
@@ -80,7 +80,7 @@ class AbstractSymmetric(AbstractTheory):
 
     @property
     def by_overlap(self) -> bool:
-        """Whether the coordinates are those of `Fields.by_overlap`.
+        """Whether the coordinates are those of `FieldMoments.by_overlap`.
 
         In them Newton's method minimises in q and climbs in R, which finds every state and keeps to its basin.
         Where there is only one state, the other coordinates need fewer steps.
@@ -104,7 +104,7 @@ class AbstractSymmetric(AbstractTheory):
         # The force of the examples on a blind student, which needs no average, and the weights' answer to it.
         zero, one = jnp.float64(0.0), jnp.float64(1.0)
         thermal = self.ensemble.thermal(one, quadrature)
-        gradient = self._energetic_gradient(Fields(zero, one, zero, one), thermal, zero[None])
+        gradient = self._energetic_gradient(FieldMoments(zero, one, zero, one), thermal, zero[None])
         mutual, teacher = (force[0] for force in Conjugates.of(gradient, self.load))
         if thermal.least_force is not None:
             # Without a force, q leaves 0 once the blind state's replicon turns negative.
@@ -150,7 +150,7 @@ class AbstractSymmetric(AbstractTheory):
             return forces.coordinates() - conjugates
         return jnp.stack([forces.climb(conjugates), forces.coordinates()[0] - conjugates[0]])
 
-    def _averages(self, fields: Fields, quadrature: Quadrature, count: int) -> list[Array]:
+    def _averages(self, fields: FieldMoments, quadrature: Quadrature, count: int) -> list[Array]:
         """The first few of: G_E, the energy of an example, its chance of being wrong, and γ_E."""
         thermal = self.ensemble.thermal(fields.spread, quadrature)
 
@@ -191,7 +191,7 @@ class AbstractSymmetric(AbstractTheory):
     def value(self, overlaps: Overlaps, quadrature: Quadrature) -> Array:
         """φ at any overlaps, for weights whose G_S is explicit."""
         assert isinstance(self.weights, AbstractWeights)
-        return self.weights.entropy(overlaps) + self.alpha * self._averages(Fields.of(overlaps), quadrature, 1)[0]
+        return self.weights.entropy(overlaps) + self.alpha * self._averages(FieldMoments.of(overlaps), quadrature, 1)[0]
 
     def _drawn(self, state: Entropic, quadrature: Quadrature) -> Observables:
         """The fields of a student drawn from the ensemble."""
@@ -232,7 +232,7 @@ class AbstractSymmetric(AbstractTheory):
         lowest = ~(least < free_entropy - 1e-7 * (1 + jnp.abs(free_entropy)))
         return lowest if single is None else lowest | single
 
-    def standing(self, point: Vector, quadrature: Quadrature) -> Standing:
+    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
         """An Ising state needs an entropy that is not negative. Any other must be the least in q at its own R."""
         state = self._entropic(point, quadrature)
         fields = self._drawn(state, quadrature)
@@ -245,7 +245,7 @@ class AbstractSymmetric(AbstractTheory):
             valid = self._is_least_in_q(state.fields.overlaps(), jnp.asarray(fields.free_entropy), quadrature)
         # At T = 0 the energy, which the version space leaves out of φ, sets states of different kinds apart.
         cold = jnp.isnan(self.ensemble.inverse_temperature)
-        return Standing.of(fields._replace(free_entropy=jnp.where(cold, jnp.nan, fields.free_entropy)), valid)
+        return Rank.of(fields._replace(free_entropy=jnp.where(cold, jnp.nan, fields.free_entropy)), valid)
 
 
 class ReplicaSymmetric(AbstractSymmetric):
