@@ -7,11 +7,10 @@ from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.parameters import number
 from jaxreplica.models.rules import AbstractCounting, Minimum, Thermal
 from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
-from jaxreplica.numerics.masses import log_mass_with_tail
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import knee
-from jaxreplica.numerics.special import log_step
+from jaxreplica.numerics.special import log_mass_with_tail, log_step
 
 _NEGLIGIBLE = 56.0  # x² at which a Gaussian has fallen by 12 digits
 

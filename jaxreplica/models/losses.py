@@ -12,11 +12,10 @@ from jaxreplica.models.rules import AbstractLoss, AbstractRule, Minimum, Thermal
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
-from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.kinks import FAR
 from jaxreplica.numerics.price import with_slope
-from jaxreplica.numerics.proximal import ProximalMap, shares_of_step
-from jaxreplica.numerics.smoothing import Wells
+from jaxreplica.numerics.proximal import ProximalMap, Wells, shares_of_step
+from jaxreplica.numerics.search import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.special import log1p_deficit
 
 

@@ -6,11 +6,11 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Features
-from jaxreplica.numerics.bracketing import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.price import slope, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import REACH
+from jaxreplica.numerics.search import bracketed_root, implicit_elementwise
 
 _FARTHEST = 1e6
 

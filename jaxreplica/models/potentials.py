@@ -13,9 +13,28 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.switches import at_once
 from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.outlines import (
+from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
+from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
+from jaxreplica.models.weights import AbstractWeightSpace
+from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
+from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.kinks import FAR, follow_kinks, nudge
+from jaxreplica.numerics.proximal import (
+    ProximalMap,
+    Wells,
+    general_proximal,
+    local_minimisers,
+    smooth_pieces,
+    smoothing,
+)
+from jaxreplica.numerics.quadrature import REACH
+from jaxreplica.numerics.search import implicit_elementwise
+from jaxreplica.numerics.survey import (
     MOST_SPLITS,
     Outline,
+    Survey,
     confirm_outline,
     fixed_survey,
     guess_outline,
@@ -23,19 +42,6 @@ from jaxreplica.models.outlines import (
     refuse_faults,
     scan,
 )
-from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
-from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
-from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
-from jaxreplica.models.weights import AbstractWeightSpace
-from jaxreplica.numerics import Features, Quadrature, Step
-from jaxreplica.numerics.bracketing import implicit_elementwise
-from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
-from jaxreplica.numerics.guards import freeze
-from jaxreplica.numerics.kinks import FAR, follow_kinks, nudge
-from jaxreplica.numerics.proximal import ProximalMap, general_proximal, local_minimisers, smooth_pieces
-from jaxreplica.numerics.quadrature import REACH
-from jaxreplica.numerics.smoothing import Wells, smoothing
-from jaxreplica.numerics.survey import Survey
 
 _CUTS = np.array([-10.0, -2.5, 2.5, 10.0])  # where a thermal average is cut around a narrow feature, in its widths
 

@@ -12,11 +12,10 @@ from jaxreplica._backend.targets import target
 from jaxreplica.models.parameters import number, word
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step, log_ndtr, ndtr
+from jaxreplica.numerics.gauss_rules import logistic_mixture
 from jaxreplica.numerics.guards import undefined_slope
-from jaxreplica.numerics.logistic import logistic_mixture
-from jaxreplica.numerics.masses import normal_mass, quadrant
 from jaxreplica.numerics.quadrature import knee
-from jaxreplica.numerics.special import log_step
+from jaxreplica.numerics.special import log_step, normal_mass, quadrant
 
 _LEAST_GAIN = 1e-20
 _NO_ODDS = -1e100  # stands for ln 0

@@ -1,6 +1,6 @@
-"""A user's scalar function as an elementwise pytree whose derivatives are always taken forwards.
+"""Derivatives that are always taken forwards, above all those of a user's scalar function, held as a pytree.
 
-Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into NaN. Forward mode does not.
+Reverse mode turns the unused branch of `where(d < 1, (1 - d) ** 1.5, 0)` into NaN, and cannot pass a `while_loop`.
 """
 
 import dataclasses
@@ -15,7 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
 from jax.extend.core import jaxpr_as_fun
-from jaxtyping import Array, ArrayLike
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.digests import Hasher
 from jaxreplica._backend.staleness import drop_if_stale
@@ -178,3 +179,24 @@ def values_of(tree: Any) -> Any:
     """The same pytree without tracers, or None if its values are not known yet. Under `grad` alone they are."""
     tree = freeze(tree) if is_traced(tree) else tree
     return None if is_traced(tree) else tree
+
+
+def differentiate_forwards(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
+    """function(inputs), with derivatives of any order, in both modes, taken from its forward-mode Jacobian.
+
+    Args:
+        function: May contain a `while_loop`. It must close over nothing that is traced.
+        inputs: A pytree of floating-point arrays.
+    """
+    flat, restore = ravel_pytree(inputs)
+
+    def plain(flat: Array) -> PyTree:
+        return function(restore(flat))
+
+    def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, PyTree]:
+        jacobian, value = differentiate_forwards(jax.jacfwd(lambda x: (plain(x),) * 2, has_aux=True), primals[0])
+        return value, jax.tree.map(lambda rows: rows @ tangents[0], jacobian)
+
+    wrapped = jax.custom_jvp(plain)
+    wrapped.defjvp(jvp)
+    return wrapped(flat)

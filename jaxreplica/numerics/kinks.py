@@ -1,7 +1,11 @@
 """Where a function of one number has kinks, jumps, walls and narrow smooth features, read from its traced program.
 
-A walk along the axis stops wherever a switch of the program, or a switch's slope, changes sign. The slopes part the
-two roots of a switch such as |x − c| − w, however close they are.
+Both searches walk along the axis, and stop wherever a switch of the program, or a switch's slope, changes sign. The
+slopes part the two roots of a switch such as |x − c| − w, however close they are.
+
+`find_kinks` serves a potential or a teacher. It runs once for a model, and keeps only what really breaks, since each
+kink costs a piece of every later integral. `find_landmarks` serves an integrand. It runs for each average, so it keeps
+every suspect place and magnifies a smooth one only to its width.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,6 +21,7 @@ from jaxtyping import Array, PyTree
 from jaxreplica._backend.control import loop
 from jaxreplica._backend.switches import Kind, Switches
 from jaxreplica.numerics.price import with_slope
+from jaxreplica.numerics.search import bisect
 
 FAR = 1e7
 """Stands for infinity, where an end must be a finite number."""
@@ -32,7 +37,7 @@ _NARROW = 0.03  # one that is narrower than this share of 1 + |place| can pass b
 
 
 def nudge(place: Array) -> Array:
-    """How far from a kink its one-sided values are taken."""
+    """How far from a kink its two sides are read. Rounding leaves it open to which side a nearer point belongs."""
     return 1e-13 * (1 + jnp.abs(lax.stop_gradient(place)))
 
 
@@ -114,17 +119,6 @@ def _inspect(function: Callable[[Array], Array], place: Array) -> tuple[Array, A
     return rough, finite[4] != finite[5], level[6] != level[7]
 
 
-def _first_change(signals: _Signals, known: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """Neighbouring numbers between which the labels cease to be the known ones."""
-
-    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
-        middle = (ends[0] + ends[1]) / 2
-        same = jnp.all(signals.labels(signals(middle)) == known)
-        return jnp.where(same, middle, ends[0]), jnp.where(same, ends[1], middle)
-
-    return lax.fori_loop(0, 60, halve, (low, high))
-
-
 def _width(signals: _Signals, before: Array, after: Array, crossed: Array, cornered: Array, distance: Array) -> Array:
     """The least distance over which a soft switch that vanishes, turns or has a corner here changes by about 1."""
     count, soft = signals.switches.kinds.size, signals.switches.kinds == Kind.SOFT
@@ -159,7 +153,7 @@ def _walk(
 
     def stop(state: tuple) -> tuple:
         cell, known, stops, count, (places, centres, widths, complete) = state
-        left, right = _first_change(signals, known, *cell)
+        left, right = bisect(lambda x: jnp.all(signals.labels(signals(x)) == known), *cell)
         beyond = right + 4 * nudge(right)
         before, at_left, at_right, after = jax.vmap(signals)(jnp.stack([left - 4 * nudge(left), left, right, beyond]))
         labels = signals.labels(after)
@@ -281,3 +275,136 @@ def find_kinks(
         return _nothing(room)
     found = lax.stop_gradient(_walk(lax.stop_gradient(signals), low, high, room, inspected, sift))
     return found._replace(places=_following(signals, found.places)) if room.kinks else found
+
+
+_SHARP, _VERY_SHARP = 3.0, 15.0  # the inverse widths of smooth features that are worth a landmark, and that need one
+_ASIDE = 0.382  # of a cell: a smooth landmark avoids the very zero of its switch, where 0/0 may stand
+_TURNS_A_LANDMARK = 12
+
+
+class Signs(NamedTuple):
+    """At one point: hard switches, soft ones, and logarithms of weights whose every peak is wanted."""
+
+    hard: Array
+    soft: Array
+    log_weights: Array
+
+
+class Landmarks(NamedTuple):
+    """What a scan found.
+
+    Attributes:
+        places: In rising order, and filled up with infinity.
+        breaks: Which of them are the zero of a switch.
+        complete: Whether there was room for all that are needed.
+        highest: The greatest finite value seen of each logarithm of a weight.
+    """
+
+    places: Array
+    breaks: Array
+    complete: Array
+    highest: Array
+
+
+class _Scan(NamedTuple):
+    found: Landmarks
+    marks: Array
+    left: Array
+    right: Array  # of the cell that is being magnified, or infinite
+    focus: Array
+    turns: Array
+
+
+def _opposed(values: Array) -> Array:
+    signs = jnp.sign(values)
+    return jnp.abs(signs[1:] - signs[:-1]) > 0  # not where either is NaN
+
+
+def _change(values: Array) -> Array:
+    return jnp.abs(values[1:] - values[:-1])
+
+
+def _dips(values: Array, slopes: Array, widths: Array) -> Array:
+    """Whether a switch turns round so near to 0 that it may have changed sign twice."""
+    nearest = jnp.minimum(jnp.abs(values[:-1]), jnp.abs(values[1:]))
+    turns = (values[:-1] * slopes[:-1] <= 0) & (values[1:] * slopes[1:] > 0) & (slopes[:-1] != slopes[1:])
+    return turns & (nearest < 2 * _change(slopes) * widths)
+
+
+def _sharpness(values: Array, slopes: Array, widths: Array) -> Array:
+    """The inverse width of the narrowest zero or extremum in each cell."""
+    zero = jnp.where(_opposed(values), _change(values) / widths, 0.0)
+    extremum = jnp.where(_opposed(slopes), jnp.sqrt(_change(slopes) / widths), 0.0)
+    both = jnp.maximum(zero, extremum)
+    return jnp.max(jnp.where(both < jnp.inf, both, 0.0), axis=1, initial=0.0)
+
+
+def _points(state: _Scan, grid: np.ndarray) -> Array:
+    """The grid from the left end on, or as many points in one cell, of which two lie closely about its focus."""
+    left, right, half = state.left, state.right, len(grid) // 2
+    near = nudge(left) / 8
+    focus = jnp.clip(state.focus, left + near, right - near)
+    below = left + (focus - near - left) * np.linspace(0, 1, half)
+    above = right - (right - focus - near) * np.linspace(1, 0, len(grid) - half)
+    return jnp.where(right < jnp.inf, jnp.concatenate([below, above]), jnp.maximum(grid, left))
+
+
+def _advance(state: _Scan, signs: Callable[[Array], Signs], grid: np.ndarray) -> _Scan:
+    points, found, magnified = _points(state, grid), state.found, state.right < jnp.inf
+    values, slopes = jax.vmap(with_slope(signs))(points)
+    widths = (points[1:] - points[:-1])[:, None]
+
+    crossed = _opposed(values.hard)
+    switching = jnp.any(crossed | _dips(values.hard, slopes.hard, widths), axis=1)
+    sharpness = _sharpness(values.soft, slopes.soft, widths)
+    # A function that oscillates has no end of smooth landmarks. They must leave room for those that matter most.
+    least = jnp.where(state.marks < found.places.size // 2, _SHARP, _VERY_SHARP)
+    peaks = (slopes.log_weights[:-1] > 0) & (slopes.log_weights[1:] <= 0)
+    bends = jnp.max(jnp.where(peaks, _change(slopes.log_weights) * widths, 0.0), axis=1, initial=0.0)
+    events = (switching | (sharpness > least) | jnp.any(peaks, axis=1)) & (widths[:, 0] > 0)
+
+    cell, any_event = jnp.argmax(events), jnp.any(events)
+    left, right = points[cell], points[cell + 1]
+    resolved = ~switching[cell] & (sharpness[cell] * (right - left) <= 1) & (bends[cell] <= 1)
+    magnify = any_event & ~resolved & (right - left > nudge(left) / 2)
+    # A cell in which nothing is left to see is marked all the same.
+    left, right = jnp.where(any_event, left, state.left), jnp.where(any_event, right, state.right)
+    marked, is_break = ~magnify & (any_event | magnified), any_event & switching[cell]
+    place = left + (right - left) * jnp.where(is_break, 0.5, _ASIDE)
+
+    share = jnp.float64(0.5)
+    if crossed.size:
+        before, after = (values.hard[index, jnp.argmax(crossed[cell])] for index in (cell, cell + 1))
+        secant = before / (before - after)
+        share = jnp.where(jnp.any(crossed[cell]) & jnp.isfinite(secant), secant, share)
+    slot = marked & (np.arange(found.places.size) == state.marks)
+    seen = jnp.max(jnp.where(values.log_weights < jnp.inf, values.log_weights, -jnp.inf), axis=0)
+    return _Scan(
+        found=Landmarks(
+            jnp.where(slot, place, found.places),
+            jnp.where(slot, is_break, found.breaks),
+            ~(any_event | magnified),
+            jnp.maximum(found.highest, seen),
+        ),
+        marks=state.marks + marked,
+        left=jnp.where(magnify, left, jnp.where(is_break, place + nudge(place), right)),
+        right=jnp.where(magnify, right, jnp.inf),
+        focus=left + (right - left) * share,
+        turns=state.turns + 1,
+    )
+
+
+def find_landmarks(signs: Callable[[Array], Signs], grid: np.ndarray, capacity: int, wanted: Array) -> Landmarks:
+    """The landmarks between the ends of a grid. Nothing that `signs` closes over may carry derivatives."""
+    shapes = jax.eval_shape(signs, jnp.float64(0.0))
+    found = Landmarks(
+        jnp.full(capacity, jnp.inf), jnp.zeros(capacity, bool), ~wanted, jnp.full(shapes.log_weights.shape, -jnp.inf)
+    )
+    if not any(shape.size for shape in shapes):
+        return found._replace(complete=jnp.asarray(True))
+
+    def unfinished(state: _Scan) -> Array:
+        return ~state.found.complete & (state.marks <= capacity) & (state.turns < _TURNS_A_LANDMARK * capacity)
+
+    start = _Scan(found, jnp.int32(0), jnp.float64(grid[0]), jnp.float64(jnp.inf), jnp.float64(0.0), jnp.int32(0))
+    return loop(unfinished, lambda state: _advance(state, signs, grid), start).found

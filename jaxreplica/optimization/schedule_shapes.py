@@ -12,7 +12,7 @@ from jaxtyping import Array, ArrayLike
 from numpy.polynomial import chebyshev
 
 from jaxreplica.models.schedules import THRESHOLD
-from jaxreplica.numerics.adaptive import Panel, compress, refine_panels
+from jaxreplica.numerics.gauss_rules import Panel, compress, refine_panels
 
 _FIRST_PANELS = 128
 _RULE_SIZES = (12, 16, 32, 64)

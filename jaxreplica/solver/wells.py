@@ -14,7 +14,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.ordering import greatest
+from jaxreplica.numerics.search import greatest
 from jaxreplica.numerics.status import Status
 from jaxreplica.saddle.marching import Reading, climb
 from jaxreplica.saddle.newton import Vector

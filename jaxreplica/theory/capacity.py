@@ -13,9 +13,9 @@ from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.rules import AbstractLoss
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.bracketing import root_with_findings
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.search import root_with_findings
 from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, Observables
 from jaxreplica.theory.ground_state import forces, unique_student

@@ -13,7 +13,7 @@ from jaxtyping import Array
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Quadrature
-from jaxreplica.numerics.forward import differentiate_forwards
+from jaxreplica.numerics.elementwise import differentiate_forwards
 from jaxreplica.numerics.price import slope
 from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, Observables

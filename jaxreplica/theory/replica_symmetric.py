@@ -21,7 +21,7 @@ from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Isin
 from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.price import slope, smoothing_gradient, with_slope
 from jaxreplica.numerics.quadrature import panel_average
-from jaxreplica.numerics.scanning import least_elsewhere
+from jaxreplica.numerics.search import least_elsewhere
 from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractTheory, Conjugates, Observables, Rank, spread_tilts
 from jaxreplica.theory.entropic import Entropic, FieldMoments, entropic, has_ising_teacher, ising_bound

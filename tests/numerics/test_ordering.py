@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxreplica.numerics.ordering import ascending, first_true, greatest, sort
+from jaxreplica.numerics.search import ascending, first_true, greatest, sort
 
 CHOICES = np.array([-np.inf, -2.0, -0.5, 0.0, 0.5, 3.0, np.inf])
 

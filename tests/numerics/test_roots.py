@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from jaxreplica import Solver, Status
-from jaxreplica.numerics.bracketing import bracketed_root
 from jaxreplica.numerics.price import with_slope
+from jaxreplica.numerics.search import bracketed_root
 from jaxreplica.saddle.newton import find_root
 
 

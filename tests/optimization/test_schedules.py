@@ -17,7 +17,7 @@ import jaxreplica
 from jaxreplica import SignTeacher, Solver, Staircase, Status, evaluate_schedule, optimize_schedule, plot, preset
 from jaxreplica.cli.entry import run
 from jaxreplica.models.schedules import ThresholdMixture
-from jaxreplica.numerics.adaptive import compress, refine_panels
+from jaxreplica.numerics.gauss_rules import compress, refine_panels
 from jaxreplica.optimization.schedule_curve import final_error
 from jaxreplica.optimization.schedule_shapes import Formula, Mixture
 from jaxreplica.optimization.schedule_solving import Course, Lesson

@@ -1,10 +1,14 @@
-"""Roots of many increasing scalar functions at once."""
+"""Searches in one variable that run inside a solve: for roots, for minima, and for the order of a few entries.
+
+None uses a sort or a scatter, which cannot be part of a serial or a printed kernel.
+"""
 
 from collections.abc import Callable
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
@@ -110,6 +114,90 @@ def root_with_findings(
     return lax.stop_gradient((jnp.where(running, jnp.nan, root), findings))
 
 
+def bisect(holds: Callable[[Array], Array], low: Array, high: Array, *, steps: int = 60) -> tuple[Array, Array]:
+    """The ends of brackets, each halved so often, between which an elementwise condition ceases to hold."""
+
+    def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (ends[0] + ends[1]) / 2
+        before = holds(middle)
+        return jnp.where(before, middle, ends[0]), jnp.where(before, ends[1], middle)
+
+    return lax.fori_loop(0, steps, halve, (low, high))
+
+
 def implicit_elementwise(function: Callable[[Array], Array], root: Array) -> Array:
     """Known roots of an elementwise function, with their derivatives in all that it closes over."""
     return lax.custom_root(function, root, lambda _, known: known, lambda line, y: y / line(jnp.ones_like(y)))
+
+
+_GOLDEN = (3 - 5**0.5) / 2
+_NARROWINGS = 14
+
+
+def least_elsewhere(function: Callable[[Array, Array], Array], grid: np.ndarray, known: Array) -> Array:
+    """The least value on a grid, and near the deepest dip of that scan that lies away from the `known` place.
+
+    `function(place, wanted)` may skip its work where it is not wanted. One loop serves the scan and the
+    golden-section search after it, so that the function is compiled once.
+    """
+    places = jnp.asarray(grid)
+
+    def visit(index: Array, state: tuple) -> tuple:
+        values = state[0]
+        is_dip = (values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:])
+        dips = jnp.where(is_dip & ((known < places[:-2]) | (known > places[2:])), values[1:-1], jnp.inf)
+        best, scanning = jnp.argmin(dips), index < grid.size
+        fresh = (places[best], places[best + 1], places[best + 2], dips[best])
+        low, middle, high, depth = (jnp.where(index <= grid.size, *pair) for pair in zip(fresh, state[1], strict=True))
+        trial = middle + _GOLDEN * jnp.where(high - middle > middle - low, high - middle, low - middle)
+        value = function(
+            jnp.where(scanning, places[jnp.minimum(index, grid.size - 1)], trial), scanning | (depth < jnp.inf)
+        )
+        better = (value < depth) & (depth < jnp.inf)
+        middle, end = jnp.where(better, trial, middle), jnp.where(better, middle, trial)
+        bracket = (
+            jnp.where(end < middle, end, low),
+            middle,
+            jnp.where(end > middle, end, high),
+            jnp.where(better, value, depth),
+        )
+        return jnp.where(np.arange(grid.size) == index, value, values), bracket
+
+    state = (jnp.full(grid.size, jnp.inf, jnp.float64), tuple(jnp.zeros(4)))
+    values, (*_, depth) = lax.fori_loop(0, grid.size + _NARROWINGS, visit, state)
+    return jnp.fmin(jnp.nanmin(values), depth)
+
+
+def ascending(values: Array) -> Array:
+    """The indices that sort a vector. Equal entries keep their order, and NaN counts as +∞."""
+    keys, own = lax.stop_gradient(jnp.where(jnp.isnan(values), jnp.inf, values)), np.arange(values.size)
+    ranks = jnp.sum(jnp.where(own < own[:, None], keys <= keys[:, None], keys < keys[:, None]), axis=1)
+    return jnp.sum(jnp.where(ranks == own[:, None], own, 0), axis=1)
+
+
+def sort(values: Array) -> Array:
+    """The entries in ascending order."""
+    return values[ascending(values)]
+
+
+def greatest(values: Array, count: int) -> Array:
+    """The indices of the `count` greatest entries, from the greatest on. Of equal ones the first comes first."""
+
+    def take(left: Array, _: None) -> tuple[Array, Array]:
+        index = jnp.argmax(left & (values == jnp.max(jnp.where(left, values, -jnp.inf))))
+        return left & (np.arange(values.size) != index), index
+
+    return lax.scan(take, jnp.ones(values.size, bool), length=count)[1]
+
+
+def first_true(flags: Array, count: int) -> Array:
+    """The indices of the first `count` entries that are true, padded with −1."""
+    own = jnp.arange(flags.size)
+
+    def take(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        taken, last, found = state
+        index = jnp.min(jnp.where(flags & (own > last), own, flags.size))
+        return taken + 1, index, jnp.where((np.arange(count) == taken) & (index < flags.size), index, found)
+
+    state = (jnp.int64(0), jnp.int64(-1), jnp.full(count, -1, jnp.int64))
+    return loop(lambda state: (state[0] < count) & (state[1] < flags.size), take, state)[2]
