@@ -26,8 +26,8 @@ with paused_collector(lasting=True):
         Teacher,
         preset,
     )
+    from jaxreplica.results import load, save
     from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
-    from jaxreplica.storage import load, save
     from jaxreplica.sweeps import SweepOptions, sweep
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import xarray as xr
 
 from jaxreplica.cli.pictures import check_picture, picture
-from jaxreplica.storage import check_destination, is_store_name, save, write_csv
+from jaxreplica.results import check_destination, is_store_name, save, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

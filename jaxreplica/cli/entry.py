@@ -15,7 +15,7 @@ from jaxreplica.cli.parsing import Parser
 from jaxreplica.cli.platforms import why_no_device
 from jaxreplica.cli.solver_flags import in_flags
 from jaxreplica.cli.startup import spare_dask
-from jaxreplica.storage import package_version
+from jaxreplica.results import package_version
 
 # A command is a module `<name>_command` with `configure(parser)` and `execute(arguments) -> exit code`.
 # Its docstring is its help.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxreplica.plot.typesetting import NO_TEX
-from jaxreplica.storage import check_writable, replacing
+from jaxreplica.results import check_writable, replacing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

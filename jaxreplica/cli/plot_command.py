@@ -9,7 +9,7 @@ from jaxreplica.cli.parsing import check_name, file_path
 from jaxreplica.cli.pictures import check_picture, picture, picture_beside
 from jaxreplica.plot import branches, error_bars, fill_figure, phase_diagram
 from jaxreplica.plot.selection import DEFAULT_FIELD
-from jaxreplica.storage import load
+from jaxreplica.results import load
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -22,6 +22,7 @@ from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
 from jaxreplica.models import Model, preset
 from jaxreplica.optimization import PotentialResult, optimize_potential
+from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.solver import solve
 
 _MOST_POINTS = 1000
@@ -101,14 +102,11 @@ def _models(start: str, axes: dict[str, Any]) -> list[Model]:
 def _dataset(result: PotentialResult, axes: dict[str, Any]) -> xr.Dataset:
     """The solution over the flags' grid, beside the Bayes error."""
     dims = sorted((name for name in axes if np.ndim(axes[name])), key=lambda name: name == "alpha")
-    shape = [np.size(axes[name]) for name in dims]
-    fields = {field.name: getattr(result.solution, field.name) for field in dataclasses.fields(result.solution)}
-    data = xr.Dataset(
-        {name: (dims, np.reshape(np.asarray(values), shape)) for name, values in fields.items()},
-        coords=axes,
-        attrs={"label": "optimised potential"},
-    )
-    data["bayes_error"] = dims, np.reshape([_bayes_error(model, alpha) for model, alpha, _ in result.points()], shape)
+    solution, sizes = result.solution, {name: np.size(axes[name]) for name in dims}
+    rank = solution.status.ndim
+    fields = {name: np.reshape(leaf, (-1, *leaf.shape[rank:])) for name, leaf in named_arrays(solution).items()}
+    fields["bayes_error"] = np.array([_bayes_error(model, alpha) for model, alpha, _ in result.points()])
+    data = make_dataset(fields, sizes, coords=axes, attrs={"label": "optimised potential"})
     return data.assign(excess_over_bayes=data["generalization_error"] / data["bayes_error"] - 1)
 
 

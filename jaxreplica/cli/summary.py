@@ -7,8 +7,8 @@ import xarray as xr
 
 from jaxreplica.cli.solver_flags import in_flags
 from jaxreplica.models import PRESETS
+from jaxreplica.results import flat_values
 from jaxreplica.solver import Status
-from jaxreplica.storage import flat_values
 
 _ANSWERS = (Status.CONVERGED, Status.NO_SUCH_STUDENT)
 _POINTS_AT_ONCE = 2**22

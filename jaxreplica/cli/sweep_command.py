@@ -18,9 +18,9 @@ from jaxreplica.cli.solver_flags import add_solver_flags, read_solver
 from jaxreplica.cli.startup import importing_meanwhile
 from jaxreplica.cli.summary import summarize
 from jaxreplica.cli.table import table_lines
+from jaxreplica.results import is_store_name
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.solver.states import BRANCHES
-from jaxreplica.storage import is_store_name
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
 _USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]

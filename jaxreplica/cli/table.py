@@ -7,8 +7,8 @@ from itertools import repeat
 import numpy as np
 import xarray as xr
 
+from jaxreplica.results import flat_values
 from jaxreplica.solver import Status
-from jaxreplica.storage import flat_values
 
 _LONGEST_IN_BRIEF = 200
 _ROWS_AT_EACH_END = 10

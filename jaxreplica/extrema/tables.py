@@ -11,8 +11,8 @@ from jaxtyping import PyTree
 
 from jaxreplica.extrema.stationary import Extremum
 from jaxreplica.numerics.status import flag_attributes
+from jaxreplica.results import package_version
 from jaxreplica.saddle.newton import Solver
-from jaxreplica.storage import package_version
 
 _FIELDS = [field.name for field in dataclasses.fields(Extremum) if field.name != "point"]
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 from jaxreplica.models import Potential
 from jaxreplica.optimization.network import SoftplusNetwork
-from jaxreplica.storage import load, package_version
+from jaxreplica.results import load, make_dataset
 
 # Raise this when older code would rebuild another function from a new file. Every earlier version must still load.
 _VERSION = 1
@@ -39,10 +39,11 @@ def potential_dataset(potential: Potential) -> xr.Dataset:
         "falls_for_ever": potential.falls_for_ever,
         "probes": [_PROBES.tolist(), np.asarray(potential(_PROBES)).tolist()],
     }
-    return xr.Dataset(
-        {"potential": ("stability", np.asarray(potential(_TABLE)))},
+    return make_dataset(
+        {"potential": potential(_TABLE)},
+        {"stability": _TABLE.size},
         coords={"stability": _TABLE},
-        attrs={"label": "optimised potential", "potential": description, "jaxreplica_version": package_version()},
+        attrs={"label": "optimised potential", "potential": description},
     )
 
 

@@ -8,8 +8,8 @@ import xarray as xr
 from jaxreplica.models import Model, Potential
 from jaxreplica.optimization.potential_files import potential_dataset
 from jaxreplica.optimization.provenance import describe, named_parameters
+from jaxreplica.results import AbstractStorable
 from jaxreplica.solver import Solution
-from jaxreplica.storage import AbstractStorable
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)

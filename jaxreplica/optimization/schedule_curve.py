@@ -1,8 +1,6 @@
 """`evaluate_schedule`: the learning curve of a schedule, and its objectives."""
 
-import dataclasses
 import functools
-import json
 import math
 from collections.abc import Callable
 from itertools import pairwise
@@ -12,14 +10,13 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models import Model
-from jaxreplica.numerics.gauss_rules import refine_panels
-from jaxreplica.numerics.status import flag_attributes
+from jaxreplica.numerics.adaptive import refine_panels
 from jaxreplica.optimization.provenance import model_attributes, named_parameters
 from jaxreplica.optimization.schedule_shapes import FEW_PIECES, Formula, Staircase, as_schedule
 from jaxreplica.optimization.schedule_solving import Course
+from jaxreplica.results import make_dataset
 from jaxreplica.solver import Solver
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.storage import package_version
 
 _DEFAULT_SOLVER = Solver()
 _MOST_POINTS = 100_000
@@ -102,19 +99,18 @@ def evaluate_schedule(
     solutions = [course.settle(shape.mixtures(alpha), alpha) for alpha in alphas]
     thresholds = np.array(shape(np.array(alphas)) if isinstance(shape, Staircase) else list(map(shape, alphas)))
 
-    data = xr.Dataset(
-        {name: ("alpha", np.array([getattr(solution, name) for solution in solutions])) for name in FIELD_TYPES},
+    data = make_dataset(
+        {name: [getattr(solution, name) for solution in solutions] for name in FIELD_TYPES},
+        {"alpha": points},
         coords={"alpha": alphas, "selection_threshold": ("alpha", thresholds), **named_parameters(model)},
         attrs={
             **model_attributes(model),
             "label": "threshold schedule",
             "final_error": float(solutions[-1].generalization_error),
             "mean_error": mean_error(course, shape),
-            "solver": json.dumps(dataclasses.asdict(solver)),
-            "jaxreplica_version": package_version(),
         },
+        solver=solver,
     )
-    data["status"].attrs = flag_attributes(data["status"].dtype)
     if isinstance(shape, Staircase):
         data.attrs |= {"starts": shape.starts.tolist(), "thresholds": shape.thresholds.tolist()}
     return data

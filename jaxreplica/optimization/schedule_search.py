@@ -16,8 +16,8 @@ from jaxreplica.optimization.descent import Descent, descend
 from jaxreplica.optimization.schedule_curve import evaluate_schedule, final_error, mean_error
 from jaxreplica.optimization.schedule_shapes import Staircase
 from jaxreplica.optimization.schedule_solving import Course
+from jaxreplica.results import AbstractStorable
 from jaxreplica.solver import Solver, Status
-from jaxreplica.storage import AbstractStorable
 
 if TYPE_CHECKING:
     import optax

@@ -13,13 +13,12 @@ from jaxtyping import Array
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter, require_double_precision, unknown_name
-from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.optimization.box_search import Box, Kind, minimise_in_box
 from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.tasks import drop_stale_scores
+from jaxreplica.results import make_dataset
 from jaxreplica.solver import Solution, Solver, Status, solve
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.storage import package_version
 from jaxreplica.sweeps.families import make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.progress import progress_bar
@@ -158,13 +157,8 @@ def tune(
             rows.append(dict(zip(ends, numbers, strict=True)) | {"optimum": kind} | fields)
             bar.update()
 
-    dims, shape = tuple(grid.sizes), tuple(grid.sizes.values())
-    data = xr.Dataset(
-        {name: (dims, np.reshape([row[name] for row in rows], shape)) for name in rows[0]},
-        coords=grid.coordinates,
-        attrs={**attributes, "branch": branch, "jaxreplica_version": package_version()},
-    )
+    fields = {name: [row[name] for row in rows] for name in rows[0]}
+    data = make_dataset(fields, grid.sizes, coords=grid.coordinates, attrs={**attributes, "branch": branch})
     for name, (low, high) in ends.items():
         data[name].attrs = {"low": low, "high": high}
-    data["status"].attrs = flag_attributes(data["status"].dtype)
     return data

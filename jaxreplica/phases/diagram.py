@@ -12,7 +12,7 @@ from jaxreplica.models import Model, preset
 from jaxreplica.phases.events import Transition, event_at
 from jaxreplica.phases.landscape import check_model, explore, read_range, warn_of
 from jaxreplica.phases.pieces import Doubt
-from jaxreplica.storage import package_version
+from jaxreplica.results import make_dataset
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.progress import progress_bar
 
@@ -75,16 +75,15 @@ def phase_diagram(
             complete.append(not doubts)
             bar.update()
 
-    count, shape = max(1, *map(len, found)), tuple(grid.sizes.values())
-    padded = [event for events in found for event in [*events, *[_PADDING] * (count - len(events))]]
-    fields = {
-        name: ((*grid.sizes, "event"), np.reshape([getattr(event, name) for event in padded], (*shape, count)))
-        for name in _FIELDS
-    }
+    count = max(1, *map(len, found))
+    padded = [[*events, *[_PADDING] * (count - len(events))] for events in found]
+    fields = {name: [[getattr(event, name) for event in events] for events in padded] for name in _FIELDS}
     name = getattr(what, "__name__", "")
     origin = {"preset": what} if isinstance(what, str) else {"label": name if name.isidentifier() else "custom model"}
-    return xr.Dataset(
-        fields | {"complete": (tuple(grid.sizes), np.reshape(complete, shape))},
+    return make_dataset(
+        fields | {"complete": complete},
+        grid.sizes,
         coords=grid.coordinates,
-        attrs={**origin, "content": "transitions", "alpha_range": [low, high], "jaxreplica_version": package_version()},
+        attrs={**origin, "content": "transitions", "alpha_range": [low, high]},
+        own_dims=dict.fromkeys(_FIELDS, ("event",)),
     )

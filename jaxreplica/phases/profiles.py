@@ -20,7 +20,7 @@ from jaxreplica.phases.landscape import check_model
 from jaxreplica.phases.limits import loss_of, temperature_of
 from jaxreplica.phases.minima import SCAN, lowest
 from jaxreplica.phases.pieces import root_between
-from jaxreplica.storage import package_version
+from jaxreplica.results import make_dataset
 from jaxreplica.theory.annealed import AnnealedTheory
 from jaxreplica.theory.base import Observables
 from jaxreplica.theory.entropic import entropy_at_overlap, has_ising_teacher
@@ -157,8 +157,5 @@ def entropy_profile(
     error_at = programs.bind(_error, (model.teacher, wedge_of(model.rule)))
     errors = [float(error_at(overlap)) for overlap in values.astype(float)]
     fields = {"free_entropy": free_entropy, "self_overlap": self_overlap, "generalization_error": errors}
-    return xr.Dataset(
-        {name: ("teacher_overlap", field) for name, field in fields.items()},
-        coords={"teacher_overlap": values.astype(float), "alpha": float(load)},
-        attrs={"jaxreplica_version": package_version()},
-    )
+    coords = {"teacher_overlap": values.astype(float), "alpha": float(load)}
+    return make_dataset(fields, {"teacher_overlap": values.size}, coords=coords)

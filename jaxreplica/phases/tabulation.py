@@ -11,14 +11,14 @@ from jaxtyping import Array
 
 from jaxreplica.models import Ising, Model
 from jaxreplica.models.model import located
-from jaxreplica.numerics.status import Status, flag_attributes
+from jaxreplica.numerics.status import Status
 from jaxreplica.phases.landscape import explore, failures, warn_of
 from jaxreplica.phases.pieces import NEAR, Piece, State
 from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
+from jaxreplica.results import make_dataset
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.solver.solving import with_losses
-from jaxreplica.storage import package_version
 from jaxreplica.theory.base import Observables
 
 _WATCHED = ("teacher_overlap", "generalization_error", "self_overlap", "free_entropy")
@@ -124,15 +124,14 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
     def along(values: list, kind: type) -> tuple[str, np.ndarray]:
         return "point", np.repeat(np.array(values, kind), [len(piece) for piece in sampled])
 
-    data = xr.Dataset(
-        {name: ("point", values) for name, values in _fields(states, counted=isinstance(model.weights, Ising)).items()},
+    return make_dataset(
+        _fields(states, counted=isinstance(model.weights, Ising)),
+        {"point": len(states)},
         coords={
             "alpha": ("point", np.array([state.alpha for state in states], float)),
             "branch": along(list(range(len(spans))), np.int32),
             "kind": along([span.kind for span in spans], str),
             "phase": along([span.piece.phase for span in spans], str),
         },
-        attrs={"content": "branches", "doubts": "; ".join(map(str, doubts)), "jaxreplica_version": package_version()},
+        attrs={"content": "branches", "doubts": "; ".join(map(str, doubts))},
     )
-    data["status"].attrs = flag_attributes(data["status"].dtype)
-    return data

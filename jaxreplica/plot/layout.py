@@ -10,7 +10,7 @@ import xarray as xr
 from jaxreplica.plot import selection
 from jaxreplica.plot.lines import COLOURS, curves
 from jaxreplica.plot.maps import heat_map, vertical
-from jaxreplica.storage import AbstractStorable, as_dataset
+from jaxreplica.results import AbstractStorable, as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

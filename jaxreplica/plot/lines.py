@@ -8,7 +8,7 @@ import xarray as xr
 
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.typesetting import without_tex
-from jaxreplica.storage import AbstractStorable, as_dataset
+from jaxreplica.results import AbstractStorable, as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

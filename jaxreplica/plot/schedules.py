@@ -8,7 +8,7 @@ import xarray as xr
 from jaxreplica.plot import labels, selection
 from jaxreplica.plot.lines import COLOURS
 from jaxreplica.plot.typesetting import without_tex
-from jaxreplica.storage import as_dataset
+from jaxreplica.results import as_dataset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

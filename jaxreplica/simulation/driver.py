@@ -16,7 +16,8 @@ from jaxreplica.models.model import validate
 from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.elementwise import is_traced
-from jaxreplica.numerics.status import Status, flag_attributes
+from jaxreplica.numerics.status import Status
+from jaxreplica.results import make_dataset
 from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
 from jaxreplica.simulation.batches import batch_size, check_memory
 from jaxreplica.simulation.examples import draw_lessons
@@ -25,7 +26,6 @@ from jaxreplica.simulation.learners import Course
 from jaxreplica.simulation.measuring import OBSERVABLES
 from jaxreplica.simulation.teacher_check import check_teacher
 from jaxreplica.simulation.threads import blas_threads_for
-from jaxreplica.storage import package_version
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -107,7 +107,7 @@ def simulate(
                 bar.update(kept)
 
     attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
-    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes, jaxreplica_version=package_version())
+    return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -162,8 +162,9 @@ def _dataset(results: dict[str, np.ndarray], alphas: np.ndarray, counts: np.ndar
     results["mixing"][status == Status.NO_SUCH_STUDENT] = np.nan
     for field in OBSERVABLES:
         results[field][~results["converged"]] = np.nan
-    data = xr.Dataset(
-        {field: (("alpha", "realization"), values) for field, values in results.items()},
+    data = make_dataset(
+        {field: values.ravel() for field, values in results.items()},
+        {"alpha": counts.size, "realization": status.shape[1]},
         coords={
             "alpha": alphas.ravel(),
             "realization": np.arange(status.shape[1]),
@@ -171,5 +172,4 @@ def _dataset(results: dict[str, np.ndarray], alphas: np.ndarray, counts: np.ndar
             "dimension": dimension,
         },
     )
-    data["status"].attrs = flag_attributes(data["status"].dtype)
     return data if alphas.ndim else data.isel(alpha=0)

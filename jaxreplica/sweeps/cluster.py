@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jaxreplica.storage import package_version
+from jaxreplica.results import package_version
 from jaxreplica.sweeps.fingerprint import model_fingerprint
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.runner import Fields, Receiver, Runner, Settings

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 
 from jaxreplica.models.parameters import unknown_name
+from jaxreplica.results import is_store_name
 from jaxreplica.solver import Solver
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.storage import is_store_name
 
 
 @dataclass(frozen=True, kw_only=True)

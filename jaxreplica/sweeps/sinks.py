@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.numerics.status import flag_attributes
+from jaxreplica.results import StoreWriter, load
 from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.storage import StoreWriter, load
 from jaxreplica.sweeps.fingerprint import model_fingerprint
 from jaxreplica.sweeps.grid import Grid
 from jaxreplica.sweeps.problem import Problem

@@ -16,7 +16,7 @@ from jaxreplica import Status
 from jaxreplica.cli import run
 from jaxreplica.cli.solver_flags import in_flags
 
-RESULT = jaxreplica.load(Path(__file__).parents[1] / "storage/samples/format-1.nc")
+RESULT = jaxreplica.load(Path(__file__).parents[1] / "results/samples/format-1.nc")
 
 
 @pytest.fixture(autouse=True)

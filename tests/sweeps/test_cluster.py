@@ -15,7 +15,7 @@ import xarray as xr
 
 from jaxreplica import SweepOptions, load, preset, sweep
 from jaxreplica.cli import run
-from jaxreplica.storage import StoreWriter
+from jaxreplica.results import StoreWriter
 from jaxreplica.sweeps import cluster
 
 AXES = {"alpha": np.linspace(0, 9, 401), "temperature": np.linspace(0, 1, 11)}

@@ -17,7 +17,7 @@ import xarray as xr
 
 from jaxreplica import AbstractTeacher, Model, Potential, SignTeacher, Solver, SweepOptions, load, preset, sweep
 from jaxreplica.numerics import Step, ndtr
-from jaxreplica.storage import StoreWriter
+from jaxreplica.results import StoreWriter
 from jaxreplica.sweeps.runner import Runner
 
 # Three blocks, of 1000, 1000 and 950 points, whose edges fall inside tiles.
@@ -151,7 +151,7 @@ def test_a_store_of_another_sweep_is_left_alone(store, monkeypatch):
     ]:
         with pytest.raises(ValueError, match=f"left alone: it holds a sweep with another {cause}"):
             streamed(store, **{"axes": axes} | change)
-    monkeypatch.setattr("jaxreplica.storage.zarr_writer.package_version", lambda: "99")
+    monkeypatch.setattr("jaxreplica.results.stores.package_version", lambda: "99")
     with pytest.raises(ValueError, match="another jaxreplica version"):
         streamed(store, axes=axes)
     assert contents(store.parent) == before
@@ -201,7 +201,7 @@ def test_what_is_no_store_is_left_alone(tmp_path):
 def test_a_grid_too_big_for_memory_streams_in_little(store, monkeypatch):
     monkeypatch.setattr("jaxreplica.sweeps.resources.memory_limit", lambda: 10**7)
     monkeypatch.setattr("jaxreplica.sweeps.scheduling._POINTS_AHEAD", 0)
-    monkeypatch.setattr("jaxreplica.storage.zarr_writer._BLOCKS_WANTED", 12)
+    monkeypatch.setattr("jaxreplica.results.stores._BLOCKS_WANTED", 12)
     axes = {"alpha": np.linspace(0.1, 5, 600), "temperature": np.linspace(0, 1, 500)}
     with pytest.raises(ValueError, match=r"300,000 points.*SweepOptions\(store=.*--out name\.zarr"):
         sweep("annealed", **axes)

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import jaxreplica
-from jaxreplica.storage import check_destination, replacing
+from jaxreplica.results import check_destination, replacing
 
 SAMPLES = Path(__file__).parent / "samples"
 DATA = xr.Dataset({"energy": ("alpha", [1.0, 2.0])}, {"alpha": [0.5, 1.0]})

@@ -177,8 +177,8 @@ def test_text_that_an_encoding_spoilt_is_never_read_as_other_text(change, labell
 
 
 def test_random_labels_come_back_from_each_unicode_encoding(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxreplica.storage.csv_table._SAMPLE_BYTES", 64)
-    monkeypatch.setattr("jaxreplica.storage.csv_table._CELLS_AT_ONCE", 40)
+    monkeypatch.setattr("jaxreplica.results.csv_reader._SAMPLE_BYTES", 64)
+    monkeypatch.setattr("jaxreplica.results.csv_reader._CELLS_AT_ONCE", 40)
     random, path = np.random.default_rng(0), tmp_path / "r.csv"
     letters = list("αεΔ光Дée\u0301👩✅§±≤²ab 1.=-€\x1b\t\r\n\"',;|")
     for encoding in ["utf-8", "utf-8", "utf-8-sig", "utf-16"] * 10:
@@ -198,8 +198,8 @@ def test_metadata_that_a_spreadsheet_cut_is_named(tmp_path):
 
 
 def test_loading_takes_memory_in_proportion_to_the_numbers(tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxreplica.storage.csv_table._SAMPLE_BYTES", 2**12)
-    monkeypatch.setattr("jaxreplica.storage.csv_table._CELLS_AT_ONCE", 2**13)
+    monkeypatch.setattr("jaxreplica.results.csv_reader._SAMPLE_BYTES", 2**12)
+    monkeypatch.setattr("jaxreplica.results.csv_reader._CELLS_AT_ONCE", 2**13)
     values = np.random.default_rng(0).random((8, 200, 200))
     data = xr.Dataset({f"field_{i}": (("a", "b"), field) for i, field in enumerate(values)}, {"a": values[0, 0]})
     jaxreplica.save(data, tmp_path / "r.csv")

@@ -13,8 +13,9 @@ import zarr
 from scipy.optimize import minimize_scalar
 
 import jaxreplica
-from jaxreplica.storage import StoreWriter, flat_values
-from jaxreplica.storage.blocks import block_edges, block_shape, boxes
+from jaxreplica.results import StoreWriter, flat_values, make_dataset
+from jaxreplica.results.datasets import boxes
+from jaxreplica.results.stores import block_edges, block_shape
 from jaxreplica.sweeps.grid import make_grid
 
 SAMPLE = Path(__file__).parent / "samples/format-1.zarr"
@@ -116,6 +117,22 @@ def test_axes_have_their_attributes_in_xarray_and_keep_their_values(tmp_path):
     xr.testing.assert_identical(jaxreplica.load(path), data)
     axis = xr.open_zarr(path, consolidated=False, chunks=None)["alpha"]
     assert (axis.attrs["long_name"], axis.values.tolist()) == ("load", [0.5, 1.0])
+
+
+@pytest.mark.parametrize("sizes", [{}, {"temperature": 3, "alpha": 700}])
+def test_a_field_with_a_dimension_of_its_own_is_kept_in_every_format(sizes, tmp_path):
+    count = np.prod(list(sizes.values()), dtype=int)
+    fields = {"overlaps": np.random.default_rng(0).random((count, 2)), "status": np.zeros(count, np.int32)}
+    data = make_dataset(fields | {"breaks": np.empty((count, 0))}, sizes, own_dims={"overlaps": ["level"]})
+    assert (list(data), data["overlaps"].dims) == (["overlaps", "status"], (*sizes, "level"))
+    writer = StoreWriter(path := tmp_path / "r.zarr", data, {})
+    for block, (start, stop) in enumerate(itertools.pairwise(writer.edges)):
+        assert StoreWriter(path, data, {}).finished.sum() == block
+        writer.write(block, {name: values[start:stop] for name, values in fields.items()})
+    for name in ("r.nc", "r.csv"):
+        jaxreplica.save(jaxreplica.load(path), tmp_path / name)
+    for name in ("r.zarr", "r.nc", "r.csv"):
+        xr.testing.assert_identical(jaxreplica.load(tmp_path / name), data)
 
 
 def test_what_xarray_adds_to_a_store_is_loaded(tmp_path):

@@ -1,20 +1,195 @@
-"""The dataset that a CSV's table and metadata describe. It is filled a few rows at a time, to spare memory."""
+"""The dataset in a CSV, whichever encoding, separator and padding another program gave it.
 
+It is filled a few rows at a time, to spare memory.
+"""
+
+import csv
+import itertools
 import math
+import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxreplica.storage import csv_cells
-from jaxreplica.storage.csv_cells import AMBIGUOUS, METADATA_COLUMN, MISSING, ROW_COLUMN, UNKNOWN_NAME
-from jaxreplica.storage.csv_table import Rows, Table
-from jaxreplica.storage.header import decode_header
+from jaxreplica.results.csv_writer import BOOLEANS, METADATA_COLUMN, MISSING, ROW_COLUMN, unescape
+from jaxreplica.results.metadata import decode_header
+
+# Only a title or a label shows the encoding, which is too little to tell the code pages of one byte apart. Latin-1
+# takes any bytes, so that a title in any of them does no harm. The header tells whether the labels came out right.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+_SAMPLE_BYTES = 2**22
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_SEPARATORS = ",;\t|"
+_MOST_TITLE_LINES = 1000
+_SPARE_COLUMNS = 8
+_CELLS_AT_ONCE = 2**17
+_TOO_WIDE = (
+    "has more cells than there are columns; are decimal commas unquoted, or has a column no name, as R's row names?"
+)
+
+
+AMBIGUOUS = re.compile(r"\s*'?[-−]?[1-9]\d{0,2}([.,])\d{3}\s*")
+"""A number whose mark may stand for decimals or for thousands."""
+UNKNOWN_NAME = re.compile(r"\s*#[^#]+\?\s*")
+"""Excel's `#NAME?` in any language, which is what it makes of -inf."""
+
+
+def loosely(word: str) -> str:
+    """A name or keyword, but for case and for what people and R put between or around its parts."""
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFKC", word).casefold()).strip("_")
+
+
+def read_number(cell: str, *, required: bool = False) -> float:
+    """A number with a decimal point or comma. Like the other readers, it raises `ValueError` with the remedy."""
+    text = cell.strip().removeprefix("'").replace("−", "-").replace("=-inf", "-inf")
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        if text.lower() in MISSING and not required:
+            return np.nan
+    if text.startswith(("#", "=")):
+        raise ValueError("is a spreadsheet's formula or error; if the value was -inf, replace it by '-inf")
+    raise ValueError("is not a number; save the column as plain numbers, with no thousands separator")
+
+
+def read_integer(cell: str, dtype: np.dtype, names: Sequence[str] = ()) -> int:
+    """A whole number, or one of the words that stand for 0, 1, 2 and so on."""
+    text = cell.strip()
+    if names and not text.removeprefix("-")[:1].isdecimal():
+        if loosely(text) not in (known := [loosely(name) for name in names]):
+            raise ValueError(f"is not one of: {', '.join(names)}")
+        return known.index(loosely(text))
+    value = int(text) if text.removeprefix("-").isdecimal() else read_number(cell)
+    if not (np.iinfo(dtype).min <= value <= np.iinfo(dtype).max and value == int(value)):
+        raise ValueError(f"is not a whole number that fits {dtype}")
+    return int(value)
+
+
+def read_boolean(cell: str) -> bool:
+    """True or false."""
+    if (value := BOOLEANS.get(cell.strip().lower())) is None:
+        raise ValueError(
+            "is neither true nor false; if a spreadsheet translated these words, replace them by true and false, "
+            "or by 1 and 0"
+        )
+    return value
+
+
+class Rows(NamedTuple):
+    """Some rows as text, and the number of each in the file, as a spreadsheet counts them."""
+
+    cells: np.ndarray
+    lines: np.ndarray
+
+
+@dataclass(frozen=True)
+class Table:
+    """Where a file's table lies and how it is written. Its rows are read as they are needed."""
+
+    path: Path
+    encoding: str
+    separator: str
+    title_lines: int
+    names: list[str]
+
+    @staticmethod
+    def of(path: Path) -> "Table":
+        """Find the line of names, and with it the separator."""
+        encoding = _encoding(path)
+        with _open(path, encoding) as stream:
+            lines = enumerate(itertools.islice(stream, _MOST_TITLE_LINES))
+            named = next(((number, line) for number, line in lines if METADATA_COLUMN in loosely(line)), None)
+        if named is None:
+            raise ValueError(f"it has no column {METADATA_COLUMN!r}: jaxreplica did not write it, or it is truncated")
+        for separator in _SEPARATORS:
+            try:
+                names = next(csv.reader([named[1]], delimiter=separator, skipinitialspace=True))
+            except csv.Error:
+                continue
+            if METADATA_COLUMN in map(loosely, names):
+                return Table(path, encoding, separator, named[0], names)
+        raise ValueError("its columns are not split by commas, semicolons or tabs; import it as comma-separated")
+
+    def place(self, name: str, version: int = 1) -> int:
+        """Which column has this name. It may have changed case, or had spaces or points put for underscores."""
+        places = [place for place, found in enumerate(self.names) if unescape(found, version) == name]
+        # R puts an X before a name that does not start with a letter.
+        for spelt in (name, f"X'{name}"):
+            places = places or [place for place, found in enumerate(self.names) if loosely(found) == loosely(spelt)]
+        if len(places) != 1:
+            raise ValueError(f"the column {name!r} {'appears twice' if places else 'is missing'}")
+        return places[0]
+
+    def parts(self) -> Generator[Rows, None, None]:
+        """The rows below the line of names, without blank ones, a few at a time."""
+        numbers, width = self.place(ROW_COLUMN), len(self.names)
+        for frame in self._frames():
+            cells, lines = frame.to_numpy(), frame.index.to_numpy() + self.title_lines + 1
+            for row in np.flatnonzero((cells[:, width:] != "").any(axis=1)):
+                if not _is_blank(cells[row, width:]):
+                    raise ValueError(f"line {lines[row]} {_TOO_WIDE}")
+            numbered = np.array([not _is_blank([cell]) for cell in cells[:, numbers]])
+            for row in np.flatnonzero(~numbered):
+                if not _is_blank(cells[row]):
+                    raise ValueError(
+                        f"line {lines[row]} has no {ROW_COLUMN}: the file is truncated, or the line was added"
+                    )
+            if (kept := numbered & (frame.index > 0)).any():
+                yield Rows(cells[kept], lines[kept])
+
+    def _frames(self) -> Iterator[pd.DataFrame]:
+        """Every row from the line of names on. All stays text, since only the header knows what a column holds."""
+        width = len(self.names) + _SPARE_COLUMNS
+        with _open(self.path, self.encoding) as stream:
+            for _ in range(self.title_lines):
+                stream.readline()
+            try:
+                yield from pd.read_csv(
+                    stream,
+                    sep=self.separator,
+                    names=range(width),
+                    dtype=object,
+                    na_filter=False,
+                    skipinitialspace=True,
+                    skip_blank_lines=False,
+                    chunksize=1 + _CELLS_AT_ONCE // width,
+                )
+            except pd.errors.ParserError as error:
+                if wide := re.search(r"fields in line (\d+)", str(error)):
+                    raise ValueError(f"line {int(wide[1]) + self.title_lines} {_TOO_WIDE}") from error
+                raise ValueError("a quotation mark is never closed: the file is truncated, or was edited") from error
+
+
+def _encoding(path: Path) -> str:
+    import charset_normalizer
+
+    with path.open("rb") as stream:
+        start = stream.read(_SAMPLE_BYTES)
+        while not start[-4:].isascii() and (more := stream.read(64)):  # so as not to end inside a character
+            start += more
+    if start.startswith(_WORKBOOKS):
+        raise ValueError("it is a spreadsheet's workbook; export it as CSV")
+    # No chunk is scored as prose: by that score, labels made of symbols lose to their own mojibake.
+    found = charset_normalizer.from_bytes(start, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False)
+    if (best := found.best()) is None:
+        raise ValueError("its encoding is unknown; save it as CSV in UTF-8")
+    return best.encoding
+
+
+def _open(path: Path, encoding: str) -> TextIO:
+    return path.open(encoding="utf_8_sig" if encoding == "utf_8" else encoding, errors="replace", newline="")
+
+
+def _is_blank(cells: np.ndarray | list[str]) -> bool:
+    return not "".join(cells).strip().strip("\x1a")  # old programs end a file with Ctrl-Z
+
 
 _LONGEST_CELL = 32_767  # in Excel
 _AS_UTF_8 = "open the original as UTF-8, and save it as UTF-8"
@@ -148,7 +323,7 @@ class _Column:
             "f": lambda cell: self._number(cell, part),
             "i": self._integer,
             "u": self._integer,
-            "b": csv_cells.read_boolean,
+            "b": read_boolean,
         }.get(self.type.kind, self._text)
         values = dict.fromkeys(cells)
         for cell in values:
@@ -163,10 +338,10 @@ class _Column:
             cause = "is a spreadsheet's error, and not only where -inf was written; replace each by its value"
             self.repaired = self.repaired or _fault(self.name, part, part.cells[:, self.place], cell, cause)
             return -np.inf
-        return csv_cells.read_number(cell, required=self.required)
+        return read_number(cell, required=self.required)
 
     def _integer(self, cell: str) -> int:
-        return csv_cells.read_integer(cell, self.type, self.header["status_names"] if self.name == "status" else ())
+        return read_integer(cell, self.type, self.header["status_names"] if self.name == "status" else ())
 
     def _text(self, cell: str) -> Any:
         version = self.header["format_version"]
@@ -174,7 +349,7 @@ class _Column:
             return np.nan
         if not cell.strip():
             raise ValueError("has lost its text; if it was NA or null, read the file without taking those for missing")
-        text, written = csv_cells.unescape(cell, version), self.header.get("characters")
+        text, written = unescape(cell, version), self.header.get("characters")
         text = _with_plain_spaces(text, written)
         new = {character for character in text if not character.isascii()} - set(written or "")
         if "\ufffd" in new or (new and written is not None and not self.in_unicode):

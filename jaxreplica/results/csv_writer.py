@@ -1,6 +1,8 @@
-"""A dataset as one plain table: a line of names, then a row for each point."""
+"""A dataset as one plain table, with a line of names and a row for each point, and how its cells are spelt."""
 
 import math
+import re
+from collections.abc import Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -8,10 +10,52 @@ import pandas as pd
 import xarray as xr
 
 from jaxreplica.numerics.status import Status
-from jaxreplica.storage.attributes import as_json
-from jaxreplica.storage.blocks import flat_values
-from jaxreplica.storage.csv_cells import METADATA_COLUMN, ROW_COLUMN, escape, quote, spell
-from jaxreplica.storage.header import encode_header
+from jaxreplica.results.datasets import flat_values
+from jaxreplica.results.metadata import as_json, encode_header
+
+ROW_COLUMN = "jaxreplica_row"
+METADATA_COLUMN = "jaxreplica_metadata"
+MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "missing"}
+"""How pandas, R and spreadsheets write that a cell has no value, in small letters."""
+BOOLEANS = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+# Words that other programs would turn into a value, and write back in another way.
+_KEYWORDS = {*MISSING, *BOOLEANS, "t", "f", "inf", "infinity"}
+_DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\s./-]*\d[\d\s,./-]*", re.IGNORECASE)
+# A spreadsheet that expects semicolons or tabs starts a cell after each, even between our quotation marks.
+_INNER_FORMULA = r"""(?=[ "]*['=+@-])"""
+_NEEDS_QUOTES = re.compile('[,;\t|"\r\n\v\f\x1c-\x1e\x85\u2028\u2029]')
+
+
+def escape(text: str) -> str:
+    """Put an apostrophe before text that another program could take for a formula or a value, or could trim."""
+    safe = text[:1].isalpha() and text == text.strip() and text.lower() not in _KEYWORDS and not _DATE.fullmatch(text)
+    text = re.sub(f"([;\t]){_INNER_FORMULA}", r"\1'", text)
+    return text if safe else f"'{text}"
+
+
+def unescape(cell: str, version: int) -> str:
+    """Undo `escape`, as that version of the format did it."""
+    text = cell.lstrip()[1:] if cell.lstrip().startswith("'") else cell.strip()
+    return text if version == 1 else re.sub(f"([;\t])'{_INNER_FORMULA}", r"\1", text)
+
+
+def quote(cell: str) -> str:
+    """Keep a cell whole, whichever separators and line ends a reader knows."""
+    return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
+
+
+def spell(values: np.ndarray, names: Sequence[str] = ()) -> list[str]:
+    """The cells of a column. Floats keep every digit, and integer codes with `names` become words."""
+    items: list[Any] = values.tolist()
+    if values.dtype.kind in "UO":
+        cells = {item: quote(escape(item)) for item in set(items) if isinstance(item, str)}
+        return [cells.get(item, "") for item in items]
+    if values.dtype.kind == "b":
+        return ["true" if item else "false" for item in items]
+    if names and values.dtype.kind in "iu":
+        return [str(names[item]) if 0 <= item < len(names) else str(item) for item in items]
+    return list(map(repr, items))
+
 
 _ROWS_AT_ONCE = 10_000
 _POINTS_AT_ONCE = 2**20

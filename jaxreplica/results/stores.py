@@ -1,0 +1,444 @@
+"""The Zarr store of a sweep: filling it block by block, and reading it or a copy of it that xarray wrote.
+
+In a sweep's own store each field is an array whose chunks, here *blocks*, are runs of consecutive points. A block's
+files appear whole or not at all, so it is finished when every field has its file, and no other record of progress can
+be wrong. A copy leaves out the files of blank chunks, and is finished when every point has a status.
+
+Zarr only ever encodes into memory. The files are written from there, so that each is on the disk before it has a name.
+"""
+
+import errno
+import functools
+import hashlib
+import itertools
+import json
+import math
+import os
+import secrets
+import shutil
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from jaxreplica.results.atomic import check_room, copy_permissions, replacing, temporary_name
+from jaxreplica.results.datasets import Shape, boxes, flat_values, is_text, with_plain_types
+from jaxreplica.results.metadata import (
+    HEADER,
+    as_json,
+    decode_header,
+    encode_attributes,
+    encode_header,
+    package_version,
+    restored,
+)
+
+METADATA_FILE = "zarr.json"
+_GROUP_FILES = (METADATA_FILE, ".zgroup")
+_FOREIGN = "it is not a store that jaxreplica wrote"
+_DAMAGED = "its metadata or coordinates are damaged; copy or compute it again"
+_POINTS_AT_ONCE = 2**22
+
+Key = tuple[Any, ...]
+
+
+def block_shape(shape: Shape, most: int) -> Shape:
+    """The shape of equal boxes that cover a grid, each a run of at most `most` consecutive points."""
+    block = []
+    for axis, length in enumerate(shape):
+        longest = max(1, most // math.prod(shape[axis + 1 :]))
+        block.append(math.ceil(length / math.ceil(length / longest)))
+    return tuple(block)
+
+
+def block_edges(shape: Shape, block: Shape) -> np.ndarray:
+    """The number of each block's first point, and then the number of points."""
+    corners = np.ix_(*(np.arange(0, length, step) for length, step in zip(shape, block, strict=True)))
+    starts = np.ravel_multi_index(corners, shape) if shape else 0
+    return np.append(starts, math.prod(shape))
+
+
+def is_store_name(path: Path) -> bool:
+    """Whether the suffix is that of a Zarr store."""
+    return path.suffix.lower() == ".zarr"
+
+
+def read_store(path: Path) -> xr.Dataset:
+    """Open a finished store. Its coordinates are read now, and its fields when they are used."""
+    if (header := _own_header(path)) is None:
+        return _open_copy(path.absolute())
+    counts = np.diff(block_edges(tuple(header["sizes"].values()), tuple(header["block"])))
+    _check_finished(counts[finished_blocks(path, header)].sum(), counts.sum(), "run the same sweep again to resume it")
+    return open_dataset(path, header)
+
+
+def read_header(path: Path) -> dict[str, Any]:
+    """The header of a store that a sweep wrote."""
+    if (header := _own_header(path)) is None:
+        raise ValueError(_FOREIGN)
+    return header
+
+
+def check_in_place(path: Path, header: dict[str, Any]) -> None:
+    """Raise `OSError` unless the store that had this header is still there. Zarr would use whatever is."""
+    with suppress(OSError, ValueError, KeyError):
+        found = read_header(path)
+        if all(found.get(key) == header.get(key) for key in ("identity", "token")):
+            return
+    raise _replaced(path)
+
+
+def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
+    """The lazy dataset of a sweep's store, finished or not, once its coordinates are seen to be those written."""
+    data = _open(path)
+    if not {*header["coordinates"], *header["fields"]} <= set(data.variables):
+        raise ValueError(_DAMAGED)
+    coordinates = {}
+    for name, layout in header["coordinates"].items():
+        axis = data.variables[name]
+        values = np.array(axis.values.tolist(), layout["type"]) if layout["type"] in ("str", "object") else axis.values
+        coordinates[name] = xr.Variable(axis.dims, values, layout.get("attributes", {}) | axis.attrs)
+    if grid_digest(header["sizes"], coordinates) != header["identity"]["grid"]:
+        raise ValueError("its coordinates are not those that were written; copy or compute it again")
+    check = functools.partial(_check_blocks, path.absolute(), header)
+    fields = {name: _guarded(data, name, path, check) for name in (*header["fields"], *data.data_vars)}
+    added = {name: axis for name, axis in data.coords.variables.items() if name not in coordinates}
+    return xr.Dataset(fields, coordinates | added, data.attrs)
+
+
+def finished_blocks(path: Path, header: dict[str, Any]) -> np.ndarray:
+    """For each block, in order, whether every field has its file."""
+    counts = [-(-length // step) for length, step in zip(header["sizes"].values(), header["block"], strict=True)]
+    finished = np.ones(math.prod(counts), bool)
+    for name, layout in header["fields"].items():
+        found = set(os.listdir(path / name)) if (path / name).is_dir() else set()
+        finished &= [_file_name(place, layout) in found for place in np.ndindex(*counts)]
+    return finished
+
+
+def grid_digest(sizes: Mapping[Any, int], coordinates: Mapping[Any, xr.Variable]) -> str:
+    """A hash of the dimensions, in order, and of every coordinate's values."""
+    digest = hashlib.sha256(json.dumps(list(sizes.items())).encode())
+    for name in sorted(coordinates):
+        values = coordinates[name].values
+        text = values.ravel().tolist() if values.dtype.kind in "UO" else values.dtype.name
+        digest.update(json.dumps([name, coordinates[name].dims, text]).encode())
+        if values.dtype.kind not in "UO":
+            digest.update(values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes())
+    return digest.hexdigest()
+
+
+def _file_name(place: Iterable[int], layout: Mapping[str, Any]) -> str:
+    """A field's file for a block. It holds the whole of any dimension that the field has of its own."""
+    return ".".join(["c", *map(str, place), *"0" * len(layout.get("own_shape", ()))])
+
+
+def _own_header(path: Path) -> dict[str, Any] | None:
+    """The header, if a sweep wrote this very store. A copy has the header too, but names its chunks in another way."""
+    path.stat()
+    if not (path / METADATA_FILE).is_file():
+        return None
+    try:
+        text = json.loads((path / METADATA_FILE).read_bytes()).get("attributes", {}).get(HEADER)
+    except (ValueError, AttributeError) as error:
+        raise ValueError("its metadata is damaged or cut short") from error
+    header = {} if text is None else decode_header(text)
+    for name in header.get("fields", ()):
+        with suppress(OSError, ValueError, KeyError):
+            naming = json.loads((path / name / METADATA_FILE).read_bytes())["chunk_key_encoding"]
+            if naming == {"name": "default", "configuration": {"separator": "."}}:
+                return header
+    return None
+
+
+def _open(path: Path) -> xr.Dataset:
+    import zarr.storage
+
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Object at .* is not recognized")  # what a file manager leaves
+            store: Any = zarr.storage.LocalStore(path.absolute(), read_only=True)
+            data = xr.open_dataset(store, engine="zarr", consolidated=False, cache=False)
+        for axis in data.coords.variables.values():
+            axis.load()
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(_DAMAGED) from error
+    if not {HEADER, "jaxreplica_version"} & set(data.attrs) and "status" not in data.variables:
+        raise ValueError(f"{_FOREIGN}; open it with xarray.open_zarr")
+    for holder in (data, *data.variables.values()):
+        holder.encoding = {}  # `drop_encoding` reads the values in some versions of xarray
+    return restored(data)
+
+
+def _open_copy(path: Path) -> xr.Dataset:
+    if not (stamp := _stamp(path)):
+        raise ValueError(_FOREIGN)
+    data = _open(path)
+    check = functools.partial(_check_stamp, path, stamp)
+    data = data.assign({name: _guarded(data, name, path, check) for name in data.data_vars})
+    if (status := data.variables.get("status")) is not None and status.dtype.kind in "if":
+        runs = itertools.pairwise([*range(0, status.size, _POINTS_AT_ONCE), status.size])
+        blank = sum(int((flat_values(status, status.sizes, *run) < 0).sum()) for run in runs)
+        _check_finished(status.size - blank, status.size, "copy the store again once its sweep has ended")
+    return data
+
+
+def _check_finished(points: int, size: int, remedy: str) -> None:
+    if points < size:
+        raise ValueError(f"it is unfinished, with {points:,} of {size:,} points; {remedy}")
+
+
+def _stamp(path: Path) -> list[tuple[int, int]]:
+    """What changes when a store is written anew."""
+    states = [(path / name).stat() for name in _GROUP_FILES if (path / name).is_file()]
+    return [(state.st_ino, state.st_mtime_ns) for state in states]
+
+
+def _replaced(path: Path) -> OSError:
+    return OSError(f"{path} was removed or replaced while it was in use")
+
+
+def _check_stamp(path: Path, stamp: list[tuple[int, int]], name: str, key: Key) -> None:
+    if _stamp(path) != stamp:
+        raise _replaced(path)
+
+
+def _check_blocks(path: Path, header: dict[str, Any], name: str, key: Key) -> None:
+    """Raise `OSError` unless the files of these points are there. Zarr reads a lost one as NaN."""
+    check_in_place(path, header)
+    if layout := header["fields"].get(name):
+        axes = zip(header["sizes"].values(), key, header["block"], strict=False)
+        blocks = (
+            np.unique((np.arange(*cut.indices(length)) if isinstance(cut, slice) else cut) // step)
+            for length, cut, step in axes
+        )
+        if not all((path / name / _file_name(place, layout)).exists() for place in itertools.product(*blocks)):
+            raise OSError(errno.ENOENT, f"{path} lost a file of {name} while it was in use; run the same sweep again")
+
+
+def _guarded(data: xr.Dataset, name: Any, path: Path, check: Callable[[str, Key], None]) -> xr.Variable:
+    field = data.variables[name]
+    lazy: Any = indexing.LazilyIndexedArray(_Field(field, name, path, check))
+    return xr.Variable(field.dims, indexing.CopyOnWriteArray(lazy), field.attrs)
+
+
+class _Field(BackendArray):
+    """An array in a store that is checked at each reading, in the form that xarray indexes without reading."""
+
+    def __init__(self, field: xr.Variable, name: str, path: Path, check: Callable[[str, Key], None]) -> None:
+        self.field, self.name, self.path, self.check = field, name, path, check
+        self.shape, self.dtype = field.shape, field.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: Key) -> np.ndarray:
+        try:
+            return self.field[key].values
+        except (ValueError, RuntimeError) as error:
+            raise ValueError(
+                f"cannot read {self.path}: {self.name} is damaged; run the same sweep again to repair it"
+            ) from error
+        finally:
+            self.check(self.name, key)
+
+
+# An interruption loses about a block, and each block costs a file for every field.
+_BLOCKS_WANTED, _SMALLEST_BLOCK, _LARGEST_BLOCK = 32, 2**10, 2**17
+# No sweep of distinct points compresses below this.
+_FEWEST_BYTES_A_POINT = 8
+# What other readers see in an unfinished block. A status of 0 would say "converged".
+_BLANKS = {"f": np.nan, "i": -1, "b": False}
+_WRITTEN_LAST = ("stable", "converged", "status")
+
+
+class StoreWriter:
+    """A new store, or an existing one of the very same sweep.
+
+    Args:
+        path: The store's folder.
+        template: The dataset to come. Its fields give only types and attributes, and are not read.
+        identity: What else decides the results, by a name that completes "a sweep with another ...".
+
+    Attributes:
+        edges: The number of each block's first point, and then the number of points.
+        finished: For each block, whether it was found whole when the store was opened.
+
+    Raises:
+        ValueError: Something else lies at `path`. It is left as it was.
+        OSError: The store cannot be written.
+    """
+
+    def __init__(self, path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> None:
+        self._path, template = path, with_plain_types(template)
+        sizes = dict(template["status"].sizes)
+        self._shape = tuple(sizes.values())
+        coordinates = dict(template.coords.variables)
+        _check_storable(sizes, coordinates)
+        identity = {"grid": grid_digest(sizes, coordinates), **identity, "jaxreplica version": package_version()}
+        identity["list of fields"] = " ".join(
+            f"{name}:{field.dtype}{list(field.shape[len(sizes) :]) or ''}" for name, field in template.data_vars.items()
+        )
+        try:
+            if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+                _create(path, template, identity)
+            self._header = header = read_header(path)
+            _check_same(header["identity"], identity)
+            stored = open_dataset(path, header)
+            self.edges = block_edges(self._shape, tuple(header["block"]))
+            self.finished = finished_blocks(path, header)
+        except OSError as error:
+            raise type(error)(f"cannot write {path}: {error.strerror or error}") from error
+        except (ValueError, KeyError, TypeError) as error:
+            cause = error if isinstance(error, ValueError) else "its metadata is damaged"
+            raise ValueError(f"{path} is left alone: {cause}. Name another store, or delete this one") from error
+        for block in np.flatnonzero(self.finished).tolist():
+            self.finished[block] = _is_readable(stored, self._box(block))
+        self._image: dict[str, Any] = {}
+        self._arrays = _encode_fields(self._image, template, tuple(header["block"]))
+        self._image.clear()
+
+    def write(self, block: int, fields: Mapping[str, np.ndarray]) -> None:
+        """Store every field of one block, given with its points along the first axis."""
+        check_in_place(self._path, self._header)
+        box = self._box(block)
+        for name in sorted(self._arrays, key=lambda name: name in _WRITTEN_LAST):
+            self._arrays[name][box] = fields[name].reshape(
+                (*(cut.stop - cut.start for cut in box), *fields[name].shape[1:])
+            )
+            key, content = self._image.popitem()
+            try:
+                with replacing(self._path / key) as temporary:
+                    temporary.write_bytes(content.to_bytes())
+            except OSError as error:
+                raise type(error)(f"{error}. Finished points are kept: run the same sweep again to resume") from error
+
+    def annotate(self, attributes: Mapping[str, str]) -> None:
+        """Add to the dataset's attributes what was not known when the store was made."""
+        check_in_place(self._path, self._header)
+        metadata = json.loads((path := self._path / METADATA_FILE).read_bytes())
+        metadata["attributes"] |= attributes
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps(metadata, indent=2))
+
+    def _box(self, block: int) -> tuple[slice, ...]:
+        (box,) = boxes(self._shape, int(self.edges[block]), int(self.edges[block + 1]))
+        return box
+
+
+def _check_storable(sizes: Mapping[Hashable, int], coordinates: Mapping[Hashable, xr.Variable]) -> None:
+    for name in (*sizes, *coordinates):
+        # A coordinate's name becomes a folder's.
+        if not isinstance(name, str) or name in ("", METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
+            raise ValueError(f"an axis in a store cannot be called {name!r}; rename it")
+    for name, axis in coordinates.items():
+        if axis.dtype.kind not in "fiub" and not is_text(axis):
+            raise ValueError(f"a store holds real numbers, booleans and text, but {name} is of type {axis.dtype}")
+
+
+def _check_same(stored: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    # A new version or setting also changes the hash of a user's model, and is then the cause to name.
+    for name in sorted(wanted, key=lambda name: name == "model"):
+        if stored.get(name) != wanted[name]:
+            values = "" if name == "grid" else f" ({stored.get(name)}, not {wanted[name]})"
+            raise ValueError(f"it holds a sweep with another {name}{values}")
+
+
+def _is_readable(stored: xr.Dataset, box: tuple[slice, ...]) -> bool:
+    try:
+        for name in stored.data_vars:
+            stored.variables[name][box].load()
+    except ValueError:
+        return False
+    return True
+
+
+def _create(path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> None:
+    """Build the empty store under a temporary name, so that `path` is never half of one."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise OSError(errno.ENOENT, "its folder does not exist")
+    points = template["status"].size
+    check_room(target.parent, points * _FEWEST_BYTES_A_POINT, f"{points:,} points")
+    temporary = temporary_name(target)
+    try:
+        temporary.mkdir()
+        if target.exists():
+            copy_permissions(target, temporary)
+        for key, content in _encode_empty(template, identity).items():
+            (temporary / key).parent.mkdir(parents=True, exist_ok=True)
+            with (temporary / key).open("xb") as stream:
+                stream.write(content.to_bytes())
+                stream.flush()
+                os.fsync(stream.fileno())
+        if target.exists():
+            target.rmdir()
+        temporary.rename(target)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _encode_empty(template: xr.Dataset, identity: Mapping[str, str]) -> dict[str, Any]:
+    """The files of a store that has its header and coordinates, and no block."""
+    import zarr
+
+    shape = template["status"].shape
+    block = block_shape(shape, min(max(math.prod(shape) // _BLOCKS_WANTED, _SMALLEST_BLOCK), _LARGEST_BLOCK))
+    header = encode_header(
+        sizes=dict(template["status"].sizes),
+        block=block,
+        identity=identity,
+        token=secrets.token_hex(8),
+        coordinates={name: _layout(template.variables[name]) for name in template.coords},
+        fields={name: _layout(template.variables[name], len(shape)) for name in template.data_vars},
+    )
+    # `xarray.open_zarr` finds the coordinates in this list, which cannot mark a name that holds a space.
+    marked = " ".join(str(name) for name in template.coords if len(str(name).split()) == 1)
+    image: dict[str, Any] = {}
+    attributes = as_json(encode_attributes(template.attrs)) | {"coordinates": marked, HEADER: header}
+    zarr.create_group(image, zarr_format=3, attributes=attributes)
+    _encode_fields(image, template, block)
+    for name, axis in template.coords.variables.items():
+        _new_array(image, name, axis, block_shape(axis.shape, _LARGEST_BLOCK))[...] = axis.values
+    return image
+
+
+def _layout(variable: xr.Variable, rank: int | None = None) -> dict[str, Any]:
+    own = {"own_shape": variable.shape[rank:]} if rank is not None and variable.ndim > rank else {}
+    return {"type": "str" if variable.dtype.kind == "U" else variable.dtype.name, **own}
+
+
+def _encode_fields(image: dict[str, Any], template: xr.Dataset, block: tuple[int, ...]) -> dict[str, Any]:
+    arrays = {}
+    for name in template.data_vars:
+        field = template.variables[name]
+        arrays[name] = _new_array(
+            image, name, field, block + field.shape[len(block) :], fill_value=_BLANKS[field.dtype.kind]
+        )
+    return arrays
+
+
+def _new_array(image: dict[str, Any], name: Any, like: xr.Variable, chunks: tuple[int, ...], **settings: Any) -> Any:
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    return zarr.create_array(
+        image,
+        name=name,
+        shape=like.shape,
+        dtype=str if like.dtype.kind in "UO" else like.dtype,
+        chunks=chunks,
+        attributes=as_json(encode_attributes(like.attrs)),
+        dimension_names=[str(dim) for dim in like.dims],
+        compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        config={"write_empty_chunks": True},
+        zarr_format=3,
+        **settings,
+    )
