@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models import Model
-from jaxreplica.numerics.adaptive import refine_panels
+from jaxreplica.numerics.gauss_rules import refine_panels
 from jaxreplica.optimization.provenance import model_attributes, named_parameters
 from jaxreplica.optimization.schedule_shapes import FEW_PIECES, Formula, Staircase, as_schedule
 from jaxreplica.optimization.schedule_solving import Course
