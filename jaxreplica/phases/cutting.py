@@ -55,17 +55,27 @@ def _folds(sheet: Sheet, curve: Curve) -> Iterator[float]:
         yield _root_after(index, curve, sheet.firmness, 1e-10 if before * after < 0 else 1e-5)
 
 
+def _standing(sheet: Sheet, node: Node) -> tuple[bool, bool]:
+    """Whether a firm solution is a state, and whether it may be the dominant one."""
+    eligible = sheet.unrivalled(node)
+    return eligible or sheet.persists(node), eligible
+
+
 def _rival_cuts(sheet: Sheet, curve: Curve, first: float, last: float) -> Iterator[float]:
-    """Where a firm stretch gains or loses a lower minimum in q."""
+    """Where a firm stretch gains or loses a lower minimum in q, or its local stability beside such a minimum."""
     inset = min(0.02, (last - first) / 4)
     samples = [first + inset, *_positions(first + inset, last - inset)[1:-1:_STRIDE], last - inset]
-    marks = [(position, sheet.unrivalled(curve.at(position))) for position in samples]
-    for (low, before), (high, after) in itertools.pairwise(marks):
-        if before != after:
+    marks = [(position, _standing(sheet, curve.at(position))) for position in samples]
+    for (low, before), (end, after) in itertools.pairwise(marks):
+        while before != after:
+            high, beyond = end, after
             while high - low > _RIVAL_RESOLUTION:
-                middle = (low + high) / 2
-                low, high = (middle, high) if sheet.unrivalled(curve.at(middle)) == before else (low, middle)
+                if (found := _standing(sheet, curve.at(middle := (low + high) / 2))) == before:
+                    low = middle
+                else:
+                    high, beyond = middle, found
             yield low
+            low, before = high, beyond
 
 
 def _piece(sheet: Sheet, curve: Curve, ends: list[tuple[float, Ending]], firm: bool) -> Piece | None:
@@ -88,8 +98,7 @@ def _piece(sheet: Sheet, curve: Curve, ends: list[tuple[float, Ending]], firm: b
         return None
     kept = (endings[0] if low == alphas[0] else "open", endings[1] if high == alphas[-1] else "open")
     middle = curve.at((positions[0] + positions[-1]) / 2)
-    eligible = firm and sheet.unrivalled(middle)
-    stable = eligible or (firm and sheet.persists(middle))
+    stable, eligible = _standing(sheet, middle) if firm else (False, False)
     return Piece(sheet.phase, stable, np.unique(np.clip(alphas, low, high)), state, kept, eligible)  # pyright: ignore[reportArgumentType]
 
 

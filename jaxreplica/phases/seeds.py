@@ -1,13 +1,16 @@
 """Every solution curve of a theory, found without the solver's starts.
 
 The equation for q is linear in ln α, so it gives each pair of coordinates its own α. The solutions are then the zeros
-of one function on a plane, and a grid meets every curve that is larger than its cells.
+of one function on a plane, and a grid meets them. A small closed curve lies in a hollow of that function, where the
+tangent planes at a cell's corners foretell a wrong sign at the others. Such a cell is divided.
 """
 
 import contextlib
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy
@@ -20,6 +23,10 @@ from jaxreplica.theory.ground_state import GroundState
 _ROUGH = 0.6  # the quadrature's fineness, for signs alone
 _PAST_CORNER = 0.02
 _OUT_OF_REACH = 3.0  # in ln α beyond the window
+_DIVISIONS = 5
+_OFF_CENTRE = 0.47  # so that no new edge lies along R = 0
+
+Pair = tuple[float, float]
 
 
 def _centred(reach: float, spacing: float) -> np.ndarray:
@@ -40,23 +47,55 @@ def _axes(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
     return _centred(far, 0.4), np.arange(-3.1, 5.0, 0.6)
 
 
-def _lift(sheet: Sheet, pair: np.ndarray) -> tuple[np.ndarray, float]:
-    """The place above a point of the plane, and the residual that is left there. NaN far outside the window."""
+class _Lifted(NamedTuple):
+    """The place above a point of the plane, the residual that is left there, and its gradient in the plane."""
+
+    place: np.ndarray
+    residual: float = math.nan
+    gradient: np.ndarray = np.zeros(2)
+
+
+def _lift(sheet: Sheet, pair: Pair) -> _Lifted:
+    """Solve the equation for q at a point of the plane. The residual is NaN far outside the window."""
     if isinstance(sheet.theory, AnnealedTheory):
-        return pair, sheet.equations(pair, _ROUGH)[0][0]
-    place, linear = np.append(pair, 0.0), int(not sheet.ising)
+        residual, jacobian = sheet.equations(np.array(pair), _ROUGH)
+        return _Lifted(np.array(pair), residual[0], jacobian[0])
+    place, linear, other = np.append(pair, 0.0), int(not sheet.ising), int(sheet.ising)
     if sheet.depth(place) < -0.3:
-        return place, math.nan
+        return _Lifted(place)
     residual, jacobian = sheet.equations(place, _ROUGH)
     if not jacobian[linear, -1] > 0:
-        return place, math.nan
-    place[-1] = -residual[linear] / jacobian[linear, -1]
+        return _Lifted(place)
+    place[-1], rise = -residual[linear] / jacobian[linear, -1], -jacobian[linear, :2] / jacobian[linear, -1]
     low, high = np.log(sheet.window)
     if not low - _OUT_OF_REACH < place[-1] < high + _OUT_OF_REACH:
-        return place, math.nan
-    if abs(jacobian[1 - linear, -1]) > 1e-13:
-        residual = sheet.equations(place, _ROUGH)[0]
-    return place, residual[1 - linear]
+        return _Lifted(place)
+    if abs(jacobian[other, -1]) > 1e-13:
+        residual, jacobian = sheet.equations(place, _ROUGH)
+    return _Lifted(place, residual[other], jacobian[other, :2] + jacobian[other, -1] * rise)
+
+
+def _beyond_window(sheet: Sheet, points: list[_Lifted]) -> bool:
+    levels, (low, high) = [point.place[-1] for point in points], np.log(sheet.window)
+    return min(levels) > high + 0.3 or max(levels) < low - 0.3
+
+
+def _edges(
+    sheet: Sheet, lift: Callable[[Pair], _Lifted], axes: tuple[np.ndarray, ...], divisions: int
+) -> Iterator[tuple[Pair, Pair]]:
+    """The edges of a grid's cells, or of their parts where the tangent planes do not agree with the signs."""
+    for sides in itertools.product(*(itertools.pairwise(axis.tolist()) for axis in axes)):
+        corners: list[Pair] = list(itertools.product(*sides))  # pyright: ignore[reportAssignmentType]
+        lifted = [lift(corner) for corner in corners]
+        misled = any(
+            (one.residual + one.gradient @ (other.place - one.place)[:2]) * other.residual < 0
+            for one, other in itertools.permutations(lifted, 2)
+        )
+        if misled and divisions and not _beyond_window(sheet, lifted):
+            parts = tuple(np.array([low, low + _OFF_CENTRE * (high - low), high]) for low, high in sides)
+            yield from _edges(sheet, lift, parts, divisions - 1)
+        else:
+            yield from ((corners[start], corners[end]) for start, end in ((0, 1), (0, 2), (1, 3), (2, 3)))
 
 
 def _crosses(curve: Curve, start: np.ndarray, end: np.ndarray) -> bool:
@@ -70,21 +109,19 @@ def _crosses(curve: Curve, start: np.ndarray, end: np.ndarray) -> bool:
 
 def _grid_seeds(sheet: Sheet, curves: list[Curve]) -> Iterator[np.ndarray]:
     """Rough solutions on the edges of the grid that none of the curves, as they stand by then, has crossed."""
-    grid = np.stack(np.meshgrid(*_axes(sheet), indexing="ij"), axis=-1)
-    lifted = {index: _lift(sheet, grid[index]) for index in np.ndindex(grid.shape[:2])}
-    low, high = np.log(sheet.window)
-    for (row, column), (down, right) in itertools.product(lifted, ((0, 1), (1, 0))):
-        if (other := (row + down, column + right)) not in lifted:
+    lift = functools.cache(functools.partial(_lift, sheet))
+    for edge in dict.fromkeys(_edges(sheet, lift, _axes(sheet), _DIVISIONS)):
+        (first, second), (start, end) = map(lift, edge), np.array(edge)
+        if not first.residual * second.residual < 0 or _beyond_window(sheet, [first, second]):
             continue
-        (first, before), (second, after) = lifted[row, column], lifted[other]
-        if not before * after < 0 or min(first[-1], second[-1]) > high + 0.3 or max(first[-1], second[-1]) < low - 0.3:
-            continue
-        start, end = grid[row, column], grid[other]
         if any(_crosses(curve, start, end) for curve in curves):
             continue
+
+        def along(share: float, start: np.ndarray = start, end: np.ndarray = end) -> _Lifted:
+            return lift(tuple(start + share * (end - start)))
+
         with contextlib.suppress(ValueError):  # α leaves the window's reach between the edge's ends
-            share = scipy.optimize.brentq(lambda t, a=start, b=end: _lift(sheet, a + t * (b - a))[1], 0, 1, xtol=1e-3)
-            yield _lift(sheet, start + share * (end - start))[0]  # pyright: ignore[reportOperatorIssue]
+            yield along(scipy.optimize.brentq(lambda share: along(share).residual, 0, 1, xtol=1e-3)).place  # pyright: ignore[reportArgumentType]
 
 
 def _untrained_seed(sheet: Sheet) -> Node | None:

@@ -17,8 +17,8 @@ def ising(temperature, label_noise=0.0, input_noise=0.0, margin=0.0):
     return preset("gibbs", weights="ising", temperature=temperature, margin=margin, **noises)
 
 
-def wedge(width, temperature=0.0, label_noise=0.0):
-    return preset("gibbs", wedge=width, temperature=temperature, label_noise=label_noise)
+def wedge(width, temperature=0.0, label_noise=0.0, input_noise=0.0):
+    return preset("gibbs", wedge=width, temperature=temperature, label_noise=label_noise, input_noise=input_noise)
 
 
 CASES = {
@@ -30,6 +30,8 @@ CASES = {
     "realisable": (lambda: ising(0.0), (1.2, 1.3, 1.49, 1.5)),
     "loop": (lambda: wedge(1.5), (2.0, 2.08, 2.2, 2.339, 2.4)),
     "nearly blind and undercut": (lambda: wedge(1.1368), (6.9, 8.45, 11.3)),
+    "undercut until its replicon turns": (lambda: wedge(1.04115, 0.0, 0.0324), (6.8, 7.198, 8.0)),
+    "closed curve within a cell": (lambda: wedge(1.7744, 0.06797, 0.03177, 0.07392), (5.0, 6.405, 6.663)),
     "warm wedge": (lambda: wedge(0.8, 0.3, 0.02), (4.0, 6.0, 9.0)),
 }
 
