@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 
 _NEGATIVE = re.compile(r"-([\d.]|inf|nan)", re.IGNORECASE)
 

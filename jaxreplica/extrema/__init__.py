@@ -2,6 +2,6 @@
 
 from jaxreplica.extrema.following import follow_extremum
 from jaxreplica.extrema.grids import sweep_extrema
-from jaxreplica.extrema.stationary import Extremum, extremize
+from jaxreplica.saddle.extremum import Extremum, extremize
 
 __all__ = ["Extremum", "extremize", "follow_extremum", "sweep_extrema"]

@@ -11,16 +11,22 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from jaxreplica._backend.staleness import drop_if_stale
-from jaxreplica.extrema.damped import LAST_LEVEL
-from jaxreplica.extrema.energy import FreeEnergy, order_parameters
 from jaxreplica.extrema.paths import Axis, Path
-from jaxreplica.extrema.ranges import make_box
-from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve, Node, correct, trace
 from jaxreplica.phases.pieces import LostCurveError, root_between
-from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.extremum import (
+    DEFAULT_SOLVER,
+    Extremum,
+    FreeEnergy,
+    check_call,
+    locate,
+    order_parameters,
+    value_at,
+)
+from jaxreplica.saddle.newton import LAST_LEVEL, Solver
+from jaxreplica.saddle.ranges import make_box
 from jaxreplica.sweeps.grid import make_grid
 
 _POINTS_A_STEP = 3

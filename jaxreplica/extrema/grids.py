@@ -12,11 +12,18 @@ from jaxtyping import PyTree
 
 from jaxreplica._backend.devices import default_tile_size
 from jaxreplica._backend.staleness import drop_if_stale
-from jaxreplica.extrema.energy import FreeEnergy, order_parameters
-from jaxreplica.extrema.ranges import make_box
-from jaxreplica.extrema.stationary import DEFAULT_SOLVER, Extremum, check_call, locate, value_at
 from jaxreplica.extrema.tables import name_leaves, tabulate
+from jaxreplica.saddle.extremum import (
+    DEFAULT_SOLVER,
+    Extremum,
+    FreeEnergy,
+    check_call,
+    locate,
+    order_parameters,
+    value_at,
+)
 from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.ranges import make_box
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps import check_fits
 from jaxreplica.sweeps.grid import make_grid

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
 
-from jaxreplica.extrema.damped import PUSH, askew, quadrature_at, tolerance_of
-from jaxreplica.extrema.energy import FlatEnergy, FreeEnergy, curvatures, expand
-from jaxreplica.extrema.ranges import Box
 from jaxreplica.phases.continuation import Equations, Node, correct
+from jaxreplica.saddle.damped import PUSH, askew, quadrature_at, tolerance_of
+from jaxreplica.saddle.extremum import FlatEnergy, FreeEnergy
+from jaxreplica.saddle.linear import curvatures
 from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.ranges import Box
 
 _LEAST_LENGTH = 3.0  # ten of the longest steps
 
@@ -102,7 +104,11 @@ def _measure(
         flat = FlatEnergy(free_energy, like, (), fixed | {name: both[-1]}, solver.nodes)
         return flat(both[:-1], quadrature_at(level, solver))
 
+    def slope(both: Array) -> tuple[Array, tuple[Array, Array]]:
+        value, gradient = jax.value_and_grad(energy)(both)
+        return gradient, (value, gradient)
+
     point, slopes = box.point(place)
-    value, gradient, hessian = expand(energy, jnp.append(point, moving[0]))
+    hessian, (value, gradient) = jax.jacfwd(slope, has_aux=True)(jnp.append(point, moving[0]))
     negative = jnp.sum(curvatures(hessian[:-1, :-1]) < 0, dtype=jnp.int32)
     return point, value, negative, gradient[:-1], hessian[:-1] * jnp.append(slopes, moving[1])

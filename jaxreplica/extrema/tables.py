@@ -9,9 +9,9 @@ import jax
 import xarray as xr
 from jaxtyping import PyTree
 
-from jaxreplica.extrema.stationary import Extremum
 from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.results import package_version
+from jaxreplica.saddle.extremum import Extremum
 from jaxreplica.saddle.newton import Solver
 
 _FIELDS = [field.name for field in dataclasses.fields(Extremum) if field.name != "point"]

@@ -14,9 +14,10 @@ from numpy.polynomial.chebyshev import chebvander
 
 from jaxreplica._backend.control import loop
 from jaxreplica._backend.switches import Switches, at_once
-from jaxreplica.models.parameters import Parameter, require_double_precision
+from jaxreplica.models.parameters import Parameter
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced, values_of
 from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.guards import freeze

@@ -1,17 +1,15 @@
 """The parameters of models: one name and one range each, for Python, the command line and files."""
 
 import dataclasses
-import difflib
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 
 
@@ -91,12 +89,6 @@ PARAMETERS = {
 }
 
 
-def require_double_precision() -> None:
-    """Raise if 64-bit floats were turned off after import."""
-    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
-        raise RuntimeError("jaxreplica needs 64-bit floats: call jax.config.update('jax_enable_x64', True)")
-
-
 def number(name: str, default: float | None = None) -> Any:
     """A module's field for the parameter `name`: a checked scalar array, or None where it is absent."""
 
@@ -143,11 +135,3 @@ def in_range(part: Any) -> Array:
                 raise ValueError(f"{field.name} has shape {jnp.shape(value)}: use jax.vmap to solve a batch of models")
             valid &= PARAMETERS[field.metadata["parameter"]].holds(value)
     return valid
-
-
-def unknown_name(kind: str, name: object, known: Iterable[str]) -> ValueError:
-    """The error for a misspelt name, with the nearest known ones."""
-    known = list(known)
-    if nearest := difflib.get_close_matches(str(name), known, n=3):
-        return ValueError(f"unknown {kind} {name!r}: did you mean {' or '.join(nearest)}?")
-    return ValueError(f"unknown {kind} {name!r}: choose from {', '.join(known)}")

@@ -13,11 +13,12 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.switches import at_once
 from jaxreplica.models.free_weights import FreeWeights
-from jaxreplica.models.parameters import PARAMETERS, number, require_double_precision
+from jaxreplica.models.parameters import PARAMETERS, number
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace
 from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.kinks import FAR, follow_kinks, nudge

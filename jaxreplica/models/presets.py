@@ -17,7 +17,7 @@ from jaxreplica.models.losses import (
     SquaredResidual,
 )
 from jaxreplica.models.model import Model
-from jaxreplica.models.parameters import PARAMETERS, unknown_name
+from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.rules import (
     AbstractRule,
     Adaline,
@@ -31,6 +31,7 @@ from jaxreplica.models.rules import (
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.teachers import LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
+from jaxreplica.numerics.arguments import unknown_name
 
 _TEACHER = (
     "label_noise",

@@ -168,11 +168,16 @@ def least_elsewhere(function: Callable[[Array, Array], Array], grid: np.ndarray,
     return jnp.fmin(jnp.nanmin(values), depth)
 
 
-def ascending(values: Array) -> Array:
-    """The indices that sort a vector. Equal entries keep their order, and NaN counts as +∞."""
+def ranks(values: Array) -> Array:
+    """The place of each entry in ascending order. Equal entries keep their order, and NaN counts as +∞."""
     keys, own = lax.stop_gradient(jnp.where(jnp.isnan(values), jnp.inf, values)), np.arange(values.size)
-    ranks = jnp.sum(jnp.where(own < own[:, None], keys <= keys[:, None], keys < keys[:, None]), axis=1)
-    return jnp.sum(jnp.where(ranks == own[:, None], own, 0), axis=1)
+    return jnp.sum(jnp.where(own < own[:, None], keys <= keys[:, None], keys < keys[:, None]), axis=1)
+
+
+def ascending(values: Array) -> Array:
+    """The indices that sort a vector."""
+    own = np.arange(values.size)
+    return jnp.sum(jnp.where(ranks(values) == own[:, None], own, 0), axis=1)
 
 
 def sort(values: Array) -> Array:

@@ -10,8 +10,8 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.models import Model
-from jaxreplica.models.parameters import unknown_name
 from jaxreplica.models.schedules import THRESHOLD
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.optimization.descent import Descent, descend
 from jaxreplica.optimization.schedule_curve import evaluate_schedule, final_error, mean_error
 from jaxreplica.optimization.schedule_shapes import Staircase

@@ -9,8 +9,9 @@ import numpy as np
 from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
 from jaxreplica.models.losses import AbstractResidualLoss
 from jaxreplica.models.model import located, validate
-from jaxreplica.models.parameters import in_range, require_double_precision
+from jaxreplica.models.parameters import in_range
 from jaxreplica.models.rules import Bayes
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.solver.solution import FIELD_TYPES
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import choose, loop
-from jaxreplica.saddle.steps import Vector, solve_linear
+from jaxreplica.saddle.linear import Vector, solve_linear
 
 _ON_PATH = 0.03
 _MOST_STEPS = 400

@@ -14,7 +14,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import barrier, choose, loop
-from jaxreplica.saddle.steps import Bracket, Vector, solve_linear, take_step
+from jaxreplica.saddle.bracketed import Bracket, take_step
+from jaxreplica.saddle.linear import Vector, solve_linear
 
 _MOST_EVALUATIONS = 600
 _MOST_POLISHES = 8

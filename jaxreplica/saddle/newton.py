@@ -1,37 +1,31 @@
-"""A safeguarded Newton method that refines its own quadrature, and implicit differentiation of its root."""
+"""Newton's method on ever finer quadratures, and implicit differentiation of its root.
 
+There is one loop for any number of unknowns. An `AbstractStep` says where each evaluation leads, and when a level of
+quadrature has settled.
+"""
+
+import abc
 import dataclasses
-import functools
-import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica._backend.control import barrier, choose, loop
+from jaxreplica._backend.control import loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
-from jaxreplica.saddle.steps import Bracket, Vector, solve_linear, take_step
+from jaxreplica.saddle.linear import Vector, solve_linear
 
-Equations = Callable[[Vector, Quadrature], Vector]
-Bound = Callable[[Vector], Vector | None]
-Limits = Callable[[Vector], tuple[Vector, Vector] | None]
+Equations = Callable[[Vector, Quadrature], Any]
 
-# Level 0 only brings the iterate near. From level 2 on, the first step of a level measures the error of the one before.
-_REFINEMENT = 1.5
-_ROUGH = 2 / 3
-_LAST_LEVEL = 7
-_NEAR = 3e-2
-_SETTLED = 1.5e-4
-_CLOSED = 1e-6
-_ESCAPED = 30.0
-_LIGHT = 1e-2
+REFINEMENT = 1.5
+"""The ratio of the finenesses of two levels of quadrature."""
+LAST_LEVEL = 7
+
 _RUNNING = -1
-_PATIENCE = 35  # a root may repel in one order of nesting: after this many steps, the other gets its turn
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -68,110 +62,93 @@ class Root(NamedTuple):
     fineness: Array
 
 
-class _State(NamedTuple):
+class Iterate(NamedTuple):
+    """The state of the loop.
+
+    Attributes:
+        point: Where the equations are evaluated next.
+        memory: What the step keeps of earlier evaluations.
+        norm: That of the last residual.
+        level: That of the quadrature.
+        fresh: Whether the next evaluation is the first of its level or attempt, and so checks what came before.
+        iterations: The evaluations so far.
+        status: A `Status`, or a negative number while the loop runs.
+    """
+
     point: Vector
-    refuge: Vector  # the last iterate at which the equations were finite
-    outer: Bracket
-    inner: Bracket
+    memory: Any
     norm: Array
     level: Array
-    fresh: Array  # whether the next evaluation is the first after the level before had settled
+    fresh: Array
     iterations: Array
     status: Array
 
 
-def _unbounded(point: Vector) -> None:
-    return None
+class Move(NamedTuple):
+    """What a step makes of one evaluation: the next `Iterate`, and whether that has a finer quadrature.
+
+    `endings` has pairs of a flag and a status. The last one whose flag is true ends the loop.
+    """
+
+    point: Vector
+    memory: Any
+    norm: Array
+    refine: Array
+    fresh: Array
+    endings: Sequence[tuple[ArrayLike, ArrayLike]]
 
 
-def _limits(point: Vector, bound: Bound, mirrored: bool) -> tuple[Vector, Vector] | None:
-    if (edge := bound(point)) is None:
-        return None
-    return jnp.where((np.arange(point.size) == point.size - 1) & mirrored, -edge, -1e100), edge
+class AbstractStep(eqx.Module):
+    """A way to make Newton's steps safe, and to confirm their end."""
+
+    @abc.abstractmethod
+    def fineness(self, level: Array) -> Array:
+        """That of the quadrature on a level."""
+
+    @abc.abstractmethod
+    def begin(self, start: Vector, near: ArrayLike) -> tuple[Vector, Any, ArrayLike, bool]:
+        """The point, memory, level and freshness of the first `Iterate`."""
+
+    @abc.abstractmethod
+    def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
+        """Evaluate the equations and their Jacobian once. If this is the `last` evaluation, the loop must end."""
+
+    def finish(self, state: Iterate) -> Iterate:
+        """Checks that are needed only once, after the loop."""
+        return state
 
 
-def _within(point: Vector, limits: Limits) -> Vector:
-    return point if (ends := limits(point)) is None else jnp.clip(point, *ends)
+def iterate(
+    equations: Equations,
+    start: Vector,
+    solver: Solver,
+    *,
+    step: AbstractStep,
+    wanted: ArrayLike = True,
+    near: ArrayLike = False,
+) -> Iterate:
+    """`find_root`, with all that the step knows at the end."""
 
+    def advance(state: Iterate) -> Iterate:
+        quadrature = Quadrature(jnp.where(state.status == _RUNNING, step.fineness(state.level), 0.0), solver.nodes)
+        last, status = state.iterations + 1 >= solver.max_iterations, jnp.int32(_RUNNING)
+        move = step.move(lambda point: equations(point, quadrature), state, last, solver)
+        for ended, reason in move.endings:
+            status = jnp.where(ended, jnp.int32(reason), status)
+        level = state.level + move.refine
+        return Iterate(move.point, move.memory, move.norm, level, move.fresh, state.iterations + 1, status)
 
-def _fineness(level: Array) -> Array:
-    return jnp.where(level == 0, _ROUGH, jnp.exp((level - 1) * math.log(_REFINEMENT)))
-
-
-def _advance(
-    state: _State, equations: Equations, solver: Solver, limits: Limits, alternate: bool, strict: bool
-) -> _State:
-    def swapped(iterations: Array) -> Array | bool:
-        return alternate and iterations // _PATIENCE % 2 == 1
-
-    quadrature = Quadrature(jnp.where(state.status == _RUNNING, _fineness(state.level), 0.0), solver.nodes)
-
-    def bounded(point: Vector) -> tuple[Vector, tuple[Vector, Array]]:
-        # An unknown that presses against its bound rests there while the others settle.
-        free, ends = equations(point, quadrature), limits(point)
-        residual = free if ends is None else jnp.clip(free, 10 * (ends[0] - point), 10 * (ends[1] - point))
-        return residual, (residual, jnp.max(jnp.where((residual < free) | (residual > free), jnp.abs(free), 0.0)))
-
-    jacobian, (residual, pressure) = jax.jacfwd(bounded, has_aux=True)(state.point)
-    # Behind barriers, what follows is the same for every theory, and is neither repeated nor compiled twice.
-    jacobian, residual, pressure = barrier((jacobian, residual, pressure))
-    pressing = pressure > 0
-    step = take_step(state.point, residual, jacobian, state.outer, state.inner, swapped=swapped(state.iterations))
-    step = barrier(step)
-    norm, size = jnp.sqrt(jnp.sum(residual**2)), jnp.max(jnp.abs(step.newton))
-
-    finite = jnp.isfinite(norm + jnp.sum(jacobian + step.safe))
-    close = finite & step.falling & (norm < 100 * size + 1e-4)  # a short step alone may only mean a huge Jacobian
-    converged = close & ~pressing & state.fresh & (state.level >= 2) & (size <= solver.tolerance)
-    # Where the Jacobian is singular to rounding, the residual can vanish far from the root.
-    blur = solve_linear(jacobian, jnp.asarray(1e-16 * np.cos(2.0 * np.arange(residual.size))))
-    lost = strict and converged & (jnp.max(jnp.abs(blur)) > max(solver.tolerance, 1e-7))
-    settled = close & (size <= jnp.where(state.level == 0, _NEAR, min(_SETTLED, 1.5 * math.sqrt(solver.tolerance))))
-    # A bracket that closes without a root points to the quadrature's own error, or to a jump.
-    stalled = finite & (jnp.minimum(step.outer.high - step.outer.low, step.inner.high - step.inner.low) < _CLOSED)
-    # Where the equations are nearly flat, the rough quadrature's error alone can keep the steps long.
-    stalled |= (
-        finite
-        & (state.level == 0)
-        & (norm < 1e-4)
-        & ((state.iterations >= _PATIENCE) | (state.inner.radius > 2) | (state.outer.radius > 2))
-    )
-    refine = (settled | stalled) & ~converged
-    finite, settled, converged, refine = barrier((finite, settled, converged, refine))
-    point = jnp.where(
-        finite, state.point + jnp.where(settled, step.newton, step.safe), (state.point + state.refuge) / 2
-    )
-    escaped = jnp.maximum(step.outer.radius, step.inner.radius) > _ESCAPED
-    # Beside a capacity, a light pressure turns round once the other unknowns have settled more closely.
-    escaped |= pressing & settled & ((pressure > _LIGHT) | (state.level >= 2))
-    point = _within(point, limits)
-    last = state.iterations + 1 >= solver.max_iterations
-
-    status = jnp.int32(_RUNNING)
-    for ended, reason in (
-        (last, Status.ITERATION_LIMIT),
-        (escaped, Status.SINGULAR),
-        (refine & (state.level == _LAST_LEVEL), jnp.where(norm < 1e-2, Status.INACCURATE_QUADRATURE, Status.SINGULAR)),
-        (~finite & (last | (jnp.max(jnp.abs(point - state.refuge)) < 1e-3) | jnp.isnan(point[0])), Status.NOT_FINITE),
-        (converged, Status.CONVERGED),
-        (lost, Status.SINGULAR),
-    ):
-        status = jnp.where(ended, jnp.int32(reason), status)
-    brackets = choose(finite, (step.outer, step.inner), (state.outer, state.inner))
-    return _State(
+    point, memory, level, fresh = step.begin(start, near)
+    state = Iterate(
         point,
-        jnp.where(finite, state.point, state.refuge),
-        *choose(
-            refine | (swapped(state.iterations + 1) != swapped(state.iterations)),
-            (Bracket.unknown(), Bracket.unknown()),
-            brackets,
-        ),
-        norm=norm,
-        level=state.level + refine,
-        fresh=settled,
-        iterations=state.iterations + 1,
-        status=status,
+        memory,
+        norm=jnp.float64(jnp.nan),
+        level=jnp.asarray(level, jnp.int32),
+        fresh=jnp.asarray(fresh),
+        iterations=jnp.int32(0),
+        status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
+    return step.finish(loop(lambda state: state.status == _RUNNING, advance, state))
 
 
 def find_root(
@@ -179,46 +156,24 @@ def find_root(
     start: Vector,
     solver: Solver,
     *,
+    step: AbstractStep,
     wanted: ArrayLike = True,
-    bound: Bound = _unbounded,
-    mirrored: bool = False,
     near: ArrayLike = False,
-    strict: bool = False,
 ) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
-    Nothing that `equations` closes over may carry derivatives; `implicit_root` restores them.
+    Nothing that `equations` or `step` closes over may carry derivatives; `implicit_root` restores them.
 
     Args:
-        equations: Residuals that each fall as their own unknown grows. Both are of natural scale 1.
-        start: The first iterate. Where the equations are not finite, the iteration retreats towards 0.
+        equations: The residuals, in the form that the step asks for.
+        start: The first iterate.
         solver: Tolerance and limits.
+        step: `Bracketed` or `Damped`.
         wanted: If false, no work is done for this point, and it does not converge.
-        bound: Gives the unknowns' greatest values, or None. An iteration that settles on one ends as singular.
-        mirrored: Whether the last unknown's bound holds for its negative too. Such coordinates, the Ising
-            conjugates, follow no order of extremisation, so a slow iteration also tries the other nesting. Elsewhere
-            that would leave the start's basin.
         near: Whether the start is so good that the roughest quadrature would not improve it.
-        strict: Whether a root is refused if rounding could move it. Not where a limit, such as q = 0, is a root.
     """
-    limits = functools.partial(_limits, bound=bound, mirrored=mirrored)
-    state = _State(
-        point=_within(start, limits),
-        refuge=jnp.zeros_like(start),
-        outer=Bracket.unknown(),
-        inner=Bracket.unknown(),
-        norm=jnp.float64(jnp.nan),
-        level=jnp.asarray(near, jnp.int32),
-        fresh=jnp.asarray(False),
-        iterations=jnp.int32(0),
-        status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
-    )
-    state = loop(
-        lambda state: state.status == _RUNNING,
-        lambda state: _advance(state, equations, solver, limits, mirrored, strict),
-        state,
-    )
-    return Root(state.point, state.status, state.norm, state.iterations, _fineness(state.level))
+    end = iterate(equations, start, solver, step=step, wanted=wanted, near=near)
+    return Root(end.point, end.status, end.norm, end.iterations, step.fineness(end.level))
 
 
 @eqx.filter_custom_jvp

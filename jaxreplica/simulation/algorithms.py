@@ -5,7 +5,6 @@ from collections.abc import Callable
 from jaxreplica.models import FreeWeights, Ising, Model, Potential, Spherical
 from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import Hebb
-from jaxreplica.models.parameters import unknown_name
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.models.rules import (
     AbstractCounting,
@@ -17,6 +16,7 @@ from jaxreplica.models.rules import (
     MaxStability,
     Optimal,
 )
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.simulation import learners
 from jaxreplica.simulation.free import learners as free
 

@@ -13,8 +13,8 @@ from tqdm import tqdm
 
 from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
 from jaxreplica.models.model import validate
-from jaxreplica.models.parameters import require_double_precision
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.results import make_dataset

@@ -3,7 +3,7 @@
 import numpy as np
 import xarray as xr
 
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.simulation.measuring import OBSERVABLES
 
 

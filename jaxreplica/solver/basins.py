@@ -14,8 +14,8 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.bracketed import Bracket
 from jaxreplica.saddle.newton import Vector
-from jaxreplica.saddle.steps import Bracket
 from jaxreplica.solver.roots import Point, Regime, States
 from jaxreplica.solver.states import find_states
 from jaxreplica.theory.base import AbstractTheory

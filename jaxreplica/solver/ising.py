@@ -13,6 +13,7 @@ from jaxreplica.models.rules import AbstractCounting, Annealed, split_temperatur
 from jaxreplica.models.teachers import Mirrored
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.bracketed import Bracketed
 from jaxreplica.saddle.newton import find_root
 from jaxreplica.solver.roots import Plan, Point, Regime, States
 from jaxreplica.solver.states import find_states, in_doubt
@@ -120,7 +121,7 @@ def annealed_ising_plan(point: Point, interior: Regime) -> Plan:
         theory = AnnealedTheory(Mirrored(model.teacher, side), model.weights, rule, point.alpha)
         past = jnp.array([30.0])
         end = find_root(
-            theory.residual, past, point.solver, wanted=point.valid, bound=theory.bound, mirrored=True
+            theory.residual, past, point.solver, step=Bracketed(theory.bound, mirrored=True), wanted=point.valid
         ).point
         return end[0] > jnp.asarray(theory.bound(end))[0] - 0.05
 

@@ -11,6 +11,7 @@ from jaxreplica.models import Model
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.guards import freeze, freeze_unless
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.bracketed import Bracketed
 from jaxreplica.saddle.newton import Root, Solver, Vector, find_root, implicit_root
 from jaxreplica.theory.base import AbstractTheory, Observables, Rank
 
@@ -79,16 +80,8 @@ def search(theory: AbstractTheory, solver: Solver, wanted: ArrayLike, guess: Vec
     start = only_if(jnp.logical_not(near) & wanted, lambda: theory.start(Quadrature(1.0, solver.nodes)))
     if start.size:
         start = start if guess is None else jnp.where(near, guess[: start.size], start)
-        return find_root(
-            theory.residual,
-            start,
-            solver,
-            wanted=wanted,
-            bound=theory.bound,
-            mirrored=theory.mirrored,
-            near=near,
-            strict=theory.strict,
-        )
+        step = Bracketed(theory.bound, theory.mirrored, theory.strict)
+        return find_root(theory.residual, start, solver, step=step, wanted=wanted, near=near)
     return Root(start, jnp.int32(Status.CONVERGED), jnp.float64(0.0), jnp.int32(0), jnp.float64(1.5))
 
 

@@ -16,9 +16,10 @@ from jaxreplica._backend.kernels import in_kernel, kernel_is_chosen
 from jaxreplica._backend.printing import UnprintableError
 from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model, Potential, Teacher
 from jaxreplica.models.model import is_ours, located, validate
-from jaxreplica.models.parameters import in_range, unknown_name
+from jaxreplica.models.parameters import in_range
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.status import Status
 from jaxreplica.saddle.newton import Root, Solver, Vector

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import only_if
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.bracketed import Bracketed
 from jaxreplica.saddle.newton import Root, Vector, find_root
 from jaxreplica.solver.roots import Point, Regime, States, search
 from jaxreplica.theory.base import AbstractKnownState, Rank
@@ -49,15 +50,8 @@ def find_states(candidate: Regime, point: Point, starts: Array | None = None) ->
 
     def settle(start: Vector) -> Root:
         exists = ~jnp.any(jnp.isnan(start))  # a theory may know already that a start leads to no state
-        root = find_root(
-            theory.residual,
-            start,
-            solver,
-            wanted=wanted & exists,
-            bound=theory.bound,
-            mirrored=theory.mirrored,
-            strict=theory.strict,
-        )
+        step = Bracketed(theory.bound, theory.mirrored, theory.strict)
+        root = find_root(theory.residual, start, solver, step=step, wanted=wanted & exists)
         return root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR)))
 
     if candidate.alone or isinstance(theory, AbstractKnownState):

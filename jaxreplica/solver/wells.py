@@ -16,9 +16,9 @@ from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.search import greatest
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.bracketed import Bracket
 from jaxreplica.saddle.marching import Reading, climb
 from jaxreplica.saddle.newton import Vector
-from jaxreplica.saddle.steps import Bracket
 from jaxreplica.solver.roots import Point, Regime
 from jaxreplica.solver.states import find_states, in_doubt
 from jaxreplica.theory.penalised import AbstractPenalised

@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxreplica._backend.kernels import kernel_is_chosen
 from jaxreplica.models import PARAMETERS, Model
-from jaxreplica.models.parameters import require_double_precision
+from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.results import package_version
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.cluster import run_on_cluster

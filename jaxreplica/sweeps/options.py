@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import is_store_name
 from jaxreplica.solver import Solver
 from jaxreplica.solver.solution import FIELD_TYPES

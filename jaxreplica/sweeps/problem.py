@@ -12,7 +12,7 @@ import numpy as np
 from jaxreplica._backend.staleness import generation
 from jaxreplica.models import Model
 from jaxreplica.models.model import validate
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.solver import Solution, Solver
 from jaxreplica.solver.regimes import is_light
 from jaxreplica.solver.solution import FIELD_TYPES

@@ -10,7 +10,7 @@ import numpy as np
 from jax.core import Tracer
 from jaxtyping import Array, PyTree
 
-from jaxreplica.models.parameters import unknown_name
+from jaxreplica.numerics.arguments import unknown_name
 
 _NAMED = {"real": (-math.inf, math.inf), "positive": (0.0, math.inf), "unit": (0.0, 1.0)}
 
@@ -41,7 +41,9 @@ class Box(NamedTuple):
     def point(self, place: Array) -> tuple[Array, Array]:
         """The point with these coordinates, and the slope of each entry in its own."""
         rising, falling = jnp.exp(place), jnp.exp(-place)
-        from_low, from_high = (self.high - self.low) / (1 + falling), (self.high - self.low) / (1 + rising)
+        width = self.high - self.low
+        width = jnp.where(jnp.isfinite(width), width, 1.0)  # an infinite one would give reverse mode 0 · ∞
+        from_low, from_high = width / (1 + falling), width / (1 + rising)
         between = jnp.where(place < 0, self.low + from_low, self.high - from_high)
         return (
             self._by_kind(between, self.low + rising, self.high - falling, jnp.sinh(place)),

@@ -1,25 +1,95 @@
-"""`extremize`: one stationary point of a user's free energy, with its derivatives."""
+"""`extremize`: one stationary point of a free energy that is written as one function, with its derivatives."""
 
+import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxreplica._backend.staleness import drop_if_stale
-from jaxreplica.extrema.damped import find_stationary, quadrature_at
-from jaxreplica.extrema.energy import Energy, FlatEnergy, FreeEnergy, order_parameters, widen
-from jaxreplica.extrema.ranges import Box, make_box
-from jaxreplica.models.parameters import require_double_precision
+from jaxreplica._backend.traced import constants_of, run_with
+from jaxreplica.numerics.arguments import require_double_precision
+from jaxreplica.numerics.averages import Refinement
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
-from jaxreplica.saddle.newton import Solver, implicit_root
+from jaxreplica.saddle.damped import Damped, quadrature_at
+from jaxreplica.saddle.hermite import hermite_twins
+from jaxreplica.saddle.newton import REFINEMENT, Solver, implicit_root, iterate
+from jaxreplica.saddle.ranges import Box, make_box
 
 DEFAULT_SOLVER = Solver()
+
+FreeEnergy = Callable[..., Any]
+Energy = Callable[[Array, Quadrature], Array]
+
+
+def widen(tree: PyTree) -> PyTree:
+    """The same pytree with every float in a float64 array, so that new values need no new compilation."""
+
+    def convert(leaf: Any) -> Any:
+        real = isinstance(leaf, float) or (eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating))
+        return jnp.asarray(leaf, jnp.float64) if real else leaf
+
+    return jax.tree.map(convert, tree)
+
+
+def order_parameters(initial: PyTree) -> PyTree:
+    """`initial` with float64 leaves. Concrete ones stay on the host, where they can be checked under `jit` too."""
+
+    def convert(leaf: Any) -> Any:
+        array = leaf if isinstance(leaf, Tracer) else np.asarray(leaf)
+        if array.dtype.kind not in "fiu":
+            raise TypeError(f"initial must be a pytree of real numbers, but holds {leaf!r:.60}")
+        return array.astype(np.float64)
+
+    point = jax.tree.map(convert, initial)
+    if not any(leaf.size for leaf in jax.tree.leaves(point)):
+        raise ValueError(f"initial must hold at least one order parameter, got {initial!r:.60}")
+    return point
+
+
+class FlatEnergy:
+    """The free energy of a flat point on a given quadrature, with its other arguments fixed.
+
+    Attributes:
+        refinable: Whether the quadrature has any effect. It may be traced.
+    """
+
+    def __init__(
+        self, free_energy: FreeEnergy, like: PyTree, args: tuple, keywords: dict[str, Any], nodes: int
+    ) -> None:
+        flat, restore = ravel_pytree(like)
+        refinements = []
+
+        def energy(point: Array, fineness: Array) -> Array:
+            # The search may pass through places where an average cannot be confirmed. Its result may not lie in one.
+            refinements.append(Refinement(Quadrature(fineness, nodes), lenient=fineness <= 1))
+            with refinements[0].in_force():
+                value = free_energy(restore(point), *args, **keywords)
+            if not eqx.is_array_like(value) or jnp.shape(value) != () or jnp.iscomplexobj(value):
+                raise TypeError(
+                    f"the free energy must return one real number, got {value!r:.60}; "
+                    "for arrays of parameters use jax.vmap or sweep_extrema"
+                )
+            return jnp.asarray(value, jnp.float64)
+
+        self._program = jax.make_jaxpr(energy)(flat, np.float64(1.0))
+        self._twins, has_rule = hermite_twins(constants_of(self._program))
+        self.refinable = has_rule | refinements[0].used
+
+    def __call__(self, point: Array, quadrature: Quadrature) -> Array:
+        """Every other level of refinement exchanges each Gauss–Hermite rule for its twin."""
+        odd = jnp.round(jnp.log(quadrature.fineness) / math.log(REFINEMENT)) % 2 == 1
+        replaced = {id(own): jnp.where(odd, twin, own) for own, twin in self._twins}
+        return jnp.asarray(run_with(self._program, replaced, point, quadrature.fineness)[0])
 
 
 class Extremum(eqx.Module):
@@ -76,20 +146,24 @@ def locate(
     flat = FlatEnergy(free_energy, initial, args, keywords, solver.nodes)
     energy = eqx.filter_closure_convert(flat.__call__, start, quadrature_at(0, solver))
     start, box = freeze((start, box))
-    found = find_stationary(freeze(energy), start, box, solver, refinable=flat.refinable)
+    frozen, inside = freeze(energy), box.holds(start)
 
+    def equations(place: Array, quadrature: Quadrature) -> tuple[Array, Array]:
+        return jax.value_and_grad(lambda point: frozen(point, quadrature))(box.point(place)[0])[::-1]
+
+    found = iterate(equations, box.place(start), solver, step=Damped(box, refinable=flat.refinable), wanted=inside)
     converged, quadrature = found.status == Status.CONVERGED, quadrature_at(found.level, solver)
     guarded = freeze_unless(converged, energy)
-    point = implicit_root(_Gradient(guarded), box.point(found.place)[0], quadrature)
+    point = implicit_root(_Gradient(guarded), box.point(found.point)[0], quadrature)
     results = jnp.where(converged, jnp.append(point, guarded(point, quadrature)), jnp.nan)
     results += undefined_slope(~converged, (energy, args), results.size)
     return Extremum(
         point=restore(results[:-1]),
         value=results[-1],
-        negative_modes=found.negative_modes,
+        negative_modes=found.memory.modes,
         converged=converged,
-        status=found.status,
-        residual=found.residual,
+        status=jnp.where(inside, found.status, jnp.int32(Status.INVALID_PARAMETER)),
+        residual=found.norm,
         iterations=found.iterations,
     )
 

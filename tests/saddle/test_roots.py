@@ -8,11 +8,12 @@ import pytest
 from jaxreplica import Solver, Status
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.search import bracketed_root
+from jaxreplica.saddle.bracketed import Bracketed
 from jaxreplica.saddle.newton import find_root
 
 
 def root_of(equations, start, **settings):
-    return jax.jit(lambda start: find_root(equations, start, Solver(**settings)))(np.array(start))
+    return jax.jit(lambda start: find_root(equations, start, Solver(**settings), step=Bracketed()))(np.array(start))
 
 
 def test_plateaus_on_which_plain_newton_diverges():

@@ -1,0 +1,208 @@
+"""Damped Newton steps to a stationary point of any signature, and the checks that it is one.
+
+The equations are the gradient in the order parameters themselves, and the unknowns are their stretched coordinates.
+So the stretching makes no root at the edge of a range. Progress is measured by the length of Newton's step, never by
+the gradient's norm, which is small on every plateau and changes with the units (Deuflhard's natural monotonicity).
+
+Damped steps cannot cross a surface on which the Hessian is singular, and often run off to an edge instead. After such
+a failure the search starts again, and aims at each nearby signature in turn by eigenvector following.
+
+A settled iterate is only a candidate. It is pushed aside, the quadrature is refined, and Newton's method must come
+straight back. It does not where the Hessian is singular, the gradient is rounding error, or the quadrature is poor.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica._backend.control import choose
+from jaxreplica.numerics.quadrature import Quadrature
+from jaxreplica.numerics.search import ranks
+from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.linear import Vector, curvatures, eigensystem, eliminate
+from jaxreplica.saddle.newton import LAST_LEVEL, REFINEMENT, AbstractStep, Iterate, Move, Solver
+from jaxreplica.saddle.ranges import Box
+
+PUSH = 100  # in tolerances
+
+_LOOSEST = 1e-5  # a looser tolerance could not tell quadratic convergence from linear
+_QUICK = 3  # evaluations within which a regular root is regained
+_SHORT = 1e-3
+_PATIENCE = 50  # evaluations for one attempt, or a quarter of the limit if that is more
+_ADRIFT = 10.0
+_SHIFTS = (1, -1, 0, 2, -2)  # the negative modes that later attempts aim at, less those at the start
+_FLAT = 1e-13
+
+
+class _Expansion(NamedTuple):
+    place: Vector
+    value: Array
+    gradient: Vector
+    hessian: Array  # in the order parameters
+    slopes: Vector  # of each order parameter in its coordinate
+    newton: Vector
+
+    def correction(self, gradient: Vector) -> Vector:
+        return -eliminate(self.hessian, gradient) / self.slopes
+
+    def towards(self, negative_modes: Array, wanted: Array) -> Vector:
+        """Newton's step with the signs of the eigenvalues replaced: it climbs along that many of the lowest modes."""
+        values, vectors = eigensystem(self.hessian * self.slopes * self.slopes[:, None], wanted=wanted)
+        signs = jnp.where(ranks(values) < negative_modes, -1.0, 1.0)
+        along = jnp.sum((self.slopes * self.gradient)[:, None] * vectors, axis=0) / (signs * jnp.abs(values))
+        return jnp.where(jnp.all(signs * values > 0), self.newton, -jnp.sum(vectors * along, axis=1))
+
+
+class _Memory(NamedTuple):
+    best: _Expansion
+    start: Vector
+    radius: Array
+    attempt: Array
+    modes: Array  # the negative ones at the start; after `finish`, those at the root, or −1
+    cause: Array  # why the first attempt failed
+    candidate: Array  # the place and value at which the level before settled
+    age: Array  # evaluations in this attempt, on this level
+
+
+def quadrature_at(level: ArrayLike, solver: Solver) -> Quadrature:
+    """Level 0 is the default quadrature."""
+    return Quadrature(REFINEMENT ** jnp.asarray(level, jnp.float64), solver.nodes)
+
+
+def tolerance_of(solver: Solver) -> float:
+    """The tolerance in force."""
+    return min(solver.tolerance, _LOOSEST)
+
+
+def askew(size: int) -> np.ndarray:
+    """A direction with entries of order 1 that no symmetry singles out."""
+    return (0.5 + np.arange(1, size + 1) * 0.6180339887 % 0.5) * (-1) ** np.arange(size)
+
+
+def _length(vector: Array) -> Array:
+    return jnp.max(jnp.abs(vector))
+
+
+def _negative(modes: Array) -> Array:
+    return jnp.sum(modes < 0, dtype=jnp.int32)
+
+
+class Damped(AbstractStep):
+    """Steps for any number of order parameters, whose unknowns are the coordinates of a box.
+
+    The equations give the gradient in the order parameters, or the pair of that and the value. A value must then be
+    finite, and be confirmed like the root.
+
+    Attributes:
+        box: The ranges of the order parameters.
+        negative_modes: If given, only a root whose Hessian has this many negative eigenvalues is accepted.
+        refinable: Whether the quadrature has any effect. If not, the first failed check is final.
+    """
+
+    box: Box
+    negative_modes: int | None = eqx.field(static=True, default=None)
+    refinable: ArrayLike = True
+
+    def fineness(self, level: Array) -> Array:
+        return REFINEMENT ** jnp.asarray(level, jnp.float64)
+
+    def begin(self, start: Vector, near: ArrayLike) -> tuple[Vector, _Memory, ArrayLike, bool]:
+        blank, zero = jnp.full(start.size, jnp.nan), jnp.int32(0)
+        best = _Expansion(start, jnp.float64(jnp.nan), blank, jnp.eye(start.size), blank, blank)
+        cause, candidate = jnp.int32(Status.ITERATION_LIMIT), jnp.full(start.size + 1, jnp.nan)
+        return start, _Memory(best, start, jnp.float64(1.0), zero, zero, cause, candidate, zero), 0, True
+
+    def _aim(self, memory: _Memory) -> tuple[Array, Array]:
+        """The negative modes that this attempt aims at, and whether another attempt is left."""
+        if self.negative_modes is not None:
+            return jnp.int32(self.negative_modes), memory.attempt == 0
+        aims = memory.modes + np.array(_SHIFTS)
+        counts = jnp.sum(np.tri(len(_SHIFTS), dtype=bool) & (aims >= 0) & (aims <= memory.start.size), axis=1)
+        return aims[jnp.argmax(counts == memory.attempt)], memory.attempt < counts[-1]
+
+    def _try(self, equations: Callable[[Vector], Any], place: Vector, old: _Expansion) -> tuple[_Expansion, Any, Any]:
+        """The trial, whether it is finite, and whether it shortens the Newton step of the last iterate."""
+
+        def slope(place: Vector) -> tuple[Vector, tuple[Vector, Array]]:
+            found = equations(place)
+            pair = found if isinstance(found, tuple) else (found, jnp.float64(0.0))
+            return pair[0], pair
+
+        jacobian, (gradient, value) = jax.jacfwd(slope, has_aux=True)(place)
+        slopes = self.box.point(place)[1]
+        trial = _Expansion(place, value, gradient, jacobian / slopes, slopes, gradient)
+        wanted = (1 - _length(place - old.place) / _length(old.newton) / 4) * jnp.linalg.norm(old.newton)
+        return (
+            trial._replace(newton=trial.correction(gradient)),
+            jnp.isfinite(value + jnp.sum(gradient) + jnp.sum(trial.hessian)),
+            jnp.linalg.norm(old.correction(gradient)) <= wanted,
+        )
+
+    def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
+        old, searching, fresh, first = state.memory, state.level == 0, state.fresh, state.iterations == 0
+        trial, finite, progress = self._try(equations, state.point, old.best)
+        aiming, tolerance = searching & (old.attempt > 0), tolerance_of(solver)
+        accepted = finite & (fresh | aiming | progress)
+        best, moved = choose(accepted, trial, old.best), state.point - old.best.place
+        size, root = _length(best.newton), best.place + best.newton
+        settled = accepted & (size <= tolerance)
+
+        particular = self.negative_modes is not None
+        modes = _negative(curvatures(trial.hessian, wanted=settled if particular else first))
+        old = old._replace(modes=jnp.where(first, modes, old.modes))
+        (aim, spare), aside = self._aim(old), askew(root.size) * jnp.where(state.level % 2 == 0, 1.0, -1.0)
+        step = jnp.where(aiming, best.towards(aim, aiming), best.newton)
+        step = jnp.where(jnp.isfinite(_length(step)), step, 0.1 * aside)
+        # Aimed steps have no measure of progress, so they are shortened when they turn back.
+        radius = jnp.where(aiming, jnp.where(jnp.sum(step * moved) < 0, 0.7, 1.5), 2.0) * old.radius
+        radius = jnp.where(fresh, 1.0, jnp.where(accepted, jnp.minimum(radius, 1.0), _length(moved) / 4))
+        step = step * jnp.minimum(1.0, radius / _length(step))
+
+        stalled = ~settled & ~((aiming | jnp.isfinite(size)) & (radius > _SHORT * jnp.fmin(size, 1.0)))
+        astray = searching & settled & (modes != aim) & particular
+        change = jnp.append(root - old.candidate[:-1], (best.value - old.candidate[-1]) / (1 + jnp.abs(best.value)))
+        converged = settled & (old.age < _QUICK) & jnp.all(jnp.abs(change) <= tolerance)
+        # A stall within a short step of the root points to the quadrature's own error.
+        refine = (settled | (stalled & ((size < _SHORT) | ~searching))) & ~converged & ~astray
+        tired = old.age + 1 >= max(_PATIENCE, solver.max_iterations // 4)
+        restart = searching & ~refine & (stalled | tired | astray)
+        onward = jnp.where(size < _SHORT, root, best.place) + PUSH * tolerance * aside
+
+        adrift = _length(best.place - old.start) > _ADRIFT
+        cause = jnp.where(stalled | astray | adrift, Status.SINGULAR, Status.ITERATION_LIMIT)
+        cause = jnp.where(restart & (old.attempt == 0), jnp.where(finite, cause, Status.NOT_FINITE), old.cause)
+        last_level = jnp.where(self.refinable, LAST_LEVEL, 1)
+        blamed = jnp.where((last_level > 1) & (old.age < 2 * _QUICK), Status.INACCURATE_QUADRATURE, Status.SINGULAR)
+        overflow = jnp.where(searching | (last_level == 1), Status.NOT_FINITE, Status.INACCURATE_QUADRATURE)
+        endings = (
+            (last | (restart & ~spare), cause),
+            (refine & (state.level == last_level), blamed),
+            (~finite & fresh, overflow),
+            (converged, Status.CONVERGED),
+        )
+        memory = old._replace(
+            best=best,
+            radius=radius,
+            attempt=old.attempt + restart,
+            cause=jnp.int32(cause),
+            candidate=jnp.where(refine, jnp.append(root, best.value), old.candidate),
+            age=jnp.where(refine | restart, 0, old.age + 1),
+        )
+        point = jnp.where(restart, old.start, jnp.where(refine, onward, best.place + step))
+        return Move(point, memory, jnp.linalg.norm(best.gradient), refine, refine | restart, endings)
+
+    def finish(self, state: Iterate) -> Iterate:
+        converged = state.status == Status.CONVERGED
+        modes = curvatures(state.memory.best.hessian, wanted=converged)
+        regular = jnp.min(jnp.abs(modes)) > _FLAT
+        if self.negative_modes is not None:
+            regular &= _negative(modes) == self.negative_modes
+        return state._replace(
+            status=jnp.where(converged & ~regular, jnp.int32(Status.SINGULAR), state.status),
+            memory=state.memory._replace(modes=jnp.where(converged & regular, _negative(modes), -1)),
+        )
