@@ -100,7 +100,8 @@ class Damped(AbstractStep):
 
     Attributes:
         box: The ranges of the order parameters.
-        negative_modes: If given, only a root whose Hessian has this many negative eigenvalues is accepted.
+        negative_modes: If given, only a root whose Hessian has this many negative eigenvalues is accepted. The
+            first attempt then aims at one, so a start in its basin does not end on the unstable root beside it.
         refinable: Whether the quadrature has any effect. If not, the first failed check is final.
     """
 
@@ -146,13 +147,13 @@ class Damped(AbstractStep):
     def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
         old, searching, fresh, first = state.memory, state.level == 0, state.fresh, state.iterations == 0
         trial, finite, progress = self._try(equations, state.point, old.best)
-        aiming, tolerance = searching & (old.attempt > 0), tolerance_of(solver)
+        particular, tolerance = self.negative_modes is not None, tolerance_of(solver)
+        aiming = searching & ((old.attempt == 0) == particular)
         accepted = finite & (fresh | aiming | progress)
         best, moved = choose(accepted, trial, old.best), state.point - old.best.place
         size, root = _length(best.newton), best.place + best.newton
         settled = accepted & (size <= tolerance)
 
-        particular = self.negative_modes is not None
         modes = _negative(curvatures(trial.hessian, wanted=settled if particular else first))
         old = old._replace(modes=jnp.where(first, modes, old.modes))
         (aim, spare), aside = self._aim(old), askew(root.size) * jnp.where(state.level % 2 == 0, 1.0, -1.0)
