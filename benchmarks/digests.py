@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxreplica import preset, solve
-from jaxreplica._backend.digests import Hasher, digest
+from jaxreplica._backend.staleness import Hasher, digest
 from jaxreplica.models import PRESETS
 
 ALPHA = np.array([0.5, 3.0, 50.0])

@@ -26,7 +26,7 @@ from families import own
 
 import jaxreplica
 from jaxreplica._backend import cuda
-from jaxreplica._backend.host import HostKernel
+from jaxreplica._backend.kernels import HostKernel
 from jaxreplica._backend.programs import XlaProgram
 
 ERROR = "generalization_error"

@@ -1,17 +1,55 @@
-"""Loops and conditions that stay cheap under `vmap`."""
+"""Loops, conditions and sums, in the form that suits what a solve is being traced for.
+
+The numbers are the same for every target, but the quickest program is not.
+"""
 
 from collections.abc import Callable
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica._backend.experimental import experimental
-from jaxreplica._backend.targets import target
+from jaxreplica._backend.compiling import experimental
 
 T = TypeVar("T")
+
+
+class Target(NamedTuple):
+    """A kind of program.
+
+    Attributes:
+        one_point: It holds the solve of one point, with true branches and loops, and is never differentiated. A
+            panel's nodes then lie along the lanes of the hardware, where a batch under `vmap` has its points.
+        fused: XLA compiles it, and so may repeat work that no barrier protects.
+    """
+
+    one_point: bool
+    fused: bool
+
+
+TILES = Target(one_point=False, fused=True)
+"""Any JAX program, which `vmap` may turn into a batch of points that move in step."""
+
+CPU_KERNEL = Target(one_point=True, fused=True)
+"""One function for a CPU, which solves one point after another."""
+
+GPU_KERNEL = Target(one_point=True, fused=False)
+"""One kernel that we print for a GPU, in which a few threads solve each point."""
+
+_TARGET = jax.make_user_context(TILES)  # part of `jit`'s cache key
+
+
+def tracing_for(wanted: Target) -> AbstractContextManager:
+    """Within this block, functions are traced for this target."""
+    return _TARGET(wanted)
+
+
+def target() -> Target:
+    """The target of the trace under way."""
+    return _TARGET.value
 
 
 def choose(condition: ArrayLike, first: T, second: T) -> T:
@@ -51,3 +89,28 @@ def only_if(wanted: ArrayLike, compute: Callable[[], T]) -> T:
     if target().one_point:
         return lax.cond(wanted, compiled, lambda: blank)
     return loop(lambda state: state[0], lambda _: (jnp.asarray(False), compiled()), (jnp.asarray(wanted), blank))[1]
+
+
+OWN_SHARE = "jaxreplica_own_share"
+"""The call that gives a lane its first term and its stride. Within another shared sum these are 0 and 1."""
+ADD_SHARES = "jaxreplica_add_shares"
+"""The call that adds a number over as many lanes as its second operand says."""
+
+
+def sum_over_lanes(term: Callable[[jax.Array], T], count: int, zero: T) -> T:
+    """The sum of term(i) for i below `count`. It is for the target `GPU_KERNEL` alone, and has no derivatives.
+
+    A few threads, the *lanes*, run the whole solve of one point and hold the same numbers. Only here do they part: each
+    adds its own terms, and then all receive the total. The two calls that say so mean nothing to XLA.
+    """
+    index = jax.ShapeDtypeStruct((), jnp.int32)
+    first, stride = jax.ffi.ffi_call(OWN_SHARE, (index, index))()
+
+    def add(state: tuple[jax.Array, T]) -> tuple[jax.Array, T]:
+        return state[0] + stride, jax.tree.map(jnp.add, state[1], term(state[0]))
+
+    def add_shares(share: jax.Array) -> jax.Array:
+        like = jax.ShapeDtypeStruct(share.shape, share.dtype)
+        return jax.ffi.ffi_call(ADD_SHARES, like, vmap_method="expand_dims")(share, stride)
+
+    return jax.tree.map(add_shares, lax.while_loop(lambda state: state[0] < count, add, (first, zero))[1])

@@ -1,11 +1,17 @@
-"""The devices that do the work, and how many points each solves in step."""
+"""The devices, cores and memory that this process may use, and how many points a device solves in step.
 
-from collections.abc import Sequence
+A container or a batch scheduler may allow less than the machine has.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import jax
 
 _LIGHT_CPU_TILE, _HEAVY_CPU_TILE = 128, 16
+_BYTES_A_CPU_TILE = 2**26  # of the points' own inputs
 # With a panel's nodes beside each point, the largest tile gives a million threads, which fill any present GPU.
 _LARGEST_TILE = 2**16
 # A first guess, ample for a single integral. The compiled program then tells what it really needs.
@@ -13,6 +19,11 @@ _BYTES_A_POINT = 2**15
 # Two chunks are in flight, and the user's own arrays need room too.
 _SHARE_OF_MEMORY = 0.25
 _MEMORY_IF_UNKNOWN = 2**31
+
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+# By the controller that a membership names: none in version 2 of cgroups.
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def default_devices() -> list[Any]:
@@ -25,7 +36,8 @@ def default_tile_size(devices: Sequence[Any], *, light: bool = True, point_bytes
     """How many points each device solves in step, unless the model proves too big for that."""
     memory = _memory(devices)
     if memory is None:
-        return _LIGHT_CPU_TILE if light else _HEAVY_CPU_TILE
+        usual = _LIGHT_CPU_TILE if light else _HEAVY_CPU_TILE
+        return min(usual, _power_of_two(_BYTES_A_CPU_TILE / max(1, point_bytes)))
     return min(_LARGEST_TILE, _power_of_two(memory / max(_BYTES_A_POINT, point_bytes)))
 
 
@@ -47,3 +59,27 @@ def _memory(devices: Sequence[Any]) -> float | None:
 
 def _power_of_two(most: float) -> int:
     return 1 << (max(1, int(most)).bit_length() - 1)
+
+
+def core_count() -> int:
+    """How many CPU cores this process may use, by its affinity and by a container's quota."""
+    import joblib  # slow to import
+
+    return joblib.cpu_count()
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Those of this process's cgroup and of all above it. SLURM sets its limit on the job, a few levels up."""
+    for line in _MEMBERSHIPS.read_text("utf-8").splitlines() if _MEMBERSHIPS.exists() else ():
+        _, controller, path = line.split(":", 2)
+        own = PurePosixPath(path.lstrip("/"))
+        for group in (own, *own.parents) if controller in _LIMIT_FILES else ():
+            with suppress(OSError, ValueError):  # a container sees only some levels, and "max" is no limit
+                yield int((_CGROUPS / controller / group / _LIMIT_FILES[controller]).read_text("ascii"))
+
+
+def memory_limit() -> int:
+    """How many bytes this process may use."""
+    import psutil
+
+    return min(psutil.virtual_memory().total, *_cgroup_limits(), 2**63)

@@ -9,7 +9,6 @@ import os
 import pickle
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,7 +19,8 @@ import jax
 import jaxlib.version
 import platformdirs
 
-from jaxreplica._backend.experimental import experimental
+from jaxreplica._backend.atomic import replacing
+from jaxreplica._backend.compiling import experimental
 
 # A program that came from JAX's cache is stored without its code, and one with constants as arguments not at all.
 _SETTINGS = {"jax_enable_compilation_cache": False, "jax_embedded_constants_max_bytes": 2**30}
@@ -72,10 +72,11 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        (new := Path(folder) / path.name).touch(0o600)
-        new.write_bytes(hashlib.sha256(content).digest() + content)
-        new.replace(path)
+    with suppress(OSError):
+        path.unlink(missing_ok=True)  # or the new entry would take the owner of one that was refused
+        with replacing(path) as new:
+            new.chmod(0o600)
+            new.write_bytes(hashlib.sha256(content).digest() + content)
 
 
 def kept(kind: str, key: object, make: Callable[[], bytes]) -> bytes:

@@ -1,9 +1,14 @@
 """A function of one point as a printed kernel, which any JAX program can launch."""
 
-import functools
+import ctypes
 import os
+import shutil
+import subprocess
+import tempfile
+import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any, TypeVar
 
 import equinox as eqx
@@ -13,16 +18,55 @@ import numpy as np
 from jax.core import Tracer, eval_jaxpr
 
 from jaxreplica._backend.collector import paused_collector
-from jaxreplica._backend.cuda import CudaKernel
-from jaxreplica._backend.experimental import experimental
-from jaxreplica._backend.host import HostKernel
+from jaxreplica._backend.compiling import experimental, remembered
+from jaxreplica._backend.control import GPU_KERNEL, tracing_for
+from jaxreplica._backend.cuda import CudaKernel, lanes_for
 from jaxreplica._backend.printing import UnprintableError, print_kernel
-from jaxreplica._backend.targets import GPU_KERNEL, tracing_for
 
 T = TypeVar("T")
-Launcher = CudaKernel | HostKernel
 
 _MOST_POINTS = 2**31  # a batch's length is unknown when its kernel is printed
+_THREADS = 128  # a card so small that short sweeps try every number of lanes
+
+
+class HostKernel:
+    """A kernel on a CPU, built by the C++ compiler at its first use. It is slow, and serves to check the text."""
+
+    def __init__(self, text: str) -> None:
+        if shutil.which("c++") is None:
+            raise ValueError("on a CPU, JAXREPLICA_KERNEL=1 needs a C++ compiler, and gains nothing: unset it")
+        self._text, self._library = text, None
+        self._lock = threading.Lock()
+
+    def _load(self) -> ctypes.CDLL:
+        with self._lock:
+            if self._library is None:
+                with tempfile.TemporaryDirectory() as folder:
+                    path = str(Path(folder) / "kernel.so")
+                    command = ["c++", "-O0", "-w", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
+                    if (done := subprocess.run(command, input=self._text, text=True, capture_output=True)).returncode:
+                        raise OSError(f"c++ cannot compile the kernel: {done.stderr:.500}")
+                    library = ctypes.CDLL(path)
+                library.set_up()
+                self._library = library
+            return self._library
+
+    def prepare(self, device: Any) -> None:
+        """Compile and load now, and not within the first launch."""
+        self._load()
+
+    def launch(self, context: Any, size: int, count: Any, buffers: Sequence[Any]) -> None:
+        """Solve up to `size` points."""
+        first, *addresses = (np.asarray(buffer).ctypes.data for buffer in (count, *buffers))
+        self._load().solve(np.array([first, lanes_for(size, _THREADS), *addresses], np.uint64).ctypes)
+
+    def fetch(self, results: Sequence[Any], targets: Sequence[np.ndarray]) -> None:
+        """Copy the first entries of each result into its target."""
+        for result, target in zip(results, targets, strict=True):
+            target[:] = np.asarray(result)[: len(target)]
+
+
+Launcher = CudaKernel | HostKernel
 
 
 def kernel_is_chosen() -> bool:
@@ -41,13 +85,6 @@ def launcher_type(device: Any) -> type[Launcher]:
     if "cuda" not in device.client.platform_version.lower():
         raise UnprintableError(f"a launch on {device.device_kind}")
     return CudaKernel
-
-
-# Bounded, as each holds its text and machine code.
-@functools.lru_cache(maxsize=64)
-def launcher_of(kind: type[Launcher], text: str) -> Launcher:
-    """Equal texts share their compilation."""
-    return kind(text)
 
 
 @paused_collector()
@@ -100,9 +137,7 @@ def in_kernel(function: Callable[..., T], device: Any, *arguments: Any) -> T:
         constants = [given.get(place, constant) for place, constant in enumerate(program.consts)]
         return eval_jaxpr(program.jaxpr, constants, *own[len(traced) :])
 
-    launcher = launcher_of(
-        kind, text_of(row, [jax.ShapeDtypeStruct((_MOST_POINTS, *x.shape), x.dtype) for x in inputs])
-    )
+    launcher = remembered(kind, text_of(row, [jax.ShapeDtypeStruct((_MOST_POINTS, *x.shape), x.dtype) for x in inputs]))
     kinds, structure = jax.tree.flatten(shapes)
 
     @jax.custom_batching.custom_vmap

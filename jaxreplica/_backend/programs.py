@@ -7,7 +7,6 @@
 A *chunk* is the points of one call. Their number is an argument, so one compilation serves every grid.
 """
 
-import functools
 import math
 import mmap
 import queue
@@ -22,13 +21,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxreplica._backend import serial
 from jaxreplica._backend.collector import paused_collector
-from jaxreplica._backend.devices import default_tile_size, shrunk_tile_size
+from jaxreplica._backend.compiling import accepted, cpu_options, remembered
+from jaxreplica._backend.control import CPU_KERNEL, tracing_for
+from jaxreplica._backend.devices import core_count, default_tile_size, shrunk_tile_size
 from jaxreplica._backend.disk_cache import kept, kept_program, tracing_key
-from jaxreplica._backend.kernels import Launcher, launch, launcher_of, launcher_type, text_of
+from jaxreplica._backend.kernels import Launcher, launch, launcher_type, text_of
 from jaxreplica._backend.printing import UnprintableError
-from jaxreplica._backend.quotas import core_count
-from jaxreplica._backend.targets import CPU_KERNEL, tracing_for
-from jaxreplica._backend.xla_options import accepted, cpu_options
 
 _POINTS_A_CHUNK, _BYTES_A_CHUNK = 2**12, 2**22  # for each device. The bytes are those of the points' own inputs.
 _POINTS_A_LAUNCH, _BYTES_A_LAUNCH = 2**18, 2**26
@@ -147,7 +145,7 @@ class KernelProgram:
             return text_of(rows, self._types).encode()
 
         self.text = (kept("kernel", (rows.name, tracing_key()), printed) if rows.name else printed()).decode()
-        self._launcher: Launcher = launcher_of(kind, self.text)
+        self._launcher: Launcher = remembered(kind, self.text)
         self._free: queue.SimpleQueue[int] = queue.SimpleQueue()
         for device in devices:
             self._launcher.prepare(device)
@@ -250,15 +248,12 @@ def _compile(rows: Rows, tile: int | None, largest: int, devices: tuple[Any, ...
         size = smaller
 
 
-# Bounded, because a model's structure can hold a user's functions.
-@functools.lru_cache(maxsize=32)
 def _xla_program(rows: Rows, tile: int | None, largest: int, devices: tuple[Any, ...], note: str | None) -> XlaProgram:
     name = rows.name and repr((rows.name, tile, largest))
     compiled = kept_program(lambda: _compile(rows, tile, largest, devices), name, devices)
     return XlaProgram(rows, compiled, devices, note)
 
 
-@functools.lru_cache(maxsize=32)
 def _kernel_program(rows: Rows, devices: tuple[Any, ...]) -> KernelProgram | str:
     try:
         return KernelProgram(rows, devices)
@@ -276,11 +271,11 @@ def usual_route(device: Any, *, kernel: bool) -> str:
 
 def compile_program(rows: Rows, points: int, devices: tuple[Any, ...], *, tile: int | None, kernel: bool) -> Program:
     """The program for a grid of so many points. A `tile` size overrules the choice of the `kernel`."""
-    found = _kernel_program(rows, devices) if kernel and tile is None else None
+    found = remembered(_kernel_program, rows, devices) if kernel and tile is None else None
     if isinstance(found, KernelProgram):
         return found
     largest = default_tile_size(devices)
     if tile is None and devices[0].platform != "cpu":
         # A tile costs nearly the same however few of its points count. Sizes are few, as each needs a compilation.
         largest = min(largest, _power_above(max(256, -(-points // len(devices))), step=4))
-    return _xla_program(rows, tile, largest, devices, found)
+    return remembered(_xla_program, rows, tile, largest, devices, found)

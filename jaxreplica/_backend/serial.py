@@ -13,8 +13,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxreplica._backend.experimental import experimental
-from jaxreplica._backend.xla_options import accepted, cpu_options, try_compiling
+from jaxreplica._backend.compiling import accepted, cpu_options, experimental, try_compiling
 
 _MARK = "xla_cpu_small_call"
 

@@ -17,7 +17,7 @@ from jax import lax
 from jax.core import Tracer, eval_context
 from jax.extend.core import Literal
 
-from jaxreplica._backend.targets import TILES, tracing_for
+from jaxreplica._backend.control import TILES, tracing_for
 
 _COMPARISONS = {"lt", "le", "gt", "ge", "lt_to", "le_to", "max", "min"}
 _SIGNS = {"abs", "sign", "bitcast_convert_type"}

@@ -1,4 +1,4 @@
-"""Traced functions, and the constants that they close over."""
+"""Traced functions: running them in part, with other constants, or with their repeated operations merged."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -10,7 +10,11 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, Var, jaxpr_as_fun
 from jaxtyping import Array
 
-from jaxreplica._backend.digests import Hasher
+from jaxreplica._backend.control import CPU_KERNEL, target
+from jaxreplica._backend.elementary import log, log1p
+from jaxreplica._backend.staleness import Hasher
+
+_LOGARITHMS = {"log": log, "log1p": log1p}
 
 
 class Traced(eqx.Module):
@@ -88,3 +92,66 @@ def run_with(program: Any, replaced: Mapping[int, Any], *arguments: Any) -> list
             outputs = primitive.bind(*inputs, **primitive.get_bind_params(params))
         values.update(zip(equation.outvars, outputs if primitive.multiple_results else [outputs], strict=True))
     return [read(atom) for atom in jaxpr.outvars]
+
+
+def _label(value: Any) -> Hashable:
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return value
+
+
+def _bind(equation: Any, inputs: Sequence[Any]) -> Any:
+    """One operation. In a CPU kernel, the logarithm of a vector is taken along the lanes."""
+    if equation.primitive.name in _LOGARITHMS and target() == CPU_KERNEL:
+        kind = equation.outvars[0].aval
+        if kind.shape and kind.dtype == np.float64:
+            return _LOGARITHMS[equation.primitive.name](*inputs)
+    return equation.primitive.bind(*inputs, **equation.params)
+
+
+def _run(program: Any, arguments: Sequence[Any], done: dict[Hashable, Any], *, ahead: bool = False) -> list[Any]:
+    """A program's results. Running `ahead` computes only scalars, and none that needs a value which is None."""
+    jaxpr = getattr(program, "jaxpr", program)
+    values = dict(zip((*jaxpr.constvars, *jaxpr.invars), (*getattr(program, "consts", ()), *arguments), strict=True))
+
+    def read(atom: Any) -> Any:
+        if not isinstance(atom, Literal):
+            return values[atom]
+        return done.setdefault((atom.aval, np.asarray(atom.val).tobytes()), atom.val)
+
+    for equation in jaxpr.eqns:
+        inputs, primitive, params = [read(atom) for atom in equation.invars], equation.primitive, equation.params
+        if inner := params.get("jaxpr" if primitive.name == "jit" else "call_jaxpr"):
+            outputs = _run(inner, inputs, done, ahead=ahead)
+        elif ahead and (any(value is None for value in inputs) or any(out.aval.shape for out in equation.outvars)):
+            outputs = [None] * len(equation.outvars)
+        else:
+            key = (primitive, *map(id, inputs), *((name, _label(value)) for name, value in params.items()))
+            if key not in done or equation.effects:
+                result = _bind(equation, inputs)
+                done[key] = (result if primitive.multiple_results else [result], inputs)  # inputs keep their ids
+            outputs = done[key][0]
+        values.update(zip(equation.outvars, outputs, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
+
+
+def shared(function: Callable[..., Any], *like: Any) -> Callable[..., Any]:
+    """The function of arrays `like` these, with equal operations merged. Custom derivative rules are lost on the way.
+
+    Autodiff repeats a function's own operations in each derivative. XLA would merge the copies, but inside a loop it
+    first hoists their constant parts one by one, and then no longer sees that they are equal.
+
+    For a serial kernel, the scalars that depend on no argument are computed now, and not in each call.
+    """
+    program, shapes = jax.make_jaxpr(function, return_shape=True)(*like)
+    known: dict[Hashable, Any] = {}
+    if target().one_point:
+        _run(program, [None] * len(like), known, ahead=True)
+    return lambda *arguments: jax.tree.unflatten(jax.tree.structure(shapes), _run(program, arguments, dict(known)))
+
+
+def replayed(program: Any) -> Callable[..., list[Array]]:
+    """A closed program as a function. Its custom derivative rules are kept."""
+    return jaxpr_as_fun(program)

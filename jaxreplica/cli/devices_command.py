@@ -4,11 +4,10 @@ import argparse
 
 import jax
 
-from jaxreplica._backend.devices import default_devices
+from jaxreplica._backend.devices import core_count, default_devices
 from jaxreplica._backend.disk_cache import cache_folder
 from jaxreplica._backend.kernels import kernel_is_chosen
 from jaxreplica._backend.programs import usual_route
-from jaxreplica._backend.quotas import core_count
 
 _ROUTES = {
     "serial": "point by point on every core",

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxreplica._backend.targets import target
+from jaxreplica._backend.control import target
 from jaxreplica.models.parameters import number, word
 from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.numerics import Step, log_ndtr, ndtr

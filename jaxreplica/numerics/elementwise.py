@@ -14,12 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica._backend.digests import Hasher
-from jaxreplica._backend.staleness import drop_if_stale
+from jaxreplica._backend.staleness import Hasher, drop_if_stale
+from jaxreplica._backend.traced import replayed
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.price import slope, with_slope
 
@@ -108,7 +107,7 @@ class _Snapshot:
         program = jax.make_jaxpr(lambda *given: function(*given))(np.float64(0.0), *numbers)
 
         def traced(*given: Array) -> Array:
-            return jaxpr_as_fun(program)(*given)[0]
+            return replayed(program)(*given)[0]
 
         key = _key(traced, program, numbers) or (function, *Hasher().program(program, [], 0))
         return _Snapshot(key, traced, function)

@@ -10,10 +10,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica._backend.common_subexpressions import shared
-from jaxreplica._backend.control import loop
-from jaxreplica._backend.lanes import sum_over_lanes
-from jaxreplica._backend.targets import GPU_KERNEL, target
+from jaxreplica._backend.control import GPU_KERNEL, loop, sum_over_lanes, target
+from jaxreplica._backend.traced import shared
 from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.special import normal_density

@@ -12,9 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica._backend.common_subexpressions import shared
-from jaxreplica._backend.control import barrier, loop
-from jaxreplica._backend.targets import target
+from jaxreplica._backend.control import barrier, loop, target
+from jaxreplica._backend.traced import shared
 
 T = TypeVar("T")
 

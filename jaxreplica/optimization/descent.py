@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PyTree
-from tqdm import tqdm
+
+from jaxreplica.sweeps.progress import progress_bar
 
 if TYPE_CHECKING:
     import optax
@@ -178,7 +179,7 @@ def descend(
         return value, sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(tangents)), jnp.float64(0))
 
     stepper, ending = _Stepper(_lbfgs() if optimizer is None else optimizer, start, value_fn), "step limit"
-    with tqdm(total=steps, unit="step", leave=False, disable=None if progress else True) as bar:
+    with progress_bar(steps, shown=progress, unit="steps", in_logs=False) as bar:
         for _ in range(steps):
             (value, gradient), failures = scaled(points[-1]), objective.failures
             update = stepper.propose(value, gradient)

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica.models import LinearTeacher, Model
-from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.descent import descend
 from jaxreplica.optimization.families import choose_family
 from jaxreplica.optimization.potential_result import PotentialResult

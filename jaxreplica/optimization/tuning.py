@@ -11,11 +11,11 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
 from jaxreplica.optimization.box_search import Box, Kind, minimise_in_box
-from jaxreplica.optimization.compiling import compile_ahead
 from jaxreplica.optimization.tasks import drop_stale_scores
 from jaxreplica.results import make_dataset
 from jaxreplica.solver import Solution, Solver, Status, solve

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica._backend.compiling import bind
 from jaxreplica.models import FreeWeights, LinearTeacher, Model
 from jaxreplica.models.losses import Logistic
 from jaxreplica.numerics import Quadrature
@@ -17,7 +18,6 @@ from jaxreplica.phases.events import Transition, event_at
 from jaxreplica.phases.gathering import solved_state
 from jaxreplica.phases.limits import Limit
 from jaxreplica.phases.pieces import NEAR, Doubt, Piece, State
-from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
 from jaxreplica.solver.free_norm import free_capacity
 

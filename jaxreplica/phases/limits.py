@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica._backend.compiling import bind
 from jaxreplica.models import Model, Spherical
 from jaxreplica.models.model import has_basins
 from jaxreplica.models.potentials import Potential, SurveyedPotential
 from jaxreplica.models.rules import AbstractHeatedLoss, Adaline, MaxStability
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.proximal import ProximalMap, projection
-from jaxreplica.phases.programs import bind
 from jaxreplica.theory.capacity import capacity
 
 

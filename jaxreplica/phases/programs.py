@@ -1,15 +1,13 @@
 """The few compiled programs that the host's loops call. Each serves every value of a model's numbers."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from jaxreplica.models import Ising, SignTeacher
 from jaxreplica.models.weights import Overlaps
@@ -19,18 +17,6 @@ from jaxreplica.theory.entropic import entropic
 from jaxreplica.theory.replica_symmetric import AbstractSymmetric
 
 FINENESS = 1.5  # about 12 digits
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(function: Callable[..., Any], structure: Any, leaves: list[Array], *arguments: Any) -> Any:
-    return function(jax.tree.unflatten(structure, leaves), *arguments)
-
-
-def bind(function: Callable[..., Any], subject: PyTree) -> Callable[..., Any]:
-    """`function` compiled, with its first argument fixed. It is flattened once, which halves the cost of a call."""
-    leaves, structure = jax.tree.flatten(subject)
-    leaves = [jax.device_put(np.asarray(leaf)) for leaf in leaves]
-    return functools.partial(_run, function, structure, leaves)
 
 
 def _at(theory: Any, alpha: Array) -> Any:

@@ -9,12 +9,12 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from jaxreplica._backend.compiling import bind
 from jaxreplica.models import Ising, Model
 from jaxreplica.models.model import located
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.landscape import explore, failures, warn_of
 from jaxreplica.phases.pieces import NEAR, Piece, State
-from jaxreplica.phases.programs import bind
 from jaxreplica.phases.ranking import Span
 from jaxreplica.results import make_dataset
 from jaxreplica.saddle.newton import Solver

@@ -1,6 +1,6 @@
 """Results as datasets, and datasets to files and back."""
 
-from jaxreplica.results.atomic import check_writable, replacing
+from jaxreplica._backend.atomic import check_writable, replacing
 from jaxreplica.results.csv_writer import write_csv
 from jaxreplica.results.datasets import AbstractStorable, as_dataset, flat_values, make_dataset, named_arrays
 from jaxreplica.results.files import check_destination, load, save

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from jaxreplica.results.atomic import check_writable, replacing
+from jaxreplica._backend.atomic import check_writable, replacing
 from jaxreplica.results.csv_reader import read_csv
 from jaxreplica.results.csv_writer import write_csv
 from jaxreplica.results.datasets import as_dataset, with_plain_types

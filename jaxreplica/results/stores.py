@@ -27,7 +27,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from jaxreplica.results.atomic import check_room, copy_permissions, replacing, temporary_name
+from jaxreplica._backend.atomic import check_room, copy_permissions, replacing, temporary_name
 from jaxreplica.results.datasets import Shape, boxes, flat_values, is_text, with_plain_types
 from jaxreplica.results.metadata import (
     HEADER,

@@ -2,7 +2,7 @@
 
 import jax
 
-from jaxreplica._backend.quotas import memory_limit
+from jaxreplica._backend.devices import memory_limit
 from jaxreplica.simulation.billiard import MOST_IN_GRAM
 from jaxreplica.simulation.enumeration import IN_A_BLOCK, MOST_WEIGHTS
 

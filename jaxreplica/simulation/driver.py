@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
 from jaxreplica.models.model import validate
@@ -26,6 +25,7 @@ from jaxreplica.simulation.learners import Course
 from jaxreplica.simulation.measuring import OBSERVABLES
 from jaxreplica.simulation.teacher_check import check_teacher
 from jaxreplica.simulation.threads import blas_threads_for
+from jaxreplica.sweeps.progress import progress_bar
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -93,9 +93,7 @@ def simulate(
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
     results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
-    bar = tqdm(
-        total=counts.size * realizations, unit=" runs", delay=2, mininterval=1, leave=False, disable=not progress
-    )
+    bar = progress_bar(counts.size * realizations, shown=progress, unit="runs")
     with bar, blas_threads_for(dimension):
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
             key = jax.random.fold_in(jax.random.key(seed), count)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from threadpoolctl import ThreadpoolController
 
-from jaxreplica._backend.quotas import core_count
+from jaxreplica._backend.devices import core_count
 
 _LARGEST_SMALL = 1000
 

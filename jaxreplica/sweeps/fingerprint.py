@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreplica._backend.digests import Hasher, digest
+from jaxreplica._backend.staleness import Hasher, digest
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.runner import Runner, Settings
 

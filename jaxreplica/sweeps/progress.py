@@ -7,15 +7,16 @@ from tqdm import tqdm
 _QUIET_SECONDS = 2.0
 
 
-def progress_bar(points: int, *, shown: bool, done: int = 0) -> tqdm:
+def progress_bar(total: int, *, shown: bool, done: int = 0, unit: str = "points", in_logs: bool = True) -> tqdm:
     """A bar on stderr that appears only once the work has proved long, and that does not flood a log file."""
+    on_terminal = bool(sys.stderr and sys.stderr.isatty())
     return tqdm(
-        total=points,
+        total=total,
         initial=done,
-        unit=" points",
-        unit_scale=True,
+        unit=f" {unit}",
+        unit_scale=total >= 1000,
         delay=_QUIET_SECONDS,
-        mininterval=0.1 if sys.stderr and sys.stderr.isatty() else _QUIET_SECONDS,
+        mininterval=0.1 if on_terminal else _QUIET_SECONDS,
         leave=False,
-        disable=not shown,
+        disable=not (shown and (on_terminal or in_logs)),
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from jaxreplica._backend.quotas import memory_limit
+from jaxreplica._backend.devices import memory_limit
 from jaxreplica.solver.solution import FIELD_TYPES
 
 # Asking for the limit takes longer than solving a hundred points, and any process has room for this many.

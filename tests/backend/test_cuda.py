@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from jaxreplica._backend import cuda
-from jaxreplica._backend.host import HostKernel
-from jaxreplica._backend.kernels import text_of
+from jaxreplica._backend.kernels import HostKernel, text_of
 from jaxreplica._backend.printing import UnprintableError
 
 driver, nvrtc = (pytest.importorskip(f"cuda.bindings.{name}") for name in ("driver", "nvrtc"))

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from jax import lax
 
+from jaxreplica._backend.control import sum_over_lanes
 from jaxreplica._backend.kernels import in_kernel, text_of
-from jaxreplica._backend.lanes import sum_over_lanes
 from jaxreplica._backend.printing import UnprintableError
 
 DEVICE = jax.devices()[0]

@@ -4,7 +4,7 @@ import psutil
 import pytest
 
 from jaxreplica import preset, simulate, sweep
-from jaxreplica._backend import quotas
+from jaxreplica._backend import devices
 
 JOB = "system.slice/slurmstepd.scope/job_7"
 
@@ -16,8 +16,8 @@ def machine(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(quotas, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(quotas, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(devices, "_MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr(devices, "_CGROUPS", tmp_path)
     return set_up
 
 
@@ -33,7 +33,7 @@ def machine(tmp_path, monkeypatch):
 )
 def test_sweeps_and_simulations_keep_to_a_quota_of_memory(machine, memberships, files):
     machine(memberships, files)
-    assert quotas.memory_limit() == 10**8
+    assert devices.memory_limit() == 10**8
     with pytest.raises(ValueError, match=r"0\.1 GB that this process may use"):
         simulate(preset("hebb"), 2.0, dimension=1000, realizations=1, seed=0)
     with pytest.raises(ValueError, match=r"0\.1 GB that this process may use"):
@@ -41,11 +41,11 @@ def test_sweeps_and_simulations_keep_to_a_quota_of_memory(machine, memberships, 
 
 
 def test_without_a_quota_all_memory_is_ours(machine):
-    assert quotas.memory_limit() == psutil.virtual_memory().total
+    assert devices.memory_limit() == psutil.virtual_memory().total
     machine("0::/", {"memory.max": "max"})
-    assert quotas.memory_limit() == psutil.virtual_memory().total
+    assert devices.memory_limit() == psutil.virtual_memory().total
 
 
 def test_cores_are_counted_by_joblib(monkeypatch):
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
-    assert quotas.core_count() == 1
+    assert devices.core_count() == 1

@@ -1,5 +1,6 @@
 """Several devices, on forced host devices, and what can be checked of a GPU without one."""
 
+import operator
 import os
 import re
 import subprocess
@@ -25,7 +26,7 @@ import jax, numpy as np
 jax.config.update("jax_num_cpu_devices", 4)
 import jaxreplica
 from jaxreplica._backend.devices import default_devices
-from jaxreplica._backend.host import HostKernel
+from jaxreplica._backend.kernels import HostKernel
 from jaxreplica.sweeps import runner
 
 programs, compile = [], runner.compile_program
@@ -99,7 +100,7 @@ def test_a_gpus_tile_follows_the_smallest_memory():
 
 
 def test_a_gpus_tile_fits_the_grid(monkeypatch):
-    monkeypatch.setattr(programs, "_xla_program", lambda rows, tile, largest, *_: largest)
+    monkeypatch.setattr(programs, "remembered", lambda make, rows, tile, largest, *_: largest)
     sizes = [programs.compile_program(None, n, (gpu(80),), tile=None, kernel=False) for n in (1, 256, 257, 10**7)]
     assert sizes == [256, 256, 4096, 65_536]
 
@@ -109,7 +110,7 @@ def test_a_tile_shrinks_until_its_program_fits(monkeypatch):
     monkeypatch.setattr("jaxreplica._backend.devices._memory", lambda devices: memory)
     monkeypatch.setattr("jaxreplica._backend.devices._BYTES_A_POINT", 64)
     monkeypatch.setattr("jaxreplica._backend.serial.is_offered", lambda device: False)
-    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    monkeypatch.setattr(programs, "remembered", operator.call)
     runner = Runner(problem, Settings(devices=default_devices()[:1]))
     assert 1 < runner.program.unit < default_tile_size(runner.devices)
     assert memory / 8 < runner.program.compiled.memory_analysis().temp_size_in_bytes < memory

@@ -1,5 +1,6 @@
 """The serial program, the tiles that stand in for it, and programs kept on disk. None may change a result."""
 
+import operator
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import xarray as xr
 from teachers import Sorting
 
 from jaxreplica import Model, Potential, SignTeacher, Solver, SweepOptions, preset, sweep
-from jaxreplica._backend import disk_cache, programs, serial, xla_options
+from jaxreplica._backend import compiling, disk_cache, programs, serial
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.problem import Problem
 from jaxreplica.sweeps.runner import Runner, Settings
@@ -91,7 +92,7 @@ def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
 def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
     expected = sweep("annealed", alpha=ALPHA)
     assert serial.is_offered(CPU[0])
-    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    monkeypatch.setattr(programs, "remembered", operator.call)
     monkeypatch.setattr(serial, "options", lambda device, hoisting: {"xla_no_such_option": True})
     assert not serial._knows_the_mark.__wrapped__(CPU[0])
     assert round_size("annealed") > 1
@@ -114,7 +115,7 @@ def test_a_kernel_may_ignore_its_arguments():
 def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(disk_cache, "_keeps_programs", True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
+    monkeypatch.setattr(programs, "remembered", operator.call)
     return tmp_path / "jaxreplica"
 
 
@@ -146,7 +147,7 @@ def test_what_others_may_write_is_not_read(opened, folder):
 
 def test_an_option_that_xla_refuses_is_dropped_alone():
     good = {"xla_backend_optimization_level": 0}
-    assert xla_options.accepted({"xla_no_such_option": True} | good, CPU[0]) == good
+    assert compiling.accepted({"xla_no_such_option": True} | good, CPU[0]) == good
 
 
 def test_a_sweep_needs_nothing_experimental(monkeypatch):
@@ -154,8 +155,7 @@ def test_a_sweep_needs_nothing_experimental(monkeypatch):
     monkeypatch.setenv("JAXREPLICA_KERNEL", "1")
     for module in ("serial", "kernels", "control"):
         monkeypatch.setattr(f"jaxreplica._backend.{module}.experimental", lambda *_: None)
-    monkeypatch.setattr(programs, "_xla_program", programs._xla_program.__wrapped__)
-    monkeypatch.setattr(programs, "_kernel_program", programs._kernel_program.__wrapped__)
+    monkeypatch.setattr(programs, "remembered", operator.call)
     found = sweep("annealed", alpha=ALPHA)
     assert found.attrs["route"] == "tiles"
     assert_agree(found, expected)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxreplica._backend.lanes import ADD_SHARES
+from jaxreplica._backend.control import ADD_SHARES
 from jaxreplica._backend.printing.blocks import Name
 from jaxreplica._backend.printing.dataflow import Operation, UnprintableError
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreplica._backend.lanes import OWN_SHARE
+from jaxreplica._backend.control import OWN_SHARE
 
 SMALL = 9
 """An array of up to this many numbers is printed number by number. A larger one is printed as loops."""

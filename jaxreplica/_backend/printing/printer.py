@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxreplica._backend.lanes import OWN_SHARE
+from jaxreplica._backend.control import OWN_SHARE
 from jaxreplica._backend.printing.arithmetic import form_of, is_elementwise, kind_of, literal
 from jaxreplica._backend.printing.blocks import Block, Blocks, Index, Name
 from jaxreplica._backend.printing.dataflow import SMALL, Operation, Region, UnprintableError, Value, read
