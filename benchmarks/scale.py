@@ -19,7 +19,7 @@ import jax
 import numpy as np
 
 import jaxreplica
-from jaxreplica.cli.summary import summarize
+from jaxreplica.cli.tables import summarize
 
 COLUMNS = ("points", "CPU µs", "wall µs", "peak MB", "store MB", "difference")
 CHECKED_POINTS = 20

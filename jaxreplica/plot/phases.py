@@ -7,9 +7,8 @@ import numpy as np
 import scipy
 import xarray as xr
 
-from jaxreplica.plot import labels, selection
-from jaxreplica.plot.lines import COLOURS
-from jaxreplica.plot.typesetting import without_tex
+from jaxreplica.plot import axes
+from jaxreplica.plot.axes import COLOURS, DEFAULT_FIELD, without_tex
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +43,6 @@ def _legend(ax: "Axes") -> None:
     pairs = sorted(zip(names, handles, strict=True), key=lambda pair: pair[0] in (*_PIECES, _BROKEN))
     if entries := dict(pairs):
         ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small")
-    ax.grid(alpha=0.25)
 
 
 def _logarithmic(ax: "Axes") -> None:
@@ -59,7 +57,7 @@ def _logarithmic(ax: "Axes") -> None:
 
 @without_tex
 def branches(
-    data: xr.Dataset, field: str = selection.DEFAULT_FIELD, *, label: str | None = None, ax: "Axes | None" = None
+    data: xr.Dataset, field: str = DEFAULT_FIELD, *, label: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
     """Draw a field against α along every solution: dominant ones bold, and dashed where replica symmetry fails.
 
@@ -73,8 +71,8 @@ def branches(
         The axes.
     """
     _require(data, ("alpha", "branch", "kind", "stable"), "branches")
-    selection.check_numeric(data, field)
-    ax = selection.axes_or_new(ax)
+    axes.check_numeric(data, field)
+    ax = axes.axes_or_new(ax)
     own: dict[str, Any] = {}
     if label is not None:
         own = {"color": COLOURS[sum(line.get_gid() == _NAMED for line in ax.lines) % len(COLOURS)]}
@@ -89,7 +87,7 @@ def branches(
         for number in np.unique(data["branch"].values[data["kind"].values == kind]):
             piece = data.isel(point=data["branch"].values == number)
             alpha, height = piece["alpha"].values, piece[field].values.astype(float)
-            broken = selection.unstable(piece, field).values & (kind == "dominant")
+            broken = axes.unstable(piece, field).values & (kind == "dominant")
             # A lone point at an end is a capacity or an instability, where the replicon is 0.
             draw(alpha, np.where(broken, np.nan, height), kind, style)
             if (broken[1:] & broken[:-1]).any():
@@ -97,9 +95,8 @@ def branches(
                 draw(alpha, np.where(beside, height, np.nan), _BROKEN, style | {"linestyle": "--"})
     if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
         _logarithmic(ax)
-    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(field, data))
     _legend(ax)
-    return ax
+    return axes.finish(ax, "alpha", field, data)
 
 
 def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
@@ -137,7 +134,7 @@ def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
         raise ValueError(f"a phase diagram needs exactly one parameter that varies beside alpha, but {len(dims)} do")
     data = data.sortby(names[0]).transpose(*dims, "event")
     height, alpha = data[names[0]].values, data["alpha"].values
-    ax = selection.axes_or_new(ax)
+    ax = axes.axes_or_new(ax)
     for kind, style in _EVENTS.items():
         for chain in _lines(data, kind):
             rows, events = np.transpose(chain)
@@ -150,10 +147,10 @@ def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
         ax.set_xlim(data.attrs.get("alpha_range", (None, None)))
     elif found.max() > 10 * found.min():
         _logarithmic(ax)
-    if selection.spaced_by_ratio(height):
+    if axes.spaced_by_ratio(height):
         ax.set_yscale("log")
     ax.update_datalim([(1.0, height[0]), (1.0, height[-1])], updatex=False)
     ax.autoscale_view()
-    ax.set(xlabel=labels.axis_label("alpha"), ylabel=labels.axis_label(names[0]), title=labels.title(data))
+    ax.set_title(axes.title(data))
     _legend(ax)
-    return ax
+    return axes.finish(ax, "alpha", names[0])

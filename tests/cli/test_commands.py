@@ -6,9 +6,11 @@ import xarray as xr
 
 import jaxreplica
 from jaxreplica import Status
-from jaxreplica.cli import run, sweep_command
-from jaxreplica.cli.solver_flags import in_flags
+from jaxreplica.cli import run, solving
+from jaxreplica.cli.flags import in_flags
+from jaxreplica.cli.tables import grid_table
 from jaxreplica.models import PARAMETERS, PRESETS
+from jaxreplica.results import make_dataset
 
 PNG = b"\x89PNG"
 
@@ -42,7 +44,7 @@ def test_printed_and_saved_results_are_those_of_python(command, tmp_path):
 
 
 def test_a_store_prints_and_plots_as_memory_does(command, tmp_path, monkeypatch):
-    monkeypatch.setattr("jaxreplica.cli.summary._POINTS_AT_ONCE", 500)
+    monkeypatch.setattr("jaxreplica.cli.tables._POINTS_AT_ONCE", 500)
     line = "sweep annealed --alpha 1:5:41 --temperature 0:1:30 --no-progress"
     for flags in ("--format csv", "--format table", "--plot r.svg"):
         assert command(f"{line} {flags} --out r.zarr") == command(f"{line} {flags}")
@@ -64,7 +66,7 @@ def test_a_long_table_is_shortened_only_if_the_results_go_elsewhere(flags, lines
 def test_only_a_failed_point_exits_with_1_and_results_are_still_written(status, failed, command, monkeypatch):
     data = jaxreplica.sweep("annealed", alpha=[1, 2, 3], temperature=1)
     data["status"][0], data["stable"][:2], data["generalization_error"][0] = status, False, np.nan
-    monkeypatch.setattr(sweep_command, "sweep", lambda *args, **kwargs: data)
+    monkeypatch.setattr(solving, "sweep", lambda *args, **kwargs: data)
     code, out, err = command("sweep annealed --alpha 1,2,3 --out r.csv")
     assert code == failed
     assert err == f'3 points: {failed} failed, 1 unstable. 1 with status "{status.label}": {in_flags(status.advice)}\n'
@@ -82,7 +84,7 @@ def test_values_reach_the_sweep_and_an_interrupt_is_one_line(text, values, comma
         seen.update(keywords)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(sweep_command, "sweep", interrupted)
+    monkeypatch.setattr(solving, "sweep", interrupted)
     assert command(f"sweep gibbs --margin {text} --alpha 1") == (130, "", "jaxreplica: interrupted\n")
     np.testing.assert_allclose(seen["margin"], values)
 
@@ -104,6 +106,8 @@ def test_values_reach_the_sweep_and_an_interrupt_is_one_line(text, values, comma
         ("sweep gibbs --alpha 0:10:5:log", "above 0"),
         ("sweep gibbs --alpha 1,,2", "'' is not a number"),
         ("sweep gibbs --alpha 1 --alpha 2", "given twice"),
+        ("sweep gibbs --alpha --temperature 1", "--alpha needs a value"),
+        ("sweep gibbs --alpha 1 --branch best", "'best' is not one of"),
         ("sweep gibs --alpha 1", "did you mean gibbs"),
         ("sweep gibbs --alhpa 1", "did you mean --alpha"),
         ("sweep gibbs --alpha 1 --label_noise=0.1", "did you mean --label-noise"),
@@ -142,10 +146,23 @@ def test_workers_and_the_advised_settings_reach_the_sweep(command, monkeypatch):
         seen.append((options.workers, options.solver))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(sweep_command, "sweep", interrupted)
+    monkeypatch.setattr(solving, "sweep", interrupted)
     command("sweep gibbs --alpha 1 --workers 3 --nodes 32 --max-iterations 500")
     command("sweep gibbs --alpha 1")
     assert seen == [(3, jaxreplica.Solver(nodes=32, max_iterations=500)), (None, jaxreplica.Solver())]
+
+
+def test_a_field_with_a_dimension_of_its_own_has_rows_only_where_it_is_shown():
+    fields = {"energy": [3.0, 4.0], "overlaps": [[0.1, 0.2], [0.3, np.nan]], "status": [0, 1]}
+    data = make_dataset(fields, {"alpha": 2}, coords={"alpha": [1.0, 2.0]}, own_dims={"overlaps": ["level"]})
+    assert len(list(grid_table(data, ["energy"]))) == 3
+    assert [line.split()[:4] for line in grid_table(data, ["overlaps"])] == [
+        ["alpha", "level", "overlaps", "status"],
+        ["1", "0", "0.1", "converged"],
+        ["1", "1", "0.2", "converged"],
+        ["2", "0", "0.3", "iteration"],
+        ["2", "1", "-", "iteration"],
+    ]
 
 
 def test_saved_results_are_plotted(command, tmp_path):
@@ -160,13 +177,13 @@ def test_saved_results_are_plotted(command, tmp_path):
         assert message in err
 
 
-def test_models_and_help_list_everything(command, capsys):
+def test_models_and_help_list_everything(command):
     code, listing, _ = command("models")
     assert code == 0
     assert all(name in listing for name in PRESETS)
-    with pytest.raises(SystemExit, match="0"):
-        run(["sweep", "--help"])
-    usage = capsys.readouterr().out
+    code, usage, _ = command("sweep -h")
+    assert code == 0
+    assert command("--version")[1].startswith("jaxreplica 0.")
     for name in PARAMETERS:
         assert f"--{name.replace('_', '-')}" in listing
         assert f"--{name.replace('_', '-')}" in usage

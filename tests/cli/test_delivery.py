@@ -14,7 +14,7 @@ from PIL import Image, PngImagePlugin
 import jaxreplica
 from jaxreplica import Status
 from jaxreplica.cli import run
-from jaxreplica.cli.solver_flags import in_flags
+from jaxreplica.cli.flags import in_flags
 
 RESULT = jaxreplica.load(Path(__file__).parents[1] / "results/samples/format-1.nc")
 
@@ -75,7 +75,7 @@ def disk_fills(monkeypatch, tmp_path):
         (tmp_path / name).mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
     monkeypatch.setattr(Path, "replace", refusing)
-    monkeypatch.setattr("jaxreplica.cli.sweep_command.sweep", lambda *given, **named: RESULT)
+    monkeypatch.setattr("jaxreplica.cli.solving.sweep", lambda *given, **named: RESULT)
     return full
 
 

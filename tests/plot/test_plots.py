@@ -159,14 +159,24 @@ def test_importing_loads_neither_matplotlib_nor_h5netcdf():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-@pytest.mark.parametrize(("greatest", "label"), [(100, "0.02"), (1e6, "10^{-5}")])
+@pytest.mark.parametrize(("greatest", "label"), [(100, "0.1"), (1e6, "10^{-5}")])
 def test_a_figure_writes_out_moderate_decades(greatest, label):
     figure = Figure()
     data = results(alpha=np.geomspace(0.1, greatest, 20))
     (panel,) = plot.fill_figure(data.assign(generalization_error=data["generalization_error"] * 1.5), figure=figure)
     figure.draw_without_rendering()
     assert pickle.loads(pickle.dumps(figure)).axes[0].get_yscale() == "log"
-    assert any(label in text.get_text() for text in panel.get_yticklabels(which="both"))
+    texts = [text.get_text() for text in panel.get_yticklabels(which="both")]
+    assert any(label in text for text in texts)
+    assert all(("10^" in text) == ("10^" in label) for text in texts if text)
+
+
+def test_a_field_with_a_dimension_of_its_own_has_a_curve_for_each_entry(ax):
+    data = results(alpha=2.0, temperature=[0.1, 0.2])
+    data = data.assign(status=xr.zeros_like(data["stable"], int), overlaps=(("temperature", "level"), np.eye(2, 3)))
+    assert len(plot.curves(data, ax=Figure().subplots()).lines) == 1
+    assert plot.draw(data, "overlaps", ax=ax).get_xlabel() == "temperature T"
+    assert legend(ax) == ["level = 0", "level = 1", "level = 2"]
 
 
 @pytest.mark.parametrize("own_axes", [True, False])

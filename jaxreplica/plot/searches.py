@@ -1,19 +1,21 @@
-"""A found potential beside the analytic optimum."""
+"""What a search found: a potential beside the analytic optimum, and a teacher's schedule of thresholds."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import xarray as xr
 
 from jaxreplica.models import Spherical
-from jaxreplica.plot import labels, selection
-from jaxreplica.plot.lines import COLOURS
-from jaxreplica.plot.typesetting import without_tex
+from jaxreplica.plot import axes
+from jaxreplica.plot.axes import COLOURS, without_tex
+from jaxreplica.results import as_dataset
 from jaxreplica.solver import optimal_potential
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from jaxreplica.optimization import PotentialResult
+    from jaxreplica.optimization import PotentialResult, ScheduleResult
+
 
 _STABILITIES = np.linspace(-2, 3, 501)
 _ANCHOR = 300  # Δ = 1, where examples lie at every α
@@ -37,7 +39,7 @@ def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes"
 
     if not isinstance(result, PotentialResult):
         raise TypeError(f"potentials takes a result of optimize_potential, got {result!r:.60}")
-    ax = selection.axes_or_new(ax)
+    ax = axes.axes_or_new(ax)
     points, shape = result.points(), np.asarray(result.potential(_STABILITIES))
     scales = np.ravel(result.solution.susceptibility)
     shown = np.linspace(0, len(points) - 1, min(len(points), len(COLOURS))).round().astype(int)
@@ -60,7 +62,41 @@ def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes"
     finite = np.concatenate([[], *references])
     if (finite := finite[np.isfinite(finite)]).size:
         ax.set_ylim(finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.3 * np.ptp(finite))
-    ax.set(xlabel=labels.axis_label("stability"), ylabel="potential times susceptibility, xV")
-    ax.grid(alpha=0.25)
-    ax.legend(frameon=False, fontsize="small")
+    axes.finish(ax, "stability", "potential times susceptibility, xV").legend(frameon=False, fontsize="small")
+    return ax
+
+
+@without_tex
+def thresholds(data: "xr.Dataset | ScheduleResult", *, ax: "Axes | None" = None) -> "Axes":
+    """Draw u_min against α. A staircase is drawn exactly, however few points the dataset has.
+
+    Args:
+        data: A result of `optimize_schedule` or `evaluate_schedule`, also one that was saved and loaded.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    from jaxreplica.optimization import ScheduleResult
+
+    if isinstance(data, ScheduleResult):
+        ax = _staircase(data.schedule.starts, data.schedule.thresholds, data.horizon, ax)
+    else:
+        data = as_dataset(data)
+        for name in ("selection_threshold", "alpha"):
+            axes.check_numeric(data, name)
+        if "starts" in data.attrs:
+            ax = _staircase(data.attrs["starts"], data.attrs["thresholds"], data["alpha"].values.max(), ax)
+        else:
+            ax = axes.axes_or_new(ax)
+            heights = data["selection_threshold"].broadcast_like(data["alpha"])
+            ax.plot(data["alpha"].values, heights.transpose(*data["alpha"].dims, ...), color=COLOURS[0])
+    return axes.finish(ax, "alpha", "selection_threshold")
+
+
+def _staircase(starts: Any, heights: Any, horizon: float, ax: "Axes | None") -> "Axes":
+    starts, heights = np.atleast_1d(starts, heights)  # NetCDF reads a list of one number as that number
+    used = (starts < horizon) | (starts == 0)
+    ax = axes.axes_or_new(ax)
+    ax.step([*starts[used], horizon], [*heights[used], heights[used][-1]], where="post", color=COLOURS[0])
     return ax

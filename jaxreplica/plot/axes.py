@@ -1,0 +1,185 @@
+"""What all plots share: which variable goes on which axis, on what scale, and with which words and colours."""
+
+import functools
+import textwrap
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, ParamSpec
+
+import numpy as np
+import xarray as xr
+
+from jaxreplica.models import PRESETS
+from jaxreplica.numerics.arguments import unknown_name
+from jaxreplica.solver.solution import FIELD_TYPES
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+# Okabe and Ito's palette, which survives colour blindness. Its yellow, faint on white, comes last.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+DEFAULT_FIELD = "generalization_error"
+# The ratio of largest to smallest from which a logarithmic scale is worth having.
+_WIDE = 30
+_SYMBOLS = {
+    "alpha": "examples per weight α",
+    "temperature": "temperature T",
+    "stability": "stability Δ",
+    "potential": "potential V",
+    "margin": "margin κ",
+    "generalization_error": "generalization error ε",
+    "teacher_overlap": "teacher overlap R",
+    "self_overlap": "self-overlap q",
+}
+_OF_REAL_LABELS = {
+    "generalization_error": "mean squared error against the teacher",
+    "prediction_error": "mean squared error on fresh labels",
+    "training_error": "mean squared error on training labels",
+}
+Arguments = ParamSpec("Arguments")
+NO_TEX: dict[Any, Any] = {"text.usetex": False}
+
+
+def check_numeric(data: xr.Dataset, name: Hashable) -> None:
+    """Raise `ValueError` unless `name` is a variable or dimension of `data` that holds numbers."""
+    names = [str(known) for known in (*data.variables, *data.dims) if data[known].dtype.kind in "fiub"]
+    if name in FIELD_TYPES and name not in names:
+        held = ", ".join(map(str, data.data_vars))
+        raise ValueError(f"this plot needs the field {name}, which these results lack; they have {held}")
+    if name not in names:
+        raise unknown_name("numeric variable", name, dict.fromkeys(names))
+    if data[name].size == 0:
+        raise ValueError(f"{name} has no points to plot")
+
+
+def horizontal(data: xr.Dataset, field: str, x: Hashable | None) -> tuple[Hashable, Hashable | None]:
+    """The variable for the horizontal axis (by default α, if it varies) and the dimension along which it runs."""
+    check_numeric(data, field)
+    values = data[field]
+    if x is None:
+        names = [name for name in (*values.coords, *values.dims) if values[name].dtype.kind in "fiu"]
+        if not names:
+            raise ValueError(f"{field} has no numeric coordinate to be plotted against")
+        own = set(values.dims) - set(data.get("status", values).dims)  # such as the levels of an order parameter
+        x = max(names, key=lambda name: (values[name].size > 1, name == "alpha", name not in own, values[name].size))
+    check_numeric(data, x)
+    if not set(data[x].dims) <= set(values.dims):
+        raise ValueError(f"{field} does not vary with {x}")
+    return x, max(data[x].dims, key=lambda dim: data.sizes[dim], default=None)
+
+
+def other_dims(data: xr.Dataset, field: str, along: Hashable | None) -> list[Hashable]:
+    """The field's remaining dimensions of more than one value, the longest first."""
+    dims = [dim for dim in data[field].dims if dim != along and data.sizes[dim] > 1]
+    return sorted(dims, key=lambda dim: -data.sizes[dim])
+
+
+def unstable(data: xr.Dataset, field: str) -> xr.DataArray:
+    """Where the field has a value that is flagged unstable."""
+    values = data[field]
+    if "stable" not in data or not set(data["stable"].dims) <= set(values.dims):
+        return xr.zeros_like(values, dtype=bool)
+    return np.isfinite(values) & (data["stable"] == 0)  # pyright: ignore[reportReturnType]
+
+
+def spans_decades(values: np.ndarray) -> bool:
+    """Whether the finite values are all positive and far apart."""
+    finite = values[np.isfinite(values)].astype(float)
+    return bool(finite.size and finite.min() > 0 and finite.max() >= _WIDE * finite.min())
+
+
+def spaced_by_ratio(values: np.ndarray) -> bool:
+    """Whether a coordinate was sampled more like `geomspace` than like `linspace`."""
+    if not spans_decades(values):
+        return False
+    low, middle, high = np.quantile(np.unique(values[np.isfinite(values)]), [0, 0.5, 1])
+    return bool(middle - low < 0.3 * (high - low))
+
+
+def finish(ax: "Axes", x: Hashable, y: Hashable, data: xr.Dataset | None = None) -> "Axes":
+    """Name both axes, and draw a faint grid."""
+    ax.set(xlabel=axis_label(x), ylabel=axis_label(y, data))
+    ax.grid(alpha=0.25)
+    return ax
+
+
+def axes_or_new(ax: "Axes | None") -> "Axes":
+    """The given axes, or those of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def has_real_labels(data: xr.Dataset) -> bool:
+    """Whether a result's errors are mean squares."""
+    if (name := data.attrs.get("preset")) in tuple(PRESETS):
+        return PRESETS[name].real_labels
+    if not {"generalization_error", "mean_squared_error"} <= set(data.variables):
+        return False
+    return bool((data["generalization_error"] == data["mean_squared_error"]).any())
+
+
+def axis_label(name: Hashable, data: xr.Dataset | None = None) -> str:
+    """A variable's name in words, with its symbol. What an error means depends on the `data`."""
+    if data is not None and name in _OF_REAL_LABELS and has_real_labels(data):
+        return _OF_REAL_LABELS[str(name)]
+    return _SYMBOLS.get(str(name)) or _literal(_words(name))
+
+
+def describe(data: xr.Dataset, names: Iterable[Hashable]) -> str:
+    """The values of scalar coordinates, as in "temperature = 0.2, label noise = 0.1"."""
+    values = {name: data[name].item() for name in names}
+    parts = (
+        f"{_words(name)} = {format(value, '.6g' if isinstance(value, float) else '')}" for name, value in values.items()
+    )
+    return _literal(", ".join(parts))
+
+
+def title(data: xr.Dataset) -> str:
+    """The model's name and the parameters that do not vary."""
+    model = _literal(str(data.attrs.get("label", data.attrs.get("preset", ""))))
+    fixed = describe(data, [name for name in data.coords if data[name].size == 1])
+    return textwrap.fill(": ".join(filter(None, [model, fixed])), 60)
+
+
+def _words(name: Hashable) -> str:
+    # This also keeps a name that starts with an underscore from vanishing from the legend.
+    return str(name).replace("_", " ")
+
+
+def _literal(text: str) -> str:
+    """Keep matplotlib from reading a user's dollar signs as mathematics."""
+    return text.replace("$", r"\$")
+
+
+def without_tex(draw: "Callable[Arguments, Axes]") -> "Callable[Arguments, Axes]":
+    """Let matplotlib itself set the text of the axes that a function draws on, whatever `text.usetex` says.
+
+    LaTeX can set neither our Greek letters nor a user's label as it stands.
+    """
+
+    @functools.wraps(draw)
+    def drawing(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> "Axes":
+        import matplotlib
+
+        if not matplotlib.rcParams["text.usetex"]:
+            return draw(*arguments, **keywords)
+        with matplotlib.rc_context(NO_TEX):
+            ax = draw(*arguments, **keywords)
+        for panel in (ax, *(drawn.colorbar.ax for drawn in ax.collections if drawn.colorbar)):
+            _set_plainly(panel)
+        return ax
+
+    return drawing
+
+
+def _set_plainly(ax: "Axes") -> None:
+    """The texts that were there before the drawing, and the ticks, from the first of which later ones are copied."""
+    texts = [ax.title]
+    for axis in (ax.xaxis, ax.yaxis):
+        ticks = (*axis.majorTicks, *axis.minorTicks)
+        texts += [axis.label, axis.offsetText, *(text for tick in ticks for text in (tick.label1, tick.label2))]
+    for text in texts:
+        text.set_usetex(False)
