@@ -24,7 +24,7 @@ plugins:
             docstring_section_style: list
             filters: # private names, and members that only the solver uses
               - "!^_[^_]"
-              - "!^(aligned|aligned_features|evidence_guard|evidence_is_floored|weight_kind|flip|field_variance|label_rule|noise_variance)$"
+              - "!^(aligned|aligned_features|evidence_guard|tail_evidence|weight_kind|flip|field_variance|label_rule|noise_variance)$"
               - "!^(penalised|quadratic|linear|vanishing|teacher_prior|shrinkage|sparse|log_partition)$"
               - "!^(in_range|survey|teacher_space|mixtures|shares|scaled|join)$"
             members_order: __all__

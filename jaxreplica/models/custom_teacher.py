@@ -133,8 +133,8 @@ class Teacher(AbstractTeacher):
     def evidence(self, mean: Array, variance: Array) -> Array:
         return jnp.log(self.likelihood(1, mean, variance) + _least_chance(self._chance))
 
-    def evidence_is_floored(self, mean: Array, variance: Array) -> Array:
-        return self.likelihood(1, mean, variance) < 1e7 * _LEAST_CHANCE
+    def tail_evidence(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        return self.evidence(mean, variance), self.likelihood(1, mean, variance) > 1e7 * _LEAST_CHANCE
 
     def steps(self, variance: Array) -> list[Step]:
         left, right = panel_ends(*freeze((self.edges, self.places)))

@@ -1,5 +1,8 @@
 """The potential whose minimum is as good as the Bayes rule (section 3.4)."""
 
+import dataclasses
+
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -22,14 +25,18 @@ class OptimalPotential(AbstractLoss):
         teacher: The teacher that it is made for.
         overlap: The Bayes overlap R.
         doubt: 1 − R².
+        in_tail: Whether V is wanted even where no example lies.
     """
 
     teacher: AbstractTeacher
     overlap: Array
     doubt: Array
+    in_tail: bool = eqx.field(static=True, default=False)
 
     def _envelope(self, t: Array) -> Array:
-        return -self.doubt / self.overlap**2 * self.teacher.evidence(self.overlap * t, self.doubt)
+        field = (self.overlap * t, self.doubt)
+        evidence = self.teacher.tail_evidence(*field)[0] if self.in_tail else self.teacher.evidence(*field)
+        return -self.doubt / self.overlap**2 * evidence
 
     def _force(self, t: Array) -> Array:
         return -slope(self._envelope)(t)
@@ -48,14 +55,22 @@ class OptimalPotential(AbstractLoss):
         force = self._force(t)
         return t + force, self._envelope(t) - force**2 / 2
 
-    def __call__(self, stability: ArrayLike) -> Array:
-        """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0. It is NaN where it rests on a floored evidence."""
+    def _at(self, stability: ArrayLike) -> tuple[Array, Array]:
+        """V(Δ), and the t that belongs to Δ."""
         stability = jnp.asarray(stability, jnp.float64)
         t, found = self._parameter(1.0, stability)
         # The wall is written as a comparison with 0, so that `Potential` finds it.
         beyond = jnp.where((stability > 0) & (stability > 1), 0.0, jnp.inf)
-        unknown = jnp.where(self.teacher.evidence_is_floored(self.overlap * t, self.doubt), jnp.nan, 0.0)
-        return jnp.where(found, self._point(t)[1] + unknown, beyond + 0 * self.doubt)
+        return jnp.where(found, self._point(t)[1], beyond + 0 * self.doubt), t
+
+    def __call__(self, stability: ArrayLike) -> Array:
+        """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0. It is NaN where it rests on a floored evidence."""
+        cost, t = dataclasses.replace(self, in_tail=True)._at(stability)
+        return cost + jnp.where(self.teacher.tail_evidence(self.overlap * t, self.doubt)[1], 0.0, jnp.nan)
+
+    def as_minimised(self, stability: ArrayLike) -> Array:
+        """V as the rule `optimal` minimises it. It is defined everywhere, and differs only where no example lies."""
+        return self._at(stability)[0]
 
     def proximal(self, log_step: Array) -> ProximalMap:
         """Δ + x V′(Δ) = h is t + (1 − x) F(t) = h. It has one root near x = 1, which is where the saddle lies."""

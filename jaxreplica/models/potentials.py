@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.switches import at_once
 from jaxreplica.models.free_weights import FreeWeights
+from jaxreplica.models.optimal import OptimalPotential
 from jaxreplica.models.parameters import PARAMETERS, number
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractRule, Minimum, Thermal, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
@@ -165,7 +166,7 @@ class Potential(AbstractRule):
             raise TypeError(f"a potential needs a function of the stability, got {function!r:.60}")
         if bends is not None and not (isinstance(bends, int) and 0 <= bends <= MOST_SPLITS):
             raise ValueError(f"bends must be an integer in [0, {MOST_SPLITS}], got {bends!r}")
-        self.function = as_pytree(function)
+        self.function = as_pytree(function.as_minimised if isinstance(function, OptimalPotential) else function)
         self.temperature = None if temperature is None else PARAMETERS["temperature"].convert(temperature)
         self.kinks = _places("kinks", kinks, finite=True)
         falls_for_ever = isinstance(minimum, float) and minimum == math.inf

@@ -171,8 +171,17 @@ class SignTeacher(AbstractTeacher):
         field = mean * (1 / jnp.sqrt(variance + self.field_variance))
         return log_ndtr(field) if self.label_noise is None else log_step(field, self._log_odds)
 
-    def evidence_is_floored(self, mean: Array, variance: Array) -> Array:
-        return jnp.asarray(self.teacher_gain is not None and AbstractTeacher.evidence_is_floored(self, mean, variance))
+    def tail_evidence(self, mean: Array, variance: Array) -> tuple[Array, bool]:
+        if (gain := self.teacher_gain) is None:
+            return self.evidence(mean, variance), True
+        # The mixture loses the logistic tail, which Z(m) = exp(gm + g²v/2) Z(−m − gv) takes back to the bulk.
+        (shares, variances), variance = logistic_mixture(), variance + self.field_variance
+        middle = -gain * variance / 2
+        near = jnp.where(mean < middle, 2 * middle - mean, mean)
+        terms = log_ndtr(near[..., None] / jnp.sqrt(variance + variances / (gain + _LEAST_GAIN) ** 2))
+        clean = jax.nn.logsumexp(terms, axis=-1, b=shares) + jnp.where(mean < middle, gain * (mean - middle), 0.0)
+        noisy = jnp.logaddexp(self._log_odds, clean + jnp.log(-jnp.expm1(self._log_odds)))
+        return noisy + jnp.log1p(-self.flip), True
 
     def evidence_steps(self, variance: Array) -> list[Step]:
         (step,) = self.steps(variance)

@@ -71,9 +71,9 @@ class AbstractTeacher(eqx.Module):
         """ln Z*(+; m, v), up to a constant. The Bayes rule needs it far into the tail."""
         return jnp.log(jnp.maximum(self.likelihood(1, mean, variance), 1e-100))
 
-    def evidence_is_floored(self, mean: Array, variance: Array) -> Array:
-        """Where a label is so unlikely that `evidence` shows its floor. No average notices that, but one value does."""
-        return self.likelihood(1, mean, variance) < 1e-90
+    def tail_evidence(self, mean: Array, variance: Array) -> tuple[Array, ArrayLike]:
+        """`evidence` for labels so unlikely that no average notices them, and where it can be trusted there."""
+        return self.evidence(mean, variance), self.likelihood(1, mean, variance) > 1e-90
 
     def evidence_guard(self) -> Array | float:
         """0, with the slope NaN in any number that `evidence` is not differentiated in, such as a noise of 0.

@@ -4,16 +4,37 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
+from scipy.special import logsumexp
 
-from jaxreplica import Model, Prior, Spectrum, Teacher, optimal_potential, preset, solve
+from jaxreplica import Model, Potential, Prior, Spectrum, Teacher, optimal_potential, preset, solve
 
 
+@pytest.mark.slow
 def test_the_optimal_potential_of_a_users_noise_free_teacher_is_right_or_nan():
     usual, stabilities = preset("bayes"), np.array([-0.1, 0.001, 0.02, 0.3, 1.0])
     own = Model(teacher=Teacher(lambda u: 1.0 * (u > 0), monotone=True), rule=usual.rule)
     found, exact = (optimal_potential(model, 2.0)(stabilities) for model in (own, usual))
     assert np.isnan(found[:3]).all()
     np.testing.assert_allclose(found[3:], exact[3:], rtol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_optimal_potential_with_an_unknown_tail_is_still_a_rule():
+    teacher = Teacher(lambda u: 1.0 * (u > 0), monotone=True)
+    rule = Potential(optimal_potential(Model(teacher=teacher, rule=preset("bayes").rule), 2.0))
+    np.testing.assert_allclose(rule(np.array([0.3, 1.0])), optimal_potential(preset("bayes"), 2.0)([0.3, 1.0]), 1e-6)
+
+
+@pytest.mark.parametrize("flip", [0.0, 0.1])
+def test_the_optimal_potential_of_a_steep_logistic_teacher_is_right_far_into_its_tail(flip):
+    potential = optimal_potential(preset("bayes", teacher_gain=20.0, label_noise=flip), 2.0)
+    overlap, fields, t = float(potential.overlap), np.arange(-20, 20, 1e-3), np.array([[-15.0], [-9], [-3], [1]])
+    variance, chances = 1 - overlap**2, flip + (1 - 2 * flip) / (1 + np.exp(-20 * fields))
+    exponents = np.log(chances * 1e-3 / np.sqrt(2 * np.pi * variance)) - (fields - overlap * t) ** 2 / (2 * variance)
+    evidence = logsumexp(exponents, axis=1)
+    stabilities = np.exp(exponents - evidence[:, None]) @ fields / overlap
+    expected = -variance / overlap**2 * evidence - (stabilities - t[:, 0]) ** 2 / 2
+    np.testing.assert_allclose(potential(stabilities), expected, rtol=1e-7)
 
 
 def test_the_optimal_potential_has_its_wall_at_a_noise_of_zero():
