@@ -72,7 +72,7 @@ def solving_nothing() -> Iterator[None]:
     def without_solve(program: XlaProgram, *given: Any) -> None:
         if program not in stand_ins:
             found = [np.ones(program.compiled.out_info[0].shape)]
-            stand_ins[program] = SimpleNamespace(compiled=lambda *_: found)
+            stand_ins[program] = SimpleNamespace(**vars(program) | {"compiled": lambda *_: found})
         call(stand_ins[program], *given)
 
     no_launch = mock.patch.object(HostKernel, "launch", lambda *_: None)

@@ -27,12 +27,12 @@ with paused_collector(lasting=True):
         preset,
     )
     from jaxreplica.results import load, save
+    from jaxreplica.saddle.extremum import Extremum, extremize
     from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
-    from jaxreplica.sweeps import SweepOptions, sweep
+    from jaxreplica.sweeps import SweepOptions, sweep, sweep_extrema
 
 if TYPE_CHECKING:
     from jaxreplica import plot as plot
-    from jaxreplica.extrema import Extremum, extremize, follow_extremum, sweep_extrema
     from jaxreplica.optimization import (
         PotentialResult,
         ScheduleResult,
@@ -43,12 +43,12 @@ if TYPE_CHECKING:
         optimize_schedule,
         tune,
     )
-    from jaxreplica.phases import Transition, branches, entropy_profile, phase_diagram, transitions
+    from jaxreplica.phases import Transition, branches, entropy_profile, follow_extremum, phase_diagram, transitions
     from jaxreplica.simulation import is_separable, simulate
 
 jax.config.update("jax_enable_x64", True)
 
-_LAYERS = ("simulation", "phases", "optimization", "extrema")
+_LAYERS = ("simulation", "phases", "optimization")
 
 __all__ = [
     "AbstractTeacher",

@@ -136,7 +136,7 @@ class CudaKernel:
         """Copy the first entries of each result straight into its contiguous target."""
         for target in targets:
             # Fresh pages cost more than the copy. They are touched here, while the card still works.
-            target.view(np.uint8)[::_PAGE] = 0
+            target.reshape(-1).view(np.uint8)[::_PAGE] = 0
         addresses = [result.block_until_ready().unsafe_buffer_pointer() for result in results]
         with self._on(self._ordinal(addresses[0])):
             for address, target in zip(addresses, targets, strict=True):

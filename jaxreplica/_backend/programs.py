@@ -7,6 +7,7 @@
 A *chunk* is the points of one call. Their number is an argument, so one compilation serves every grid.
 """
 
+import itertools
 import math
 import mmap
 import queue
@@ -32,6 +33,8 @@ _POINTS_A_CHUNK, _BYTES_A_CHUNK = 2**12, 2**22  # for each device. The bytes are
 _POINTS_A_LAUNCH, _BYTES_A_LAUNCH = 2**18, 2**26
 _POINTS_TO_FILL_A_CARD = 2**16
 _CALLS_A_DEVICE = 4  # one is solved while the others are copied
+# Handing a piece to a thread costs as much as some fifty light points, so light pieces are longer at both ends.
+FEWEST_LIGHT_POINTS, _MOST_LIGHT_POINTS = 256, 2**15
 _LEAST_MAPPED = 2**18  # bytes
 _AXIS = "points"
 
@@ -41,7 +44,7 @@ class Rows(Protocol):
 
     Attributes:
         name: Words that say all about it, or None.
-        results: The type of each of its results, which are scalars.
+        results: The shape and type of each of its results.
         point_bytes: What a point adds to the tables.
         is_light: Whether a point is quickly solved.
         scans: Whether it may repeat, for each point, much work that is the same for all.
@@ -50,7 +53,7 @@ class Rows(Protocol):
     @property
     def name(self) -> str | None: ...
     @property
-    def results(self) -> Sequence[np.dtype]: ...
+    def results(self) -> Sequence[jax.ShapeDtypeStruct]: ...
     @property
     def point_bytes(self) -> int: ...
     @property
@@ -65,6 +68,20 @@ class Rows(Protocol):
     def __call__(self, position: jax.Array, *tables: jax.Array) -> Sequence[jax.Array]: ...
 
     def __hash__(self) -> int: ...
+
+
+def packed(results: Sequence[jax.Array]) -> jax.Array:
+    """A point's results in one vector of floats."""
+    return jnp.concatenate([jnp.ravel(one).astype(jnp.float64) for one in results])
+
+
+def unpacked(entries: Any, kinds: Sequence[jax.ShapeDtypeStruct]) -> list[Any]:
+    """The results that are `packed` along the last axis, for NumPy or JAX."""
+    edges = itertools.pairwise(itertools.accumulate((kind.size for kind in kinds), initial=0))
+    return [
+        entries[..., start:stop].reshape(*entries.shape[:-1], *kind.shape) if kind.shape else entries[..., start]
+        for (start, stop), kind in zip(edges, kinds, strict=True)
+    ]
 
 
 def _padded(table: np.ndarray, length: int, dtype: np.dtype) -> np.ndarray:
@@ -90,6 +107,7 @@ class XlaProgram:
         chunk: The most points of a call.
         attributes: The route, for the results to name.
         on_cores: Whether it takes the host's own cores.
+        is_light: That of its rows.
     """
 
     def __init__(self, rows: Rows, compiled: Any, devices: tuple[Any, ...], note: str | None) -> None:
@@ -98,7 +116,7 @@ class XlaProgram:
         self.chunk = (rounds - 1) * self.unit
         self.attributes = {"route": "serial" if len(compiled.out_info) > 1 else "tiles"}
         self.attributes |= {} if note is None else {"route_note": note}
-        self.on_cores = devices[0].platform == "cpu"
+        self.on_cores, self.is_light, self._results = devices[0].platform == "cpu", rows.is_light, rows.results
         self._types: Sequence[Any] = rows.tables(self.chunk)
         self._blanks: dict[int, Any] = {}
 
@@ -106,6 +124,12 @@ class XlaProgram:
     def workers(self) -> int:
         """How many threads keep the devices busy."""
         return max(1, core_count() // len(self._devices)) if self.on_cores else 2
+
+    def piece_sizes(self, points: int, *, may_be_long: bool) -> tuple[int, int]:
+        """The unit and the greatest length of the pieces in which threads should take so many points."""
+        if not self.is_light:
+            return self.unit, self.chunk
+        return self.unit * -(-FEWEST_LIGHT_POINTS // self.unit), max(self.chunk, _MOST_LIGHT_POINTS * may_be_long)
 
     def length_for(self, rows: int) -> int:
         """The length to which a table of so many of a chunk's points is padded."""
@@ -123,9 +147,10 @@ class XlaProgram:
     def __call__(self, tables: Sequence[Any], count: int, targets: Sequence[np.ndarray | None]) -> None:
         """Write each result of the first `count` points into its target, if it has one."""
         found = np.asarray(self.compiled(list(tables), np.int32(count))[0])
-        for row, target in zip(found.reshape(len(found), -1)[:, :count], targets, strict=True):
+        results = unpacked(found.reshape(len(found), -1)[:, :count].T, self._results)
+        for result, target in zip(results, targets, strict=True):
             if target is not None:
-                target[:] = row
+                target[:] = result
 
 
 class KernelProgram:
@@ -138,7 +163,7 @@ class KernelProgram:
         kind = launcher_type(devices[0])
         self.chunk = min(_POINTS_A_LAUNCH, _power_above(_BYTES_A_LAUNCH // rows.point_bytes))
         self.unit, self.workers = min(self.chunk, _POINTS_TO_FILL_A_CARD), _CALLS_A_DEVICE * len(devices)
-        self.attributes, self.on_cores = {"route": "kernel"}, False
+        self.attributes, self.on_cores, self.is_light = {"route": "kernel"}, False, rows.is_light
         self._types, self._devices = rows.tables(self.chunk), devices
 
         def printed() -> bytes:
@@ -153,9 +178,13 @@ class KernelProgram:
             self._free.put(turn % len(devices))
 
         def solve(size: int, tables: Sequence[jax.Array], count: jax.Array) -> list[jax.Array]:
-            return launch(self._launcher, count, tables, [jax.ShapeDtypeStruct((size,), one) for one in rows.results])
+            results = [jax.ShapeDtypeStruct((size, *one.shape), one.dtype) for one in rows.results]
+            return launch(self._launcher, count, tables, results)
 
         self._solve = [jax.jit(solve, static_argnums=0, in_shardings=_on_each([one])) for one in devices]
+
+    def piece_sizes(self, points: int, *, may_be_long: bool) -> tuple[int, int]:
+        return min(self.unit, -(-points // len(self._devices))), self.chunk
 
     def length_for(self, rows: int) -> int:
         return min(self.chunk, _power_above(rows, step=4))
@@ -189,15 +218,15 @@ def _power_above(least: int, step: int = 1) -> int:
 def chunk_program(rows: Rows, tile: int, devices: Sequence[Any], *, one_point: bool = False) -> tuple[Any, tuple]:
     """The jitted solve of a chunk, and the types of its arguments: the tables and a count.
 
-    It works in rounds of a tile for each device, and gives floats by result, round and point.
+    It works in rounds of a tile for each device, and gives floats by entry, round and point.
     """
     rounds, unit = max(1, min(_POINTS_A_CHUNK, _BYTES_A_CHUNK // rows.point_bytes) // tile), tile * len(devices)
+    entries = sum(kind.size for kind in rows.results)
 
     def solve_rounds(tables: list[jax.Array], count: jax.Array, own: jax.Array | int = 0) -> jax.Array:
         def row(position: jax.Array) -> jax.Array:
             # Padding repeats the last point, which adds no Newton step to its tile.
-            found = rows(jnp.minimum(position, count - 1).astype(jnp.int64), *tables)
-            return jnp.stack([one.astype(jnp.float64) for one in found])
+            return packed(rows(jnp.minimum(position, count - 1).astype(jnp.int64), *tables))
 
         def fill(index: jax.Array, table: jax.Array) -> jax.Array:
             if one_point:
@@ -208,7 +237,7 @@ def chunk_program(rows: Rows, tile: int, devices: Sequence[Any], *, one_point: b
             return jax.lax.dynamic_update_index_in_dim(table, found, index, 1)
 
         # With a spare round, the results of one point do not all fall on one set of a CPU's cache.
-        return jax.lax.fori_loop(0, -(-count // unit), fill, jnp.zeros((len(rows.results), rounds + 1, tile)))
+        return jax.lax.fori_loop(0, -(-count // unit), fill, jnp.zeros((entries, rounds + 1, tile)))
 
     mesh, whole = Mesh(np.array(devices), _AXIS), PartitionSpec()
     program = on_one = serial.as_one_function(solve_rounds) if one_point else lambda *given: (solve_rounds(*given),)

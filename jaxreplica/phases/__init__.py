@@ -2,8 +2,9 @@
 
 from jaxreplica.phases.diagram import phase_diagram
 from jaxreplica.phases.events import Transition
+from jaxreplica.phases.extrema import follow_extremum
 from jaxreplica.phases.landscape import transitions
 from jaxreplica.phases.profiles import entropy_profile
 from jaxreplica.phases.tabulation import branches
 
-__all__ = ["Transition", "branches", "entropy_profile", "phase_diagram", "transitions"]
+__all__ = ["Transition", "branches", "entropy_profile", "follow_extremum", "phase_diagram", "transitions"]

@@ -280,7 +280,7 @@ class StoreWriter:
         sizes = dict(template["status"].sizes)
         self._shape = tuple(sizes.values())
         coordinates = dict(template.coords.variables)
-        _check_storable(sizes, coordinates)
+        _check_storable([*sizes, *template.variables], coordinates)
         identity = {"grid": grid_digest(sizes, coordinates), **identity, "jaxreplica version": package_version()}
         identity["list of fields"] = " ".join(
             f"{name}:{field.dtype}{list(field.shape[len(sizes) :]) or ''}" for name, field in template.data_vars.items()
@@ -332,11 +332,11 @@ class StoreWriter:
         return box
 
 
-def _check_storable(sizes: Mapping[Hashable, int], coordinates: Mapping[Hashable, xr.Variable]) -> None:
-    for name in (*sizes, *coordinates):
-        # A coordinate's name becomes a folder's.
+def _check_storable(names: list[Hashable], coordinates: Mapping[Hashable, xr.Variable]) -> None:
+    for name in names:
+        # A variable's name becomes a folder's.
         if not isinstance(name, str) or name in ("", METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
-            raise ValueError(f"an axis in a store cannot be called {name!r}; rename it")
+            raise ValueError(f"an axis or a field in a store cannot be called {name!r}; rename it")
     for name, axis in coordinates.items():
         if axis.dtype.kind not in "fiub" and not is_text(axis):
             raise ValueError(f"a store holds real numbers, booleans and text, but {name} is of type {axis.dtype}")

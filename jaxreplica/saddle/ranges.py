@@ -94,8 +94,8 @@ def _ends(declared: Any, part: PyTree, name: str) -> Iterator[tuple[str, Any, An
         yield from _ends(given.get(key), child, f"{name}.{key}")
 
 
-def make_box(ranges: Any, initial: PyTree) -> Box:
-    """The ranges of the flattened point. Whatever is concrete is checked to lie inside."""
+def make_box(ranges: Any, initial: PyTree, *, checked: bool = True) -> Box:
+    """The ranges of the flattened point. If `checked`, whatever is concrete must lie inside."""
     lows, highs = [], []
     for name, *numbers in _ends(ranges, initial, "initial"):
         shape = np.shape(numbers[0])
@@ -104,7 +104,7 @@ def make_box(ranges: Any, initial: PyTree) -> Box:
             value, low, high = ((jnp if traced else np).broadcast_to(number, shape).ravel() for number in numbers)
         except ValueError as error:
             raise ValueError(f"the ends of the range of {name} do not broadcast to its shape {shape}") from error
-        for i in () if traced else np.flatnonzero(~((low < value) & (value < high))):
+        for i in () if traced or not checked else np.flatnonzero(~((low < value) & (value < high))):
             raise ValueError(f"{name} holds {value[i]}, but must lie strictly inside its range ({low[i]}, {high[i]})")
         lows.append(low)
         highs.append(high)

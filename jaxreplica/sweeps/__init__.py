@@ -1,14 +1,9 @@
-"""Grids of parameters to labelled datasets."""
+"""Any function of one point over a grid of parameters, as a labelled dataset."""
 
 from jaxreplica.sweeps.cluster import connect
-from jaxreplica.sweeps.driver import sweep
-from jaxreplica.sweeps.options import SweepOptions
-from jaxreplica.sweeps.resources import check_axes_fit, check_fits
+from jaxreplica.sweeps.driver import SweepOptions
+from jaxreplica.sweeps.extrema import sweep_extrema
+from jaxreplica.sweeps.grid import check_axes_fit, check_fits
+from jaxreplica.sweeps.models import sweep
 
-__all__ = [
-    "SweepOptions",
-    "check_axes_fit",
-    "check_fits",
-    "connect",
-    "sweep",
-]
+__all__ = ["SweepOptions", "check_axes_fit", "check_fits", "connect", "sweep", "sweep_extrema"]

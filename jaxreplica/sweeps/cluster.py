@@ -11,16 +11,16 @@ from concurrent.futures import CancelledError
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jaxreplica.results import package_version
-from jaxreplica.sweeps.fingerprint import model_fingerprint
-from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.runner import Fields, Receiver, Runner, Settings
-from jaxreplica.sweeps.scheduling import PIECES_A_WORKER, cut, dispatch
+from jaxreplica.sweeps.problem import AbstractProblem, Fields
+from jaxreplica.sweeps.runner import PIECES_A_WORKER, Receiver, Runner, Settings, cut, dispatch
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 64, 2**16
 _SHORTEST_FOR_A_KERNEL = 2**12
 _SECONDS_TO_CONNECT = 10
+_PROBES = 16
 
 _compiling = threading.Lock()
 
@@ -38,7 +38,7 @@ def connect(address: str) -> Any:
 
 
 def run_on_cluster(
-    client: Any, problem: Problem, settings: Settings, runs: Sequence[range], receive: Receiver
+    client: Any, problem: AbstractProblem, settings: Settings, runs: Sequence[range], receive: Receiver
 ) -> dict[str, str]:
     """Solve the runs of points, give each finished piece to `receive`, and return the attributes of the route.
 
@@ -78,7 +78,7 @@ def run_on_cluster(
         with warnings.catch_warnings():
             # Dask would have long axes scattered, but scattered data dies with its worker. A task can be run again.
             warnings.filterwarnings("ignore", "Sending large graph")
-            job = client.submit(_Job, pickled, settings, package_version(), model_fingerprint(problem), pure=False)
+            job = client.submit(_Job, pickled, settings, package_version(), _signature(problem), pure=False)
         unit = settings.tile_size or (_SHORTEST_FOR_A_KERNEL if settings.kernel else _SHORTEST_PIECE)
         pieces = cut(runs, max(at_first, PIECES_A_WORKER), unit, _LONGEST_PIECE)
         dispatch(
@@ -104,13 +104,23 @@ def run_on_cluster(
     return {name: ", ".join(sorted(texts)) for name, texts in routes.items()}
 
 
+def _signature(problem: AbstractProblem) -> str:
+    """What client and workers must agree on. What a callback does is not seen in a program, only in its results."""
+    fingerprint, has_callback = problem.fingerprint
+    if not has_callback:
+        return fingerprint
+    runner, points = Runner(problem, Settings()), np.linspace(0, problem.grid.size - 1, _PROBES).astype(int)
+    first = next(iter(problem.fields))
+    return fingerprint + "".join(f" {runner(range(point, point + 1))[first].sum():.7e}" for point in points)
+
+
 class _Job(NamedTuple):
     """A pickled problem, and what the client expects of it."""
 
     pickled: bytes
     settings: Settings
     version: str
-    fingerprint: str
+    signature: str
 
 
 class _Piece(NamedTuple):
@@ -128,7 +138,7 @@ def _runner(job: _Job) -> Runner:
     if package_version() != job.version:
         raise ValueError(f"a worker has jaxreplica {package_version()}, but the client has {job.version}")
     problem = pickle.loads(job.pickled)
-    if model_fingerprint(problem) != job.fingerprint:
+    if _signature(problem) != job.signature:
         raise ValueError("a worker builds another model than the client: give both the same code and JAX")
     return Runner(problem, job.settings)
 

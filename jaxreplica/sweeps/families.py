@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,14 @@ import numpy as np
 
 from jaxreplica.models import PARAMETERS, Model, preset
 from jaxreplica.models.model import located
+from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.sweeps.grid import Grid
-from jaxreplica.sweeps.rows import once_for_each_row
+from jaxreplica.sweeps.problem import inputs_alone, repeated, with_structure
+
+Prepare = Callable[[dict[str, Any]], Any]
+
+# Batches hold a power of this many rows. Each size compiles the builder's operations once more.
+_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -43,14 +49,6 @@ class FromParameters:
 
     def __call__(self, numbers: dict[str, Any]) -> Model:
         return preset(self.name, **numbers, **dict(self.words))
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Fixed:
-    """A leaf, as structure."""
-
-    leaf: Any
 
 
 def make_family(what: str | Model | Callable[..., Model], grid: Grid) -> Family:
@@ -88,10 +86,7 @@ def _of_model(model: Model, grid: Grid) -> Family:
         )
     on_host = jax.tree.map(np.asarray, _numbers_alone(located(model)))
 
-    def repeat(values: dict[str, np.ndarray]) -> Model:
-        return jax.tree.map(lambda leaf: np.broadcast_to(leaf, values["alpha"].shape + leaf.shape), on_host)
-
-    return Family(repeat, _already_built, {"label": "custom model"}, ())
+    return Family(lambda values: repeated(on_host, len(values["alpha"])), with_structure, {"label": "custom model"}, ())
 
 
 def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
@@ -117,16 +112,40 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
         return _numbers_alone(located(model))
 
-    return Family(once_for_each_row(jax.vmap(one), keywords), _already_built, {"label": label}, tuple(keywords))
+    return Family(once_for_each_row(jax.vmap(one), keywords), with_structure, {"label": label}, tuple(keywords))
 
 
 def _numbers_alone(model: Model) -> Model:
-    """The model with only arrays and floats as leaves. As for `solve`, an integer or a function is structure."""
-    return jax.tree.map(lambda leaf: leaf if eqx.is_array(leaf) or isinstance(leaf, float) else _Fixed(leaf), model)
+    """As for `solve`, an integer or a function is structure."""
+    return inputs_alone(model, lambda leaf: eqx.is_array(leaf) or isinstance(leaf, float))
 
 
-def _already_built(model: Model) -> Model:
-    def is_fixed(part: Any) -> bool:
-        return isinstance(part, _Fixed)
+def once_for_each_row(prepare: Prepare, keywords: Sequence[str]) -> Prepare:
+    """`prepare`, called once for each distinct row of the keywords that it reads. A `Teacher` takes ms to build."""
 
-    return jax.tree.map(lambda part: part.leaf if is_fixed(part) else part, model, is_leaf=is_fixed)
+    @functools.lru_cache(maxsize=2)
+    def prepare_rows(rows: bytes, size: int) -> Any:
+        columns = np.frombuffer(rows).reshape(len(keywords), size)
+        return jax.tree.map(np.asarray, prepare({"alpha": np.zeros(size)} | dict(zip(keywords, columns, strict=True))))
+
+    def prepare_points(values: dict[str, Any]) -> Any:
+        if is_traced(values):
+            return prepare(values)
+        columns = np.reshape([values[keyword] for keyword in keywords], (len(keywords), len(values["alpha"])))
+        firsts, row = _distinct(columns)
+        size = _GROWTH
+        while size < firsts.size:
+            size = min(size * _GROWTH, row.size)
+        rows = columns[:, np.pad(firsts, (0, size - firsts.size), mode="edge")]
+        return jax.tree.map(lambda leaf: leaf[row], prepare_rows(rows.tobytes(), size))
+
+    return prepare_points
+
+
+def _distinct(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A point for each distinct combination of bits, in an order that the points do not decide, and each point's."""
+    firsts, row = np.zeros(1, int), np.zeros(columns.shape[1], int)
+    for column in columns:
+        rank = np.unique(column.view(np.int64), return_inverse=True)[1]
+        _, firsts, row = np.unique(row * row.size + rank, return_index=True, return_inverse=True)
+    return firsts, row

@@ -5,28 +5,28 @@ each result once, to where the dataset wants it.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+import queue
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from jaxreplica._backend.devices import default_devices
-from jaxreplica._backend.programs import Program, compile_program
-from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.solver.solving import PLACE_SIZE
+from jaxreplica._backend.programs import FEWEST_LIGHT_POINTS, Program, compile_program
 from jaxreplica.sweeps.grid import Grid
-from jaxreplica.sweeps.grid_solver import GridSolver
-from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.scheduling import run_on_threads
-from jaxreplica.sweeps.warm_starts import NO_STARTS, Subgrid
+from jaxreplica.sweeps.problem import AbstractProblem, Fields
+from jaxreplica.sweeps.warm_starts import Subgrid, no_starts
 
-Fields = dict[str, np.ndarray]
 Receiver = Callable[[range, Fields], None]
-Room = Callable[[range], Fields | None]
+T = TypeVar("T")
 
-# Handing a piece to a thread costs as much as some fifty light points, so light pieces are longer at both ends.
-_FEWEST_LIGHT_POINTS, _MOST_LIGHT_POINTS = 256, 2**15
+# Several pieces for each worker, so that none idles while another finishes a slow stretch of the grid.
+PIECES_A_WORKER = 4
+# Enough work for the threads to go on with while a block is being written.
+_POINTS_AHEAD = 2**17
+_SHORTEST_TAPER = 256  # a call costs about as much as a hundred cheap points
 
 
 class Settings(NamedTuple):
@@ -41,11 +41,11 @@ class Settings(NamedTuple):
 class _Feed:
     """The tables of one grid, as `GridSolver` reads them."""
 
-    def __init__(self, program: Program, problem: Problem, grid: Grid, starts: Sequence[np.ndarray]) -> None:
+    def __init__(self, program: Program, problem: AbstractProblem, grid: Grid, starts: Sequence[np.ndarray]) -> None:
         self._program, self._sources = program, problem.sources
         self._starts = [program.put(1 + place, table) for place, table in enumerate(starts)]
         self._spans = [grid.spanned_by(source.keywords) for source in self._sources]
-        self._places = list(itertools.accumulate(problem.point_solver.sources, initial=1 + len(starts)))
+        self._places = list(itertools.accumulate(problem.rows.leaf_counts, initial=1 + len(starts)))
         # A source with more rows than a chunk has points is sent piecemeal.
         sizes = [part.size for part, _ in self._spans]
         self._whole = {k: self._tables(k, range(size)) for k, size in enumerate(sizes) if size <= program.chunk}
@@ -56,7 +56,7 @@ class _Feed:
         points[points >= part.size] -= part.size
         if source.traces:
             points = np.pad(points, (0, self._program.length_for(len(rows)) - len(rows)), mode="edge")
-        leaves = source.leaves(part.take(points), len(points))
+        leaves = jax.tree.leaves(source.make(part.take(points), len(points)))
         return [self._program.put(place, leaf[: len(rows)]) for place, leaf in enumerate(leaves, self._places[k])]
 
     def solve(self, points: range, targets: Sequence[np.ndarray | None]) -> None:
@@ -80,58 +80,99 @@ class Runner:
         program: What runs on them.
     """
 
-    def __init__(self, problem: Problem, settings: Settings) -> None:
+    def __init__(self, problem: AbstractProblem, settings: Settings) -> None:
         self._problem, self.devices = problem, tuple(settings.devices or default_devices())
-        rows = GridSolver(problem.point_solver, problem.fields)
         self.program = compile_program(
-            rows, problem.grid.size, self.devices, tile=settings.tile_size, kernel=settings.kernel
+            problem.rows, problem.grid.size, self.devices, tile=settings.tile_size, kernel=settings.kernel
         )
-        self._workers = settings.workers
-        self._is_light = rows.is_light
+        self._workers = settings.workers or self.program.workers
         self._feed = _Feed(self.program, problem, problem.grid, self._starts())
 
     def __call__(self, points: range, into: Fields | None = None) -> Fields:
-        """The fields at these consecutive points, as flat arrays on the host: those of `into`, or new ones."""
-        fields = into or {name: np.empty(len(points), FIELD_TYPES[name]) for name in self._problem.fields}
-        self._feed.solve(points, [*fields.values(), *[None] * PLACE_SIZE])
+        """The fields at these consecutive points, on the host: in the arrays of the whole grid, or in new ones."""
+        own = slice(points.start, points.stop)
+        fields = {name: values[own] for name, values in into.items()} if into else self._problem.empty(len(points))
+        self._feed.solve(points, [*fields.values(), None] if self._problem.start_size else [*fields.values()])
         return fields
 
-    def run(self, runs: Sequence[range], room: Room, receive: Receiver) -> None:
+    def run(self, runs: Sequence[range], receive: Receiver, into: Fields | None = None) -> None:
         """Solve runs of points on all the workers, and give each finished piece to `receive` on this thread."""
-        in_place = room(range(0)) is not None
-        self._on_threads(lambda piece: self(piece, room(piece)), runs, receive, in_place=in_place)
+        self._on_threads(lambda piece: self(piece, into), runs, receive, in_place=into is not None)
 
     def _on_threads(
-        self, solve: Callable[[range], Any], runs: Sequence[range], receive: Callable[..., None], *, in_place: bool
+        self, solve: Callable[[range], T], runs: Sequence[range], receive: Callable[[range, T], None], *, in_place: bool
     ) -> None:
         """Pieces that are solved `in_place` take no memory of their own, and so may be long."""
+        if self.program.is_light and len(runs) == 1 and len(runs[0]) <= FEWEST_LIGHT_POINTS:
+            return receive(runs[0], solve(runs[0]))  # starting a thread would take longer
 
-        def work(piece: range) -> Any:
+        def work(piece: range) -> T:
             with jax.enable_x64(True):  # the caller may have it only as a context, which is a thread's own
                 return solve(piece)
 
-        unit, most = self.program.unit, self.program.chunk
-        if self.program.attributes["route"] == "kernel":
-            unit = min(unit, -(-sum(map(len, runs)) // len(self.devices)))
-        elif self._is_light:
-            unit, most = unit * -(-_FEWEST_LIGHT_POINTS // unit), max(most, _MOST_LIGHT_POINTS * in_place)
-        if self._is_light and len(runs) == 1 and len(runs[0]) <= _FEWEST_LIGHT_POINTS:
-            receive(runs[0], solve(runs[0]))  # starting a thread would take longer
-        else:
-            run_on_threads(work, runs, self._workers or self.program.workers, unit, most, receive)
+        unit, most = self.program.piece_sizes(sum(map(len, runs)), may_be_long=in_place)
+        pieces, ahead = (
+            cut(runs, self._workers, unit, most),
+            max(PIECES_A_WORKER * self._workers, _POINTS_AHEAD // most),
+        )
+        pool = ThreadPoolExecutor(self._workers, thread_name_prefix="jaxreplica")
+        try:
+            dispatch(lambda piece: pool.submit(work, piece), pieces, lambda: ahead, receive)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _starts(self) -> Sequence[np.ndarray]:
         """The tables of the warm starts. A model whose states compete has none, as each point must try all starts."""
-        if (subgrid := Subgrid.of(self._problem.grid)) is None:
-            return NO_STARTS
-        feed = _Feed(self.program, self._problem, subgrid.grid, NO_STARTS)
-        places, unwanted = np.empty((PLACE_SIZE, subgrid.grid.size)), [None] * len(self._problem.fields)
+        size, blank = self._problem.start_size, no_starts(self._problem.start_size)
+        if not size or (subgrid := Subgrid.of(self._problem.grid)) is None:
+            return blank
+        feed, roots = _Feed(self.program, self._problem, subgrid.grid, blank), np.empty((subgrid.grid.size, size))
 
         def solve(piece: range) -> None:
-            feed.solve(piece, [*unwanted, *places[:, piece.start : piece.stop]])
+            feed.solve(piece, [*[None] * len(self._problem.fields), roots[piece.start : piece.stop]])
 
         solve(range(1))
-        if np.isinf(places[0, 0]):
-            return NO_STARTS
-        self._on_threads(solve, [range(subgrid.grid.size)], lambda *_: None, in_place=True)
-        return subgrid.tables(places, on_host=self.program.on_cores)
+        if np.isinf(roots[0, 0]):
+            return blank
+        self._on_threads(solve, [range(1, len(roots))], lambda *_: None, in_place=True)
+        return subgrid.tables(roots, on_host=self.program.on_cores)
+
+
+def cut(runs: Sequence[range], workers: int, unit: int, most: int) -> Iterator[range]:
+    """The runs in pieces of one unit or more, up to `most` points. The last shrink, so that workers end together."""
+    left = sum(map(len, runs))
+    usual = min(most, left // (workers * PIECES_A_WORKER))
+    for run in runs:
+        while run:
+            size = min(usual, max(left // (workers + 1), usual // 8, _SHORTEST_TAPER))
+            size = unit * max(1, size // unit)
+            piece, run = run[:size], run[size:]
+            left -= len(piece)
+            yield piece
+
+
+def dispatch(
+    submit: Callable[[range], Future[T]],
+    pieces: Iterable[range],
+    ahead: Callable[[], int],
+    receive: Callable[[range, T], None],
+) -> None:
+    """Keep `ahead()` pieces under way, and receive them as they end. So memory does not grow with the grid.
+
+    A dask future serves as well as the standard library's.
+    """
+    pieces = iter(pieces)
+    running: dict[Future[T], range] = {}
+    ended: queue.SimpleQueue[Future[T]] = queue.SimpleQueue()
+    try:
+        while True:
+            for piece in itertools.islice(pieces, max(0, ahead() - len(running))):
+                running[future := submit(piece)] = piece
+                future.add_done_callback(ended.put)
+            if not running:
+                return
+            future = ended.get()
+            receive(running.pop(future), future.result())
+    finally:
+        for future in running:
+            future.cancel()

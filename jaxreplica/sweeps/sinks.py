@@ -1,31 +1,27 @@
 """Where solved points go: arrays in memory, or a Zarr store. Pieces may arrive in any order."""
 
-import dataclasses
-import json
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import xarray as xr
 
-from jaxreplica.numerics.status import flag_attributes
-from jaxreplica.results import StoreWriter, load
-from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.sweeps.fingerprint import model_fingerprint
-from jaxreplica.sweeps.grid import Grid
-from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.runner import Fields
+from jaxreplica.results import StoreWriter, load, make_dataset
+from jaxreplica.sweeps.problem import AbstractProblem, Fields
 
 
 class Sink(Protocol):
-    """Collects a sweep's results."""
+    """Collects a sweep's results.
+
+    Attributes:
+        arrays: Those of the whole grid, if points may be solved straight into them.
+    """
+
+    @property
+    def arrays(self) -> Fields | None: ...
 
     def missing(self) -> list[range]:
         """The runs of points to solve."""
-        ...
-
-    def room(self, points: range) -> Fields | None:
-        """Arrays to solve these points into, if that spares a copy. Any thread may ask."""
         ...
 
     def put(self, points: range, fields: Fields) -> None:
@@ -40,49 +36,47 @@ class Sink(Protocol):
 class MemorySink:
     """Keeps the results as NumPy arrays."""
 
-    def __init__(self, problem: Problem, attributes: dict[str, Any]) -> None:
-        self._grid, self._attributes = problem.grid, attributes
-        self._fields = {name: np.empty(problem.grid.size, FIELD_TYPES[name]) for name in problem.fields}
+    def __init__(self, problem: AbstractProblem, attributes: dict[str, Any]) -> None:
+        self._problem, self._attributes = problem, attributes
+        self.arrays = problem.empty(problem.grid.size)
 
     def missing(self) -> list[range]:
-        return [range(self._grid.size)]
-
-    def room(self, points: range) -> Fields:
-        return {name: values[points.start : points.stop] for name, values in self._fields.items()}
+        return [range(self._problem.grid.size)]
 
     def put(self, points: range, fields: Fields) -> None:
-        for name, values in self._fields.items():
+        for name, values in self.arrays.items():
             if fields[name].base is not values:
                 values[points.start : points.stop] = fields[name]
 
     def dataset(self, route: dict[str, str]) -> xr.Dataset:
-        shape = tuple(self._grid.sizes.values())
-        fields = {name: values.reshape(shape) for name, values in self._fields.items()}
-        return _labelled(fields, self._grid, self._attributes | route)
+        return _labelled(self.arrays, self._problem, self._attributes | route)
 
 
 class StoreSink:
     """Holds each block of a store until its last piece has come, and then writes it."""
 
-    def __init__(self, path: Path, problem: Problem, attributes: dict[str, Any]) -> None:
-        shape = tuple(problem.grid.sizes.values())
-        blanks = {name: np.broadcast_to(np.zeros((), FIELD_TYPES[name]), shape) for name in problem.fields}
-        identity = {
-            "model": model_fingerprint(problem),
-            "branch": problem.branch,
-            "solver": json.dumps(dataclasses.asdict(problem.solver)),
+    arrays = None
+
+    def __init__(self, path: Path, problem: AbstractProblem, attributes: dict[str, Any]) -> None:
+        fingerprint, has_callback = problem.fingerprint
+        if has_callback and path.is_dir() and any(path.iterdir()):
+            raise ValueError(
+                f"{path} is left alone: this model runs a callback, so nothing can show that it is the one stored. "
+                "Read a finished store with load; else name another store, or delete this one"
+            )
+        blanks = {
+            name: np.broadcast_to(one, (problem.grid.size, *one.shape[1:])) for name, one in problem.empty(1).items()
         }
-        self._path, self._attributes = path, attributes
-        self._writer = StoreWriter(path, _labelled(blanks, problem.grid, attributes), identity)
+        template = _labelled(blanks, problem, attributes)
+        self._path, self._problem, self._attributes = path, problem, template.attrs
+        identity = {"model": fingerprint, **problem.identity, "solver": template.attrs["solver"]}
+        self._writer = StoreWriter(path, template, identity)
         self._open: dict[int, Fields] = {}
         self._awaited = np.diff(self._writer.edges)
 
     def missing(self) -> list[range]:
         turns = np.flatnonzero(np.diff(~self._writer.finished, prepend=False, append=False))
         return [range(start, stop) for start, stop in self._writer.edges[turns].reshape(-1, 2).tolist()]
-
-    def room(self, points: range) -> None:
-        return None
 
     def put(self, points: range, fields: Fields) -> None:
         edges = self._writer.edges
@@ -91,7 +85,7 @@ class StoreSink:
             offset, end = edges[block : block + 2]
             start, stop = max(offset, points.start), min(end, points.stop)
             if block not in self._open:
-                self._open[block] = _empty_like(fields, end - offset)
+                self._open[block] = self._problem.empty(end - offset)
             for name, values in self._open[block].items():
                 values[start - offset : stop - offset] = fields[name][start - points.start : stop - points.start]
             self._awaited[block] -= stop - start
@@ -104,11 +98,8 @@ class StoreSink:
         return load(self._path).assign_attrs(self._attributes)
 
 
-def _empty_like(fields: Fields, size: int) -> Fields:
-    return {name: np.empty(size, values.dtype) for name, values in fields.items()}
-
-
-def _labelled(fields: Fields, grid: Grid, attributes: dict[str, Any]) -> xr.Dataset:
-    flags = {"status": flag_attributes(fields["status"].dtype)}
-    variables = {name: (tuple(grid.sizes), values, flags.get(name)) for name, values in fields.items()}
-    return xr.Dataset(variables, coords=grid.coordinates, attrs=attributes)
+def _labelled(fields: Fields, problem: AbstractProblem, attributes: dict[str, Any]) -> xr.Dataset:
+    grid = problem.grid
+    return make_dataset(
+        fields, grid.sizes, coords=grid.coordinates, attrs=attributes, solver=problem.solver, own_dims=problem.own_dims
+    )

@@ -8,6 +8,7 @@ has the same seven *factors*, some of length 1, and so one program serves all.
 
 import math
 from collections.abc import Hashable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,6 @@ import numpy as np
 from jax import lax
 
 from jaxreplica._backend.control import loop, only_if
-from jaxreplica.solver.solving import PLACE_SIZE
 from jaxreplica.sweeps.grid import Grid
 
 _STENCIL = 8
@@ -27,13 +27,22 @@ _MOST_POINTS = 2**20
 _FACTORS = 2 * _MOST_THINNED + 1
 _ON_A_NODE = 1e-100  # stands for a distance of 0, and makes the other nodes' weights vanish
 
-TABLES = (
-    jax.ShapeDtypeStruct((_FACTORS + _MOST_THINNED,), np.int64),
-    jax.ShapeDtypeStruct((_MOST_THINNED * _MOST_NODES, 2, _STENCIL), np.float64),
-    jax.ShapeDtypeStruct((_MOST_POINTS * PLACE_SIZE,), np.float64),
-)
-"""What `start_at` reads: the factors and the thinned ones' counts of nodes; their stencils; the subgrid's places."""
-NO_STARTS = tuple(np.zeros((0, *table.shape[1:]), table.dtype) for table in TABLES)
+
+def table_types(size: int) -> tuple[jax.ShapeDtypeStruct, ...]:
+    """What `start_at` reads: the factors and the thinned ones' counts of nodes; their stencils; the subgrid's roots."""
+    lengths = jax.ShapeDtypeStruct((_FACTORS + _MOST_THINNED,), np.int64)
+    stencils = jax.ShapeDtypeStruct((_MOST_THINNED * _MOST_NODES, 2, _STENCIL), np.float64)
+    return (lengths, stencils, jax.ShapeDtypeStruct((_MOST_POINTS * size,), np.float64)) if size else ()
+
+
+def no_starts(size: int) -> list[np.ndarray]:
+    """The tables with which every point starts afresh."""
+    return [np.zeros((0, *table.shape[1:]), table.dtype) for table in table_types(size)]
+
+
+def names_a_regime(start: jax.Array) -> jax.Array:
+    """Whether a warm start begins with a regime's number. One that was interpolated across two regimes does not."""
+    return jnp.abs(start[0] - jnp.rint(start[0])) < 1e-9
 
 
 def _is_ordered(grid: Grid, name: Hashable) -> bool:
@@ -62,13 +71,19 @@ def _stencils(nodes: np.ndarray) -> np.ndarray:
     return table
 
 
+def _weights(index: Any, places: Any, factors: Any) -> Any:
+    """Lagrange's weights of a stencil's nodes, along the last axis, for NumPy or JAX."""
+    gaps = index - places
+    gaps = gaps + (gaps == 0) * _ON_A_NODE
+    return factors * gaps.prod(axis=-1, keepdims=True) / gaps
+
+
 def _filled(known: np.ndarray, axis: int, nodes: np.ndarray, size: int) -> np.ndarray:
     """Values at every index along an axis, from those at its nodes, as `start_at` would find them."""
     stencils, known = _stencils(nodes), np.ascontiguousarray(np.moveaxis(known, axis, 0))
     firsts = np.searchsorted(stencils[1:, 0, _STENCIL // 2 - 1], np.arange(size))
-    gaps = np.arange(size)[:, None] - stencils[firsts, 0]
-    gaps[gaps == 0] = _ON_A_NODE
-    weights, filled = stencils[firsts, 1] * gaps.prod(axis=1, keepdims=True) / gaps, np.empty((size, known[0].size))
+    weights = _weights(np.arange(size)[:, None], stencils[firsts, 0], stencils[firsts, 1])
+    filled = np.empty((size, known[0].size))
     for first, start, count in zip(*np.unique(firsts, return_index=True, return_counts=True), strict=True):
         rows, stencil = slice(start, start + count), known[first : first + _STENCIL].reshape(_STENCIL, -1)
         np.einsum("ik,kj->ij", weights[rows], stencil, out=filled[rows])
@@ -96,16 +111,16 @@ class Subgrid:
         points = math.prod(len(nodes[name]) if name in nodes else size for name, size in grid.sizes.items())
         return Subgrid(grid, nodes) if points <= min(_GREATEST_SHARE * grid.size, _MOST_POINTS) else None
 
-    def tables(self, places: np.ndarray, *, on_host: bool = False) -> tuple[np.ndarray, ...]:
-        """The `TABLES`, from a row for each entry of the place and a column for each of the subgrid's points.
+    def tables(self, roots: np.ndarray, *, on_host: bool = False) -> tuple[np.ndarray, ...]:
+        """The tables of `start_at`, from the root at each of the subgrid's points.
 
         A point's work grows eightfold with each thinned dimension. That is nothing to a GPU, but a CPU does better to
         fill in all but one `on_host`, as far as the table has room.
         """
-        thin, places = dict(self.nodes), places.T.reshape(*self.grid.sizes.values(), -1)
+        thin, roots = dict(self.nodes), roots.reshape(*self.grid.sizes.values(), -1)
         for name in list(self.nodes)[:0:-1] if on_host else ():
-            if places.size // len(thin[name]) * self._sizes[name] <= TABLES[-1].size:
-                places = _filled(places, list(self._sizes).index(name), thin.pop(name), self._sizes[name])
+            if roots[..., 0].size // len(thin[name]) * self._sizes[name] <= _MOST_POINTS:
+                roots = _filled(roots, list(self._sizes).index(name), thin.pop(name), self._sizes[name])
         absent = _MOST_THINNED - len(thin)
         factors, kept = [1] * (2 * absent + 1), [np.zeros(1, int)] * absent
         for name, size in self._sizes.items():
@@ -117,7 +132,7 @@ class Subgrid:
         counts = [len(nodes) for nodes in kept]
         # The thinned dimensions go last, so that the innermost stencil lies in one piece.
         order = np.argsort([name in thin for name in self._sizes], kind="stable")
-        arranged = places.transpose(*order, len(order))
+        arranged = roots.transpose(*order, len(order))
         return np.array(factors + counts), np.concatenate([_stencils(nodes) for nodes in kept]), arranged.ravel()
 
 
@@ -133,14 +148,11 @@ def _stencil(index: jax.Array, stencils: jax.Array, offset: int) -> tuple[jax.Ar
         return jnp.where(_entry(stencils, row + step)[0, _STENCIL // 2 - 1] < index, row + step, row), step >> 1
 
     row, _ = loop(lambda state: state[1] > 0, halve, (jnp.int64(offset), jnp.int64(_MOST_NODES // 2)))
-    places, factors = _entry(stencils, row)
-    gaps = index - places
-    gaps = jnp.where(gaps == 0, _ON_A_NODE, gaps)
-    return row - offset, factors * gaps.prod() / gaps
+    return row - offset, _weights(index, *_entry(stencils, row))
 
 
-def start_at(point: jax.Array, lengths: jax.Array, stencils: jax.Array, places: jax.Array) -> jax.Array:
-    """The guess of the place of the point with this number, or NaN. A NaN spreads to all that lean on it."""
+def start_at(point: jax.Array, lengths: jax.Array, stencils: jax.Array, roots: jax.Array, *, size: int) -> jax.Array:
+    """The warm start of the point with this number, or NaN. A NaN spreads to all that lean on it."""
 
     def interpolate() -> jax.Array:
         factors, counts = list(jnp.maximum(lengths[:_FACTORS], 1)), list(lengths[_FACTORS:])
@@ -158,12 +170,12 @@ def start_at(point: jax.Array, lengths: jax.Array, stencils: jax.Array, places: 
 
         def add_line(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             outer, inner = lax.div(state[0], _STENCIL), lax.rem(state[0], _STENCIL)
-            start = (corner + (outer * counts[1] + inner) * counts[2]) * PLACE_SIZE
-            line = lax.dynamic_slice_in_dim(places, start, _STENCIL * PLACE_SIZE, allow_negative_indices=False)
+            start = (corner + (outer * counts[1] + inner) * counts[2]) * size
+            line = lax.dynamic_slice_in_dim(roots, start, _STENCIL * size, allow_negative_indices=False)
             weight = _entry(weights[0], outer) * _entry(weights[1], inner)
             return state[0] + 1, state[1] + weight * (weights[2][:, None] * line.reshape(_STENCIL, -1)).sum(axis=0)
 
         lines = jnp.where(counts[0] > 1, _STENCIL, 1) * jnp.where(counts[1] > 1, _STENCIL, 1)
-        return loop(lambda state: state[0] < lines, add_line, (jnp.int64(0), jnp.zeros(PLACE_SIZE)))[1]
+        return loop(lambda state: state[0] < lines, add_line, (jnp.int64(0), jnp.zeros(size)))[1]
 
     return jnp.where(lengths[-1] > 0, only_if(lengths[-1] > 0, interpolate), jnp.nan)

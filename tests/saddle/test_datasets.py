@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from energies import wells
 
 import jaxreplica
 from jaxreplica import Status, follow_extremum, sweep_extrema
@@ -16,11 +17,8 @@ def landau(point, field, mass):
 
 
 def test_a_sweep_is_labelled_and_survives_its_files(tmp_path):
-    def energy(point, a, b):
-        return point["x"] + a / point["x"] + jnp.sum((point["w"] - b * jnp.arange(3)) ** 2)
-
     a = np.append(np.geomspace(1e-3, 1e3, 49), -1)
-    data = sweep_extrema(energy, {"x": 1.0, "w": np.zeros(3)}, ranges={"x": "positive"}, a=a, b=[1, 2])
+    data = sweep_extrema(wells, {"x": 1.0, "w": np.zeros(3)}, ranges={"x": "positive"}, a=a, b=[1, 2])
     assert data["w"].dims == ("a", "b", "w_axis_0")
     np.testing.assert_allclose(data["x"].sel(b=2)[:-1], np.sqrt(a[:-1]), rtol=1e-12)
     np.testing.assert_allclose(data["w"][30], [[0, 1, 2], [0, 2, 4]], atol=1e-12)
@@ -84,7 +82,7 @@ def test_continuation_blames_a_hermite_rule_where_it_fails():
         (sweep_extrema, {"m": [1, 2]}, ValueError, "'m' would name two things"),
         (sweep_extrema, {"value": [1, 2]}, ValueError, "'value' would name two things"),
         (sweep_extrema, {"field": [1, 2], "ranges": "unit"}, ValueError, "strictly inside"),
-        (sweep_extrema, dict.fromkeys("abc", range(10**5)), ValueError, "cannot fit in memory"),
+        (sweep_extrema, dict.fromkeys("abc", range(10**5)), ValueError, "GB for its results"),
         (follow_extremum, {"field": 1, "mass": 1}, ValueError, "exactly one parameter"),
         (follow_extremum, {"field": (0, 1), "mass": (0, 1)}, ValueError, "exactly one parameter"),
         (follow_extremum, {"field": (1, 1), "mass": 1}, ValueError, "different finite numbers"),

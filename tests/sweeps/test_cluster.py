@@ -12,6 +12,7 @@ import distributed
 import numpy as np
 import pytest
 import xarray as xr
+from energies import assert_exact, sweep_wells
 
 from jaxreplica import SweepOptions, load, preset, sweep
 from jaxreplica.cli import run
@@ -77,6 +78,11 @@ def busy_worker(client):
 
 def test_a_function_is_solved_on_the_workers(client):
     assert_agrees(sweep(lambda temperature: annealed(temperature), **AXES, options=SweepOptions(client=client)))
+    assert sum(worker.state.executed_count for worker in client.cluster.workers.values()) > 10
+
+
+def test_a_free_energy_is_solved_on_the_workers(client, tmp_path):
+    assert_exact(sweep_wells(client=client, store=tmp_path / "r.zarr"))
     assert sum(worker.state.executed_count for worker in client.cluster.workers.values()) > 10
 
 

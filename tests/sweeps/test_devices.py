@@ -16,8 +16,7 @@ from jaxreplica import Model, Potential, Solver, SweepOptions, load, sweep
 from jaxreplica._backend import programs
 from jaxreplica._backend.devices import default_devices, default_tile_size
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.grid_solver import GridSolver
-from jaxreplica.sweeps.problem import Problem
+from jaxreplica.sweeps.models import ModelProblem
 from jaxreplica.sweeps.runner import Runner, Settings
 
 ON_FOUR_DEVICES = """
@@ -44,6 +43,12 @@ one = jaxreplica.sweep(name, **axes, options=jaxreplica.SweepOptions(devices=jax
 jaxreplica.save(one, f"{folder}/one.nc")
 assert programs[-1].compiled.output_shardings[0].device_set == {jax.devices()[3]}
 
+if name == "annealed":
+    from energies import assert_exact, sweep_wells
+
+    assert_exact(sweep_wells(devices=jax.devices()[1:]))
+    assert programs[-1].compiled.output_shardings[0].device_set == set(jax.devices()[1:])
+
 os.environ["JAXREPLICA_KERNEL"] = "1"
 used, fetch = set(), HostKernel.fetch
 HostKernel.fetch = lambda self, results, targets: used.update(results[0].devices()) or fetch(self, results, targets)
@@ -53,12 +58,16 @@ assert used == set(jax.devices())
 
 
 def problem_of(what, **axes):
-    return Problem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver())
+    return ModelProblem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver())
 
 
 @pytest.mark.parametrize("name", ["annealed", pytest.param("gibbs", marks=pytest.mark.slow)])
 def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAXREPLICA_KERNEL": "0"}
+    environment = os.environ | {
+        "JAX_PLATFORMS": "cpu",
+        "JAXREPLICA_KERNEL": "0",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
     subprocess.run([sys.executable, "-c", ON_FOUR_DEVICES, name, str(tmp_path)], check=True, env=environment)
     one = load(tmp_path / "one.nc").drop_vars("residual")
     assert one["converged"].all()
@@ -79,9 +88,7 @@ def test_four_devices_agree_with_one_and_exchange_nothing(name, tmp_path):
     ids=["annealed", "gibbs", "ising", "wedge", "ridge", "potential"],
 )
 def test_the_program_lowers_for_cuda_with_its_loops_and_no_call_to_the_host(build):
-    program, arguments = programs.chunk_program(
-        GridSolver(build().point_solver, build().fields), 2**16, default_devices()[:1]
-    )
+    program, arguments = programs.chunk_program(build().rows, 2**16, default_devices()[:1])
     exported = jax.export.export(program, platforms=["cuda"])(*arguments)
     text = exported.mlir_module()
     assert exported.platforms == ("cuda",)

@@ -28,7 +28,7 @@ def test_only_those_fields_and_the_status_are_given_stored_and_saved(tmp_path):
 def test_fields_are_checked_at_once():
     assert SweepOptions(fields="energy").fields == ("energy",)
     with pytest.raises(ValueError, match="generalization_error"):
-        SweepOptions(fields=["generalisation_error"])
+        sweep("annealed", alpha=1, options=SweepOptions(fields=["generalisation_error"]))
     with pytest.raises(TypeError, match="list of names"):
         SweepOptions(fields=3)
 

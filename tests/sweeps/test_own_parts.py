@@ -9,14 +9,13 @@ import pytest
 
 from jaxreplica import FreeWeights, Model, Potential, SignTeacher, Solver, Spectrum, preset, sweep
 from jaxreplica._backend.programs import chunk_program
+from jaxreplica.sweeps.families import once_for_each_row
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.grid_solver import GridSolver
-from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.rows import once_for_each_row
+from jaxreplica.sweeps.models import ModelProblem
 
 
-def point_solver(what, **axes):
-    return Problem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver()).point_solver
+def rows_of(what, **axes):
+    return ModelProblem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver()).rows
 
 
 class Repeating(SignTeacher):
@@ -42,7 +41,7 @@ def test_closures_over_a_keyword_share_a_program_if_they_compute_the_same():
     def family(shift):
         return lambda gain: Model(rule=Potential(lambda stability: jax.nn.softplus(shift - gain * stability)))
 
-    first, again, other = (point_solver(family(shift), gain=[1.0, shift + 2]) for shift in (1.0, 1.0, 2.0))
+    first, again, other = (rows_of(family(shift), gain=[1.0, shift + 2]) for shift in (1.0, 1.0, 2.0))
     assert first == again != other
 
 
@@ -60,9 +59,7 @@ def test_a_chunk_holds_fewer_points_of_a_model_with_big_arrays():
     usual = preset("least-squares", ridge=0.1)
     weights = FreeWeights(ridge=0.1, inputs=Spectrum(1 / np.arange(1.0, 10_001)))
     model = Model(teacher=usual.teacher, weights=weights, rule=usual.rule)
-    _, ((_, _, _, _, *leaves), _) = chunk_program(
-        GridSolver(point_solver(model), ("status",)), 1, jax.devices("cpu")[:1]
-    )
+    _, ((_, _, _, _, *leaves), _) = chunk_program(rows_of(model), 1, jax.devices("cpu")[:1])
     assert 10**6 < sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) < 10**7
 
 

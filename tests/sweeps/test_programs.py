@@ -15,9 +15,8 @@ from teachers import Sorting
 from jaxreplica import Model, Potential, SignTeacher, Solver, SweepOptions, preset, sweep
 from jaxreplica._backend import compiling, disk_cache, programs, serial
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.problem import Problem
-from jaxreplica.sweeps.runner import Runner, Settings
-from jaxreplica.sweeps.scheduling import cut
+from jaxreplica.sweeps.models import ModelProblem
+from jaxreplica.sweeps.runner import Runner, Settings, cut
 
 CPU = jax.devices("cpu")[:1]
 ALPHA = [0.0, 0.3, 1.0, 4.0, 50.0]
@@ -40,7 +39,7 @@ with jax.default_device(jax.devices("cpu")[0]):
 
 
 def round_size(what, **axes):
-    problem = Problem(what, make_grid({"alpha": ALPHA, **axes}), "dominant", Solver())
+    problem = ModelProblem(what, make_grid({"alpha": ALPHA, **axes}), "dominant", Solver())
     return Runner(problem, Settings(devices=CPU)).program.unit
 
 

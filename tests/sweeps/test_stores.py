@@ -9,6 +9,7 @@ import sys
 import tracemalloc
 from pathlib import Path
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -199,8 +200,8 @@ def test_what_is_no_store_is_left_alone(tmp_path):
 
 
 def test_a_grid_too_big_for_memory_streams_in_little(store, monkeypatch):
-    monkeypatch.setattr("jaxreplica.sweeps.resources.memory_limit", lambda: 10**7)
-    monkeypatch.setattr("jaxreplica.sweeps.scheduling._POINTS_AHEAD", 0)
+    monkeypatch.setattr("jaxreplica.sweeps.grid.memory_limit", lambda: 10**7)
+    monkeypatch.setattr("jaxreplica.sweeps.runner._POINTS_AHEAD", 0)
     monkeypatch.setattr("jaxreplica.results.stores._BLOCKS_WANTED", 12)
     axes = {"alpha": np.linspace(0.1, 5, 600), "temperature": np.linspace(0, 1, 500)}
     with pytest.raises(ValueError, match=r"300,000 points.*SweepOptions\(store=.*--out name\.zarr"):
@@ -261,10 +262,9 @@ NUDGED = np.linspace(0, 2, 3000) + 1e-12 * (np.arange(3000) == 1500)
         (lambda warp: family(warp=warp), jnp.tanh, jnp.sin),
         (lambda temperature: preset("annealed", temperature=temperature), 0.3, 0.3 + 1e-16),
         (with_teacher, 0.1, 0.2),
-        pytest.param(through_python, 0.5, 0.6, marks=pytest.mark.slow),
         pytest.param(with_potential, 1, 2, marks=pytest.mark.slow),
     ],
-    ids=["a table", "a function", "a number", "a method", "a callback", "a potential"],
+    ids=["a table", "a function", "a number", "a method", "a potential"],
 )
 def test_a_users_model_is_known_by_what_it_computes(build, first, second, store):
     axes = {"alpha": [1, 2]} | ({} if isinstance(build(first), Model) else {"temperature": 0.5})
@@ -273,3 +273,20 @@ def test_a_users_model_is_known_by_what_it_computes(build, first, second, store)
     with pytest.raises(ValueError, match="another model"):
         streamed(store, build(second), axes)
     xr.testing.assert_identical(streamed(store, build(first), axes), written)
+
+
+def test_a_model_with_a_callback_is_stored_but_never_resumed(store):
+    axes = {"alpha": [1, 2], "temperature": 0.5}
+    written = streamed(store, through_python(0.5), axes).load()
+    assert written["converged"].all()
+    before = contents(store)
+    for scale in (0.5, 0.6):
+        with pytest.raises(ValueError, match="left alone: this model runs a callback"):
+            streamed(store, through_python(scale), axes)
+    assert contents(store) == before
+    xr.testing.assert_identical(load(store), written)
+
+
+def test_a_check_that_only_raises_does_not_stop_a_resume(store):
+    axes, checked = {"alpha": [1, 2], "temperature": 0.5}, family(warp=lambda x: eqx.error_if(x, x < 0, "negative"))
+    xr.testing.assert_identical(streamed(store, checked, axes).load(), streamed(store, checked, axes))

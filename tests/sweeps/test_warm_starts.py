@@ -1,5 +1,7 @@
 """Starts from a coarse subgrid, which save time and change no result."""
 
+import functools
+
 import jax
 import numpy as np
 import pytest
@@ -25,9 +27,9 @@ def test_interpolation_is_exact_for_polynomials(lengths, on_host):
 
     grid = make_grid({name: np.linspace(0, 1, length) for name, length in lengths.items()})
     subgrid = Subgrid.of(grid)
-    tables = subgrid.tables(exact(subgrid.grid, np.arange(subgrid.grid.size)), on_host=on_host)
+    tables = subgrid.tables(exact(subgrid.grid, np.arange(subgrid.grid.size)).T, on_host=on_host)
     points = np.append(np.random.default_rng(0).integers(grid.size, size=300), [0, grid.size - 1])
-    found = jax.jit(jax.vmap(start_at, (0, None, None, None), 1))(points, *tables)
+    found = jax.jit(jax.vmap(functools.partial(start_at, size=4), (0, None, None, None), 1))(points, *tables)
     np.testing.assert_allclose(found, exact(grid, points), atol=1e-12 * found.max())
 
 
@@ -56,5 +58,7 @@ def test_neighbours_save_iterations_and_change_no_field(cold):
 
 def test_a_point_with_a_bad_start_is_solved_again(cold, monkeypatch):
     tables = Subgrid.tables
-    monkeypatch.setattr(Subgrid, "tables", lambda self, found, **how: tables(self, found + np.c_[[0, 2, -1, 0]], **how))
+    monkeypatch.setattr(
+        Subgrid, "tables", lambda self, found, **how: tables(self, found + np.array([0, 2, -1, 0]), **how)
+    )
     assert_same(sweep("gibbs", **AXES), cold)
