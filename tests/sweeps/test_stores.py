@@ -16,7 +16,18 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from jaxreplica import AbstractTeacher, Model, Potential, SignTeacher, Solver, SweepOptions, load, preset, sweep
+from jaxreplica import (
+    AbstractTeacher,
+    Model,
+    Potential,
+    SignTeacher,
+    Solver,
+    SweepOptions,
+    load,
+    preset,
+    sweep,
+    sweep_extrema,
+)
 from jaxreplica.numerics import Step, ndtr
 from jaxreplica.results import StoreWriter
 from jaxreplica.sweeps.runner import Runner
@@ -288,5 +299,8 @@ def test_a_model_with_a_callback_is_stored_but_never_resumed(store):
 
 
 def test_a_check_that_only_raises_does_not_stop_a_resume(store):
-    axes, checked = {"alpha": [1, 2], "temperature": 0.5}, family(warp=lambda x: eqx.error_if(x, x < 0, "negative"))
-    xr.testing.assert_identical(streamed(store, checked, axes).load(), streamed(store, checked, axes))
+    def checked():
+        options = SweepOptions(store=store)
+        return sweep_extrema(lambda x, a: (x - eqx.error_if(a, a < 0, "negative")) ** 2, 0.0, a=2, options=options)
+
+    assert checked()["order"].values == checked()["order"].values == 2
