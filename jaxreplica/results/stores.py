@@ -30,6 +30,7 @@ from xarray.core import indexing
 from jaxreplica._backend.atomic import check_room, copy_permissions, replacing, temporary_name
 from jaxreplica.results.datasets import Shape, boxes, flat_values, is_text, with_plain_types
 from jaxreplica.results.metadata import (
+    FORMAT_VERSION,
     HEADER,
     as_json,
     decode_header,
@@ -289,6 +290,10 @@ class StoreWriter:
             if not path.exists() or (path.is_dir() and not any(path.iterdir())):
                 _create(path, template, identity)
             self._header = header = read_header(path)
+            if header["format_version"] < FORMAT_VERSION:  # its results may be those of another theory
+                raise ValueError(
+                    "an earlier release wrote it, and only that can add to it; `load` reads a finished one"
+                )
             _check_same(header["identity"], identity)
             stored = open_dataset(path, header)
             self.edges = block_edges(self._shape, tuple(header["block"]))

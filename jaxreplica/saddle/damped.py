@@ -47,9 +47,6 @@ class _Expansion(NamedTuple):
     slopes: Vector  # of each order parameter in its coordinate
     newton: Vector
 
-    def correction(self, gradient: Vector) -> Vector:
-        return -eliminate(self.hessian, gradient) / self.slopes
-
     def towards(self, negative_modes: Array, wanted: Array) -> Vector:
         """Newton's step with the signs of the eigenvalues replaced: it climbs along that many of the lowest modes."""
         values, vectors = eigensystem(self.hessian * self.slopes * self.slopes[:, None], wanted=wanted)
@@ -63,7 +60,8 @@ class _Memory(NamedTuple):
     start: Vector
     radius: Array
     attempt: Array
-    modes: Array  # the negative ones at the start; after `finish`, those at the root, or −1
+    first_modes: Array  # the negative modes at the start
+    modes: Array  # those at the root, or −1
     cause: Array  # why the first attempt failed
     candidate: Array  # the place and value at which the level before settled
     age: Array  # evaluations in this attempt, on this level
@@ -86,10 +84,6 @@ def askew(size: int) -> np.ndarray:
 
 def _length(vector: Array) -> Array:
     return jnp.max(jnp.abs(vector))
-
-
-def _negative(modes: Array) -> Array:
-    return jnp.sum(modes < 0, dtype=jnp.int32)
 
 
 class Damped(AbstractStep):
@@ -116,13 +110,13 @@ class Damped(AbstractStep):
         blank, zero = jnp.full(start.size, jnp.nan), jnp.int32(0)
         best = _Expansion(start, jnp.float64(jnp.nan), blank, jnp.eye(start.size), blank, blank)
         cause, candidate = jnp.int32(Status.ITERATION_LIMIT), jnp.full(start.size + 1, jnp.nan)
-        return start, _Memory(best, start, jnp.float64(1.0), zero, zero, cause, candidate, zero), 0, True
+        return start, _Memory(best, start, jnp.float64(1.0), zero, zero, zero - 1, cause, candidate, zero), 0, True
 
     def _aim(self, memory: _Memory) -> tuple[Array, Array]:
         """The negative modes that this attempt aims at, and whether another attempt is left."""
         if self.negative_modes is not None:
             return jnp.int32(self.negative_modes), memory.attempt == 0
-        aims = memory.modes + np.array(_SHIFTS)
+        aims = memory.first_modes + np.array(_SHIFTS)
         counts = jnp.sum(np.tri(len(_SHIFTS), dtype=bool) & (aims >= 0) & (aims <= memory.start.size), axis=1)
         return aims[jnp.argmax(counts == memory.attempt)], memory.attempt < counts[-1]
 
@@ -136,12 +130,13 @@ class Damped(AbstractStep):
 
         jacobian, (gradient, value) = jax.jacfwd(slope, has_aux=True)(place)
         slopes = self.box.point(place)[1]
-        trial = _Expansion(place, value, gradient, jacobian / slopes, slopes, gradient)
+        hessian = jacobian / slopes
+        both = -jax.vmap(eliminate, (0, None))(jnp.stack([hessian, old.hessian]), gradient)
         wanted = (1 - _length(place - old.place) / _length(old.newton) / 4) * jnp.linalg.norm(old.newton)
         return (
-            trial._replace(newton=trial.correction(gradient)),
-            jnp.isfinite(value + jnp.sum(gradient) + jnp.sum(trial.hessian)),
-            jnp.linalg.norm(old.correction(gradient)) <= wanted,
+            _Expansion(place, value, gradient, hessian, slopes, both[0] / slopes),
+            jnp.isfinite(value + jnp.sum(gradient) + jnp.sum(hessian)),
+            jnp.linalg.norm(both[1] / old.slopes) <= wanted,
         )
 
     def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
@@ -154,8 +149,9 @@ class Damped(AbstractStep):
         size, root = _length(best.newton), best.place + best.newton
         settled = accepted & (size <= tolerance)
 
-        modes = _negative(curvatures(trial.hessian, wanted=settled if particular else first))
-        old = old._replace(modes=jnp.where(first, modes, old.modes))
+        spectrum = curvatures(trial.hessian, wanted=first | settled)
+        modes = jnp.sum(spectrum < 0, dtype=jnp.int32)
+        old = old._replace(first_modes=jnp.where(first, modes, old.first_modes))
         (aim, spare), aside = self._aim(old), askew(root.size) * jnp.where(state.level % 2 == 0, 1.0, -1.0)
         step = jnp.where(aiming, best.towards(aim, aiming), best.newton)
         step = jnp.where(jnp.isfinite(_length(step)), step, 0.1 * aside)
@@ -165,7 +161,8 @@ class Damped(AbstractStep):
         step = step * jnp.minimum(1.0, radius / _length(step))
 
         stalled = ~settled & ~((aiming | jnp.isfinite(size)) & (radius > _SHORT * jnp.fmin(size, 1.0)))
-        astray = searching & settled & (modes != aim) & particular
+        unwanted = (modes != aim) & particular
+        regular, astray = (jnp.min(jnp.abs(spectrum)) > _FLAT) & ~unwanted, searching & settled & unwanted
         change = jnp.append(root - old.candidate[:-1], (best.value - old.candidate[-1]) / (1 + jnp.abs(best.value)))
         converged = settled & (old.age < _QUICK) & jnp.all(jnp.abs(change) <= tolerance)
         # A stall within a short step of the root points to the quadrature's own error.
@@ -184,26 +181,16 @@ class Damped(AbstractStep):
             (last | (restart & ~spare), cause),
             (refine & (state.level == last_level), blamed),
             (~finite & fresh, overflow),
-            (converged, Status.CONVERGED),
+            (converged, jnp.where(regular, Status.CONVERGED, Status.SINGULAR)),
         )
         memory = old._replace(
             best=best,
             radius=radius,
             attempt=old.attempt + restart,
+            modes=jnp.where(converged & regular, modes, -1),
             cause=jnp.int32(cause),
             candidate=jnp.where(refine, jnp.append(root, best.value), old.candidate),
             age=jnp.where(refine | restart, 0, old.age + 1),
         )
         point = jnp.where(restart, old.start, jnp.where(refine, onward, best.place + step))
         return Move(point, memory, jnp.linalg.norm(best.gradient), refine, refine | restart, endings)
-
-    def finish(self, state: Iterate) -> Iterate:
-        converged = state.status == Status.CONVERGED
-        modes = curvatures(state.memory.best.hessian, wanted=converged)
-        regular = jnp.min(jnp.abs(modes)) > _FLAT
-        if self.negative_modes is not None:
-            regular &= _negative(modes) == self.negative_modes
-        return state._replace(
-            status=jnp.where(converged & ~regular, jnp.int32(Status.SINGULAR), state.status),
-            memory=state.memory._replace(modes=jnp.where(converged & regular, _negative(modes), -1)),
-        )

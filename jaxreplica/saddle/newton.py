@@ -113,10 +113,6 @@ class AbstractStep(eqx.Module):
     def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
         """Evaluate the equations and their Jacobian once. If this is the `last` evaluation, the loop must end."""
 
-    def finish(self, state: Iterate) -> Iterate:
-        """Checks that are needed only once, after the loop."""
-        return state
-
 
 def iterate(
     equations: Equations,
@@ -148,7 +144,7 @@ def iterate(
         iterations=jnp.int32(0),
         status=jnp.where(wanted, _RUNNING, Status.ITERATION_LIMIT).astype(jnp.int32),
     )
-    return step.finish(loop(lambda state: state.status == _RUNNING, advance, state))
+    return loop(lambda state: state.status == _RUNNING, advance, state)
 
 
 def find_root(

@@ -188,6 +188,15 @@ def test_a_store_that_is_replaced_while_in_use_is_neither_read_nor_written(store
     xr.testing.assert_identical(load(store), expected)
 
 
+def test_a_store_of_the_first_release_opens_but_gets_no_new_points(store):
+    shutil.copytree(Path(__file__).parents[1] / "results/samples/format-1.zarr", store)
+    old, before = load(store).load(), contents(store)
+    axes = {name: axis.values for name, axis in old.coords.items()}
+    with pytest.raises(ValueError, match="left alone: an earlier release wrote it"):
+        streamed(store, old.attrs["preset"], axes, fields=list(old))
+    assert contents(store) == before
+
+
 def test_what_is_no_store_is_left_alone(tmp_path):
     (tmp_path / "file.zarr").write_text("notes")
     (tmp_path / "folder.zarr").mkdir()
