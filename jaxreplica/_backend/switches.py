@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.core import Tracer, eval_context
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 from jaxreplica._backend.control import TILES, tracing_for
 
@@ -30,11 +30,13 @@ _LINEAR |= {"broadcast_in_dim", "reshape", "squeeze", "slice", "concatenate", "t
 _PIECEWISE = _COMPARISONS | _SIGNS | _RANKINGS | {"clamp", "select_n", "eq", "ne", "is_finite"}
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "checkpoint", "remat2"}
 _CALLBACKS = {"pure_callback", "io_callback"}
+_OPAQUE = _CALLBACKS | {"ffi_call", "while", "scan"}
 # These compare only to avoid overflow.
 _SMOOTH = {"logaddexp", "_logaddexp", "logaddexp2", "_logaddexp2", "_ndtr", "_log_ndtr", "log_ndtr", "log_two_cosh"}
 _SMOOTH |= {"log_step", "_step_slopes", "_hazard", "log1p_deficit", "_network_unit"}
 _POWERS = {"integer_pow", "pow", "sqrt", "rsqrt", "cbrt", "div", "log"}
 _LONGEST_SCAN = 64
+_GUESSED_TURNS = 4  # of a loop whose length is not known yet
 _MOST_RANKED = 16
 _MOST_CROSSINGS = 4
 _STAIRS = 8
@@ -51,13 +53,14 @@ class Kind(enum.IntEnum):
 class Tally(NamedTuple):
     """How many kinks, centres of curved operations and troughs of curvature a program's form suggests.
 
-    `curves` is 0 if the program is piecewise linear.
+    `curves` is 0 if the program is piecewise linear. `unread` is 0 if no callback or loop can hide a switch.
     """
 
     kinks: int = 0
     centres: int = 0
     troughs: int = 0
     curves: int = 0
+    unread: int = 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,6 +98,7 @@ class _Choice:
 
 
 _CURVE = _Switch(None, 0, Kind.SOFT, Tally(curves=1))
+_UNREAD = _Switch(None, 0, Kind.SOFT, Tally(unread=1))
 
 
 def _tally(sources: Iterable[_Switch | _Choice]) -> Tally:
@@ -154,6 +158,19 @@ def _shape(name: str, power: int, inputs: Sequence[_Value]) -> tuple[int, bool]:
         return 1, True
     keeps = name in _LINEAR | _MONOTONE | {"max", "min", "clamp", "select_n"} or power % 2 == 1
     return min(sum(counts) * (1 if keeps or len(counts) > 1 else 2), _MOST_CROSSINGS), False
+
+
+def _unknown() -> None:
+    """Stands for x, and for a traced number."""
+
+
+def _evaluated(value: _Value, known: dict[_Value, Any]) -> Any:
+    """A value that can be computed now, or None."""
+    if value not in known:
+        inputs = [None] if value.moves else [_evaluated(one, known) for one in value.inputs]
+        result = None if any(one is None for one in inputs) else at_once(value.compute, *inputs)
+        known[value] = None if isinstance(result, Tracer) else result
+    return known[value]
 
 
 class _Reader:
@@ -216,7 +233,7 @@ class _Reader:
         if not any(value.moves for value in inputs):
             return self._bound(equation, inputs, [{}] * count)
         if name == "stop_gradient":
-            return self._bound(equation, inputs, [{"sources": frozenset([_CURVE])}])
+            return self._bound(equation, inputs, [{"sources": inputs[0].sources & {_UNREAD} | {_CURVE}}])
         if name in _CALLS:
             inner = params.get("jaxpr") or params["call_jaxpr"]
             called = getattr(inner, "jaxpr", inner).debug_info.func_name
@@ -240,6 +257,8 @@ class _Reader:
         sources = frozenset(self._switches(name, equation, inputs)).union(*(value.sources for value in inputs))
         if crossings and not (_is_linear(name, inputs) or name in _PIECEWISE):
             sources |= {_CURVE}
+        if name in _OPAQUE:
+            sources |= {_UNREAD, *(self._looped(params, inputs) if name == "while" else ())}
         traits = [
             {"crossings": crossings * _is_float(atom), "affine": affine, "sources": sources}
             for atom in equation.outvars
@@ -262,6 +281,23 @@ class _Reader:
             carry = outputs[:count]
             rows.append(outputs[count:])
         return [*carry, *(self.value(lambda *row: jnp.stack(row), one) for one in zip(*rows[::order], strict=True))]
+
+    def _looped(self, params: dict[str, Any], inputs: list[_Value]) -> frozenset[_Switch | _Choice]:
+        """The switches of a `while_loop`, turn by turn as its counters advance.
+
+        The carries that depend on x keep their first values. Fed back, they would give an iteration such as a bisection
+        countless switches that leave no mark on its result.
+        """
+        tests, fixed = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        carry, sources, known = inputs[fixed:], frozenset(), {}
+        for turn in range(_LONGEST_SCAN):
+            goes_on = _evaluated(self.program(params["cond_jaxpr"], [*inputs[:tests], *carry])[0], known)
+            if not (turn < _GUESSED_TURNS if goes_on is None else np.asarray(goes_on).any()):
+                break
+            outputs = self.program(params["body_jaxpr"], [*inputs[tests:fixed], *carry])
+            sources = sources.union(*(one.sources for one in outputs))
+            carry = [old if new.moves else new for old, new in zip(carry, outputs, strict=True)]
+        return sources
 
     def _switches(self, name: str, equation: Any, inputs: list[_Value]) -> list[_Switch]:
         first, size = inputs[0], _size(equation.outvars[0])
@@ -328,8 +364,8 @@ class Switches:
         """With `every`, the switches that act on no result are kept too."""
         program, reader = jax.make_jaxpr(lambda x: function(x))(np.float64(0.0)), _Reader()
         self.numbers = [constant for constant in program.consts if isinstance(constant, Tracer)]
-        self._given = [reader.value(float) for _ in self.numbers]
-        self._given.append(reader.value(float, moves=True, crossings=1))
+        self._given = [reader.value(_unknown) for _ in self.numbers]
+        self._given.append(reader.value(_unknown, moves=True, crossings=1))
         given = iter(self._given)
         constants = [next(given) if isinstance(one, Tracer) else reader.constant(one) for one in program.consts]
         jaxpr = program.jaxpr.replace(constvars=[], invars=[*program.jaxpr.constvars, *program.jaxpr.invars])
@@ -360,7 +396,14 @@ class Switches:
         self._steps = [value for value in reader.values if value in needed and value not in self._given]
         self.kinds = np.array([one.kind for one, _ in self._live for _ in range(one.size)], int)
         self.powers = np.array([one.power for one, _ in self._live for _ in range(one.size)], bool)
-        self.tally = _tally(sources)
+        self.tally, self._program = _tally(sources), program
+
+    def results(self, numbers: Sequence[Any], x: Any) -> jax.Array:
+        """The function's own results at x, in one vector."""
+        given = iter(numbers)
+        constants = [next(given) if isinstance(one, Tracer) else one for one in self._program.consts]
+        results = jaxpr_as_fun(ClosedJaxpr(self._program.jaxpr, constants))(x)
+        return jnp.concatenate([jnp.ravel(result).astype(jnp.float64) for result in results])
 
     def __call__(self, numbers: Sequence[Any], x: Any) -> jax.Array:
         """The switches at x. One that a choice leaves unused is ½."""

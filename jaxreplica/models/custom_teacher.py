@@ -50,8 +50,8 @@ class Teacher(AbstractTeacher):
     Args:
         probability: P(+1 | u), as a JAX function of one number or an Equinox module. Its numbers can be
             differentiated. Its kinks, jumps and sharp steps are found from its program.
-        kinks: A hint of places at which P, its slope or its curvature may jump. Only one that a `while_loop` or a
-            callback hides must be given.
+        kinks: A hint of places at which P, its slope or its curvature may jump. Only one that a callback or an
+            iteration hides must be given.
         symmetric: Declares that P(−u) = 1 − P(u). That halves the work, and `bayes` and `optimal` need it.
             It is found out for a function without numbers of its own.
         monotone: Declares that P never falls, which spares the search for several states.
@@ -90,9 +90,9 @@ class Teacher(AbstractTeacher):
         except ValueError as error:
             raise ValueError(str(error).replace("a potential must", "a probability must")) from error
         hints = _KINKS.convert(kinks).ravel() if is_traced(kinks) else at_once(lambda: _KINKS.convert(kinks).ravel())
-        room = Room.of(Switches(self.probability))
-        room = room._replace(kinks=max(room.kinks, hints.size))
-        count, laid = panels or max(12, 6 * room.centres, room.kinks + 4), None
+        switches, laid = Switches(self.probability), None
+        room = Room.of(switches, hints.size)
+        count = (panels or max(12, 6 * room.centres, room.kinks + 4)) + _blind_stops(switches).size
         if (numbers := values_of((self.probability, hints))) is not None:
             places, edges, centres, faults = at_once(_census, *numbers)
             _refuse(faults, symmetric=symmetric, monotone=monotone)
@@ -321,11 +321,16 @@ def _roughness(chance: Elementwise, left: Array, right: Array, count: int) -> Ar
     return jnp.where(length > 1e-12, jnp.abs(values - values @ basis @ basis.T).max(axis=0), 0.0)
 
 
+def _blind_stops(switches: Switches) -> np.ndarray:
+    """Edges that keep the points of the scan within 0.001 of each other, if P's program cannot be read whole."""
+    return np.arange(-6.47, 6.6, 1.3) if switches.tally.unread else np.zeros(0)
+
+
 def lay_panels(chance: Elementwise, found: Kinks, count: int) -> Array:
     """The edges between `count` panels, besides the kinks. Each is as long as it can be, and spare ones are empty."""
     # A panel ends at a narrow feature, where its points are dense enough to see it.
-    kinks = found.places
-    stops = jnp.concatenate([kinks, jnp.where(found.widths < _NARROW, found.centres, FARTHEST)])
+    kinks, blind = found.places, _blind_stops(Switches(chance.function))
+    stops = jnp.concatenate([kinks, blind, jnp.where(found.widths < _NARROW, found.centres, FARTHEST)])
 
     def advance(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         left, laid, edges = state

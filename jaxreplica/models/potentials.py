@@ -132,7 +132,7 @@ class Potential(AbstractRule):
     Args:
         function: V, as a JAX function of one number or an Equinox module. Its numbers can be differentiated.
         temperature: T, by default 0.
-        kinks: Places at which V, its slope or its curvature may jump. Only one that a `while_loop` or a callback
+        kinks: Places at which V, its slope or its curvature may jump. Only one that a callback or an iteration
             hides must be given.
         minimum: Where V is least: a number, a pair (low, high), or `math.inf` if V falls for ever, which spares the
             compilation of the regimes in which all examples fit.

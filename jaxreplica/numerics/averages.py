@@ -26,6 +26,7 @@ MOST_GAUSSIANS = 4
 _EDGES = (-37.0, -8.5113, -4.2371, 0.0137, 4.2619, 8.5171, 37.0)
 _GRID = 3 * np.sinh(np.linspace(-1, 1, 64) * math.asinh(37 / 3))
 _FAR = np.geomspace(37, 1e4, 9)[1:]
+_DENSE_EDGES = tuple(np.arange(-6.5113, 6.53, 0.0497).tolist())  # for a program that cannot be read whole
 _CHECKING_NODES = 8
 _MOST_HERMITE = 256
 _SPARE_LANDMARKS, _SPARE_INNER_LANDMARKS, _MOST_LANDMARKS = 256, 48, 4096
@@ -111,15 +112,16 @@ def _plan(function: Traced, method: _Method, fineness: Array, lenient: Array) ->
     expected = tally.kinks + tally.centres + function.size(BREAKS) + function.size(VALUES) * logarithmic
     room = 2 * expected + (_SPARE_INNER_LANDMARKS if method.inner else _SPARE_LANDMARKS)
     landmarks = find_landmarks(signs, grid, min(room, _MOST_LANDMARKS), fineness > 0)
+    edges = sorted([*_EDGES, *_DENSE_EDGES]) if tally.unread else _EDGES
     return Plan(
         landmarks=landmarks,
         shift=jnp.where(jnp.isfinite(landmarks.highest), landmarks.highest, 0.0) if logarithmic else None,
         support=function.output(SUPPORT, jnp.float64(0.0)),
         aim=jnp.where(fineness > 0, AIM / jnp.clip(fineness, 1.0, 10.0) ** 2, 0.0),
         lenient=lenient,
-        edges=(-float(_FAR[-1]), *_EDGES, float(_FAR[-1])) if logarithmic else _EDGES,
+        edges=(-float(_FAR[-1]), *edges, float(_FAR[-1])) if logarithmic else tuple(edges),
         nodes=method.nodes + _CHECKING_NODES,
-        hermite=method.hermite,
+        hermite=None if tally.unread else method.hermite,
     )
 
 
@@ -205,8 +207,8 @@ def gaussian_average(
         covariance: A matrix for up to four Gaussians of mean 0. `function` then takes one argument for each.
         hermite: Try the Gauss–Hermite rules of this many nodes, and of twice as many, first. They are quicker for a
             smooth function. The panels take over unless they agree.
-        features: Hints, for steps and breaks that lie inside a `while_loop` or a callback of the function. All
-            others are found.
+        features: Hints, for steps and breaks that a callback hides, or that a loop makes from its own earlier
+            results. All others are found.
         quadrature: A `fineness` above 1 aims at a smaller error, and more `nodes` allow longer panels.
 
     Raises:

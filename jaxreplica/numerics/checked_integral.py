@@ -20,10 +20,10 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
 from jaxreplica._backend.control import choose, loop
-from jaxreplica._backend.switches import Kind, Switches
+from jaxreplica._backend.switches import Switches
 from jaxreplica._backend.traced import Traced
 from jaxreplica.numerics.gauss_rules import standard_rule
-from jaxreplica.numerics.kinks import Landmarks, nudge
+from jaxreplica.numerics.kinks import Landmarks, Signs, jump_is_lost, nudge, trial_move
 from jaxreplica.numerics.quadrature import REACH
 from jaxreplica.numerics.special import ROOT_TWO_PI, normal_density
 
@@ -322,12 +322,8 @@ class Integrand(eqx.Module):
 
     def guides(self, t: Array) -> tuple[Array, Array]:
         """What changes sign at a break, and the soft switches. In both, those that were declared come last."""
-        found = Switches(self.function.replay, every=True)
-        values, soft = found(found.numbers, t), found.kinds == Kind.SOFT
-        hard = [values[found.kinds == Kind.SIGN], jnp.sin(jnp.pi * values[found.kinds == Kind.WHOLE])]
-        slopes = [values[soft & ~found.powers], jnp.log(values[soft & found.powers])]
-        breaks, steps = self.function.output(BREAKS, t), self.function.output(STEPS, t)
-        return jnp.concatenate([*hard, breaks]), jnp.concatenate([*slopes, steps])
+        hard, soft, _ = Signs.of(Switches(self.function.replay, every=True), t)
+        return jnp.append(hard, self.function.output(BREAKS, t)), jnp.append(soft, self.function.output(STEPS, t))
 
     def switches(self, t: Array) -> Array:
         return self.guides(t)[0]
@@ -352,6 +348,17 @@ class Integrand(eqx.Module):
         spread = jnp.max(jnp.where((active & found)[:, None], jnp.abs(speeds - speed), 0.0), axis=0)
         return speed, jnp.where(jnp.any(active), spread, self.units()[-1][1:])
 
+    def _strays(self, place: Array, plan: Plan) -> Array:
+        """For each entry before the last differentiation, whether its jump leaves this place as the parameters move."""
+        still, points = jax.lax.stop_gradient((self, place + 20 * nudge(place) * _SIDES))
+        flat, at = still._lowered()
+
+        def sides(flat: Array) -> Array:
+            values = jax.vmap(lambda t: at(flat).density(t, plan), out_axes=-1)(points)
+            return values / (jnp.max(jnp.abs(values), axis=-1, keepdims=True) + 1e-300)
+
+        return jump_is_lost(*jax.vmap(sides)(jnp.stack([flat, trial_move(flat)])))
+
     def boundary(self, place: Array, plan: Plan) -> _Boundary:
         flat, at = self._lowered()
         lower = at(flat)
@@ -365,6 +372,9 @@ class Integrand(eqx.Module):
             jacobian, before = _with_jacobian(lambda x: at(x[:-1]).boundary(x[-1], plan), inputs, jump.size)
             direct, jump = jacobian[..., :-1], jump + jacobian[..., -1]
         speed, spread = self._speed(place)
+        if self.function.size(BREAKS):  # a fixed place may be right for these parameters alone
+            strays = self._strays(place, plan) & jnp.all(speed == 0)
+            spread += jnp.where(strays[..., None], self.units()[-1][1:], 0.0)
         error = before.error[..., None] * self.units()[-1][1:] + jnp.abs(jump)[..., None] * spread
         return _Boundary(
             _beside(before.term, direct + jump[..., None] * speed), jax.lax.stop_gradient(_beside(before.error, error))

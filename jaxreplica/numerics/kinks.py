@@ -8,6 +8,7 @@ kink costs a piece of every later integral. `find_landmarks` serves an integrand
 every suspect place and magnifies a smooth one only to its width.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxreplica._backend.control import loop
@@ -41,6 +43,20 @@ def nudge(place: Array) -> Array:
     return 1e-13 * (1 + jnp.abs(lax.stop_gradient(place)))
 
 
+def trial_move(numbers: Array) -> Array:
+    """A vector after a tiny change, in a direction that nothing singles out."""
+    return numbers + 1e-7 * (1 + np.arange(numbers.size) * math.sqrt(2) % 1) * (1 + jnp.abs(numbers))
+
+
+def jump_is_lost(before: Array, after: Array) -> Array:
+    """Whether values that differ between a break's two sides, along the last axis, are alike after a `trial_move`."""
+    (left, right), (later_left, later_right) = (
+        jnp.moveaxis(jnp.clip(sides, -1e100, 1e100), -1, 0) for sides in (before, after)
+    )
+    jump = jnp.abs(right - left)
+    return (jump > 1e-8 * (jnp.abs(left) + jnp.abs(right)) + 1e-9) & (jnp.abs(later_right - later_left) < jump / 10)
+
+
 class Room(NamedTuple):
     """How many kinks, and how many centres of smooth features, a search can hold."""
 
@@ -48,9 +64,10 @@ class Room(NamedTuple):
     centres: int
 
     @staticmethod
-    def of(switches: Switches) -> "Room":
-        """What a program's form suggests, whatever its numbers are."""
-        return Room(min(switches.tally.kinks, MOST_KINKS), min(switches.tally.centres, MOST_CENTRES))
+    def of(switches: Switches, hints: int) -> "Room":
+        """What a program's form suggests, whatever its numbers are. Hints count apart where it is not read whole."""
+        kinks, centres = min(switches.tally.kinks, MOST_KINKS), min(switches.tally.centres, MOST_CENTRES)
+        return Room(kinks + hints if switches.tally.unread else max(kinks, hints), centres)
 
 
 class Kinks(NamedTuple):
@@ -74,6 +91,18 @@ def _nothing(room: Room) -> Kinks:
     return Kinks(places, centres, jnp.ones(room.centres), jnp.asarray(True))
 
 
+def _with_derivatives(function: Callable[[Array], Array], count: int) -> Callable[[Array], Array]:
+    """An elementwise function and so many of its derivatives, along a new first axis."""
+    if not count:
+        return lambda x: function(x)[None]
+
+    def orders(x: Array) -> Array:
+        values, slopes = with_slope(_with_derivatives(function, count - 1))(x)
+        return jnp.concatenate([values, slopes[-1:]])
+
+    return orders
+
+
 class _Signals(eqx.Module):
     """A function's switches, then x − hint for each hint, then the slopes of the switches."""
 
@@ -84,6 +113,11 @@ class _Signals(eqx.Module):
     def __call__(self, x: Array) -> Array:
         values, slopes = with_slope(lambda x: self.switches(self.numbers, x))(x)
         return jnp.concatenate([values, x - self.hints, slopes])
+
+    def sides(self, place: Array) -> Array:
+        """The function and its first two derivatives, on the two sides of a place along the last axis."""
+        orders = _with_derivatives(lambda x: self.switches.results(self.numbers, x), 2)
+        return jax.vmap(orders, out_axes=-1)(place + 20 * nudge(place) * np.array([-1.0, 1.0]))
 
     def rows(self, *kinds: Kind, hints: bool = False, slopes: bool = False) -> np.ndarray:
         """Which signals are switches of these kinds, or else hints or slopes."""
@@ -101,16 +135,8 @@ def _inspect(function: Callable[[Array], Array], place: Array) -> tuple[Array, A
 
     It or one of its first three derivatives jumps or is singular; it has a wall close by; it is level on one side.
     """
-
-    def raised(lower: Callable[[Array], list[Array]]) -> Callable[[Array], list[Array]]:
-        def orders(x: Array) -> list[Array]:
-            values, slopes = with_slope(lower)(x)
-            return [*values, slopes[-1]]
-
-        return orders
-
     offsets = np.array([-3e-12, -1e-12, 1e-12, 3e-12, -1e-4, 1e-4, -0.03, 0.03])
-    table = jnp.stack(raised(raised(raised(lambda x: [function(x)])))(place + (1 + jnp.abs(place)) * offsets))
+    table = _with_derivatives(function, 3)(place + (1 + jnp.abs(place)) * offsets)
     outer_left, left, right, outer_right = table[:, :4].T
     beside = jnp.abs(left - outer_left) + jnp.abs(outer_right - right)
     rounding = jnp.sum(jnp.where(np.tri(4, dtype=bool), jnp.abs(left) + jnp.abs(right), 0.0), axis=1) * 1e-10 + 1e-200
@@ -144,6 +170,7 @@ def _walk(
 ) -> Kinks:
     grid = 0.5 * np.sinh(np.linspace(np.arcsinh(2 * low), np.arcsinh(2 * high), _GRID_POINTS))
     table = jax.vmap(lambda x: signals.labels(signals(x)))(jnp.asarray(grid))
+    unread = signals.switches.tally.unread > 0  # then hints may enclose a smooth feature that nothing else shows
     compares, has_soft = signals.rows(Kind.SIGN), signals.rows(Kind.SOFT).any()
 
     def ahead(x: Array, known: Array) -> tuple[Array, Array]:
@@ -169,7 +196,7 @@ def _walk(
         else:
             rough, walled, levels = _inspect(inspected, place)
             suspect = hinted | jnp.any(crossed | changed & signals.rows(Kind.SIGN, Kind.WHOLE))
-            is_kink = suspect & rough | hinted & walled | compared & (levels | (not sift))
+            is_kink = suspect & rough | hinted & (walled | unread) | compared & (levels | (not sift))
         places = jnp.where(is_kink & (np.arange(room.kinks) == count), place, places)
 
         if has_soft:
@@ -200,11 +227,16 @@ def _following(signals: _Signals, places: Array) -> Array:
 def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
     """A place moves with the root of the first switch that changes there, by the implicit function theorem.
 
-    The velocities are taken forwards, where the NaN of a switch that is undefined here cannot spoil them.
+    The velocities are taken forwards, where the NaN of a switch that is undefined here cannot spoil them. They are
+    NaN for a hidden kink that leaves the fixed place of its hint.
     """
     signals, places = primals[0], _following(*primals)
     leaves, structure = jax.tree.flatten(signals)
     changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+    varied = {i: leaves[i] for i in changes}
+
+    def at(moved: dict[int, Array]) -> _Signals:
+        return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
 
     def velocities(place: Array) -> dict[int, Array]:
         x = jnp.where(place < FAR, place, 0.0)
@@ -216,9 +248,6 @@ def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -
         compared = changed & signals.rows(Kind.SIGN, Kind.WHOLE)
         first = jnp.argmax(jnp.where(jnp.any(compared), compared, changed))
 
-        def at(moved: dict[int, Array]) -> Array:
-            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(x)
-
         def velocity(rows: Array) -> Array:
             column = (slice(None), *[None] * (rows.ndim - 1))
             each = jnp.where(changed[column] & ((rows != 0) | (slopes != 0)[column]), -rows / slopes[column], 0.0)
@@ -226,7 +255,13 @@ def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -
             parting = compared[column] & (jnp.abs(each - each[first]) > 1e-6 * (1 + jnp.abs(each[first])))
             return jnp.where(jnp.any(parting, axis=0), jnp.nan, each[first])
 
-        return jax.tree.map(velocity, jax.jacfwd(at)({i: leaves[i] for i in changes}))
+        speeds = jax.tree.map(velocity, jax.jacfwd(lambda moved: at(moved)(x))(varied))
+        if not signals.hints.size or tangents[0].hints is not None:
+            return speeds
+        flat, restore = ravel_pytree(varied)
+        still, moved, x = lax.stop_gradient((signals, at(restore(trial_move(flat))), x))
+        strays = jnp.any(jump_is_lost(still.sides(x), moved.sides(x))) & (place < FAR) & ~jnp.any(compared)
+        return {i: jnp.where(strays, jnp.nan, speed) for i, speed in speeds.items()}
 
     found = jax.vmap(velocities)(places) if changes else {}
     terms = ((found[i] * change).sum(range(1, found[i].ndim)) for i, change in changes.items())
@@ -254,7 +289,7 @@ def find_kinks(
 ) -> Kinks:
     """The kinks of a function of one number in [low, high]. Their places have derivatives of any order.
 
-    It cannot see what happens inside a `while_loop` or a callback, or behind `stop_gradient`.
+    It cannot see into a callback, behind `stop_gradient`, or what a `while_loop` does with its own earlier results.
 
     Args:
         function: Maps one number to a pytree. It may close over tracers.
@@ -269,8 +304,7 @@ def find_kinks(
     """
     signals = _signals(Switches(function), hints)
     if room is None:
-        room = Room.of(signals.switches)
-        room = room._replace(kinks=room.kinks + signals.hints.size)
+        room = Room.of(signals.switches, signals.hints.size)
     if not signals.rows(*Kind, hints=True).any():
         return _nothing(room)
     found = lax.stop_gradient(_walk(lax.stop_gradient(signals), low, high, room, inspected, sift))
@@ -288,6 +322,14 @@ class Signs(NamedTuple):
     hard: Array
     soft: Array
     log_weights: Array
+
+    @staticmethod
+    def of(switches: Switches, x: Array) -> "Signs":
+        """Those of a program. The base of a power has no scale of its own, so its logarithm stands for it."""
+        values, soft = switches(switches.numbers, x), switches.kinds == Kind.SOFT
+        hard = [values[switches.kinds == Kind.SIGN], jnp.sin(jnp.pi * values[switches.kinds == Kind.WHOLE])]
+        slopes = [values[soft & ~switches.powers], jnp.log(values[soft & switches.powers])]
+        return Signs(jnp.concatenate(hard), jnp.concatenate(slopes), jnp.zeros(0))
 
 
 class Landmarks(NamedTuple):

@@ -142,12 +142,14 @@ def _first(places: Array, found: Array) -> Array:
 def _find_faults(function: Elementwise, kinks: Array, cells: _Cells, crowded: Array) -> Faults:
     """Look for NaN, for a fall faster than any Gaussian's, and for cells where V or V′ is not its slope's integral."""
     ends = cells.inner_ends
-    points, weights = gauss_legendre(8, ends[0], ends[1])
+    # What cannot be read from the program has to be met by a node.
+    rules = [gauss_legendre(nodes, *ends) for nodes in ((8, 96) if Switches(function.function).tally.unread else (8,))]
     checked = (jnp.abs(cells.middle) < _CHECKED) & (cells.right - cells.left > 1e-9)
 
     def mismatch(part: Elementwise) -> Array:
         values = part(ends)
-        error = jnp.abs(values[1] - values[0] - jnp.sum(weights * part.derivative(points), axis=1))
+        rises = jnp.stack([jnp.sum(weights * part.derivative(points), axis=1) for points, weights in rules])
+        error = jnp.max(jnp.abs(values[1] - values[0] - rises), axis=0)
         return error > 1e-7 * jnp.sum(jnp.abs(values), axis=0) + 1e-9
 
     # Beside a kink the derivatives may be singular, and no fixed rule can integrate them.
@@ -391,10 +393,10 @@ def fixed_survey(function: Function, hints: tuple[float, ...], beyond: tuple[flo
 def guess_outline(function: Function, hints: int, bends: int | None, falls_for_ever: bool) -> Outline:
     """From the form of the function's program and a user's hints, so that new numbers need no new compilation."""
     switches = Switches(function)
-    kinks, centres = Room.of(switches)
+    kinks, centres = Room.of(switches, hints)
     # A concave stretch may hold more than one trough.
     least, most = (2, _MOST_GUESSED_SPLITS) if bends is None else (bends, min(2 * bends, MOST_SPLITS))
-    kinks, splits = max(kinks, hints), max(least, min(switches.tally.troughs, most)) if switches.tally.curves else 0
+    splits = max(least, min(switches.tally.troughs, most)) if switches.tally.curves else 0
     convex, cut = not (kinks or splits), min(centres, _MOST_CUT) if splits else 0
     return Outline(
         kinks, centres, splits, max(centres, 1), cut, kinks > 0, convex, convex and falls_for_ever, falls_for_ever

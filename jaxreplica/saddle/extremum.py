@@ -20,8 +20,8 @@ from jaxreplica.numerics.averages import Refinement
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
-from jaxreplica.saddle.damped import Damped, quadrature_at
-from jaxreplica.saddle.hermite import hermite_twins
+from jaxreplica.saddle.damped import Damped, askew, quadrature_at
+from jaxreplica.saddle.hermite import hermite_twins, misses_a_bell
 from jaxreplica.saddle.newton import REFINEMENT, Solver, implicit_root, iterate
 from jaxreplica.saddle.ranges import Box, make_box
 
@@ -82,14 +82,33 @@ class FlatEnergy:
             return jnp.asarray(value, jnp.float64)
 
         self._program = jax.make_jaxpr(energy)(flat, np.float64(1.0))
-        self._twins, has_rule = hermite_twins(constants_of(self._program))
-        self.refinable = has_rule | refinements[0].used
+        self._twins, self._has_rule = hermite_twins(constants_of(self._program))
+        self.refinable = self._has_rule | refinements[0].used
 
     def __call__(self, point: Array, quadrature: Quadrature) -> Array:
         """Every other level of refinement exchanges each Gauss–Hermite rule for its twin."""
         odd = jnp.round(jnp.log(quadrature.fineness) / math.log(REFINEMENT)) % 2 == 1
         replaced = {id(own): jnp.where(odd, twin, own) for own, twin in self._twins}
         return jnp.asarray(run_with(self._program, replaced, point, quadrature.fineness)[0])
+
+    def misses_a_bell(self, box: Box, place: Array, solver: Solver) -> Array:
+        """Whether a narrow feature lies between the nodes of a Gauss–Hermite rule and of its twin."""
+        if not self._twins:
+            return jnp.asarray(False)
+        constants = constants_of(self._program)
+
+        def misses_at(point: Array) -> Array:
+            def shifted(shift: Array) -> Array:
+                replaced = {id(own): twin for own, twin in hermite_twins(constants, shift)[0]}
+                return jnp.asarray(run_with(self._program, replaced, point, np.float64(1.0))[0])
+
+            frozen = freeze(eqx.filter_closure_convert(shifted, jnp.float64(0.0)))
+            # A node on a bell overrates it.
+            return misses_a_bell(frozen, 100 * solver.tolerance, jnp.asarray(self._has_rule))
+
+        # One whose height is 0 at the point still adds to the gradient, and shows beside it.
+        places = place + np.outer([0.0, 0.02], askew(place.size))
+        return jnp.any(jax.lax.map(lambda place: misses_at(box.point(place)[0]), places))
 
 
 class Extremum(eqx.Module):
@@ -152,6 +171,8 @@ def locate(
         return jax.value_and_grad(lambda point: frozen(point, quadrature))(box.point(place)[0])[::-1]
 
     found = iterate(equations, box.place(start), solver, step=Damped(box, refinable=flat.refinable), wanted=inside)
+    missed = (found.status == Status.CONVERGED) & flat.misses_a_bell(box, found.point, solver)
+    found = found._replace(status=jnp.where(missed, jnp.int32(Status.INACCURATE_QUADRATURE), found.status))
     converged, quadrature = found.status == Status.CONVERGED, quadrature_at(found.level, solver)
     guarded = freeze_unless(converged, energy)
     point = implicit_root(_Gradient(guarded), box.point(found.point)[0], quadrature)

@@ -12,6 +12,7 @@ from jaxreplica import Model, SignTeacher, Status, Teacher, preset, simulate, so
 from jaxreplica.models.rules import Optimal
 from jaxreplica.numerics.price import slope
 from jaxreplica.theory.base import Observables
+from tests.helpers.hidden import bell_on_host, hidden_step, in_loop
 
 
 class Ramp(eqx.Module):
@@ -158,6 +159,28 @@ def test_a_function_without_numbers_needs_no_declaration():
     # A Gaussian's average of the sine, and of the narrow bump at 1.2345.
     expected = 0.5 + 0.3 * np.sin(3 * 1.2345) * np.exp(-9 * 0.01 / 2) + 0.1 * (1 + 0.01 / 1e-6) ** -0.5
     assert teacher.likelihood(1, jnp.float64(1.2345), jnp.float64(0.01)) == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.slow
+def test_a_narrow_bump_is_found_in_a_loop_and_never_passed_over_in_a_callback():
+    teacher = Teacher(lambda u: 0.5 + 0.3 * in_loop(lambda u, _: jnp.exp(-((u - 1.2345) ** 2) / 2e-6), u))
+    expected = 0.5 + 0.3 * (1 + 0.01 / 1e-6) ** -0.5
+    assert teacher.likelihood(1, jnp.float64(1.2345), jnp.float64(0.01)) == pytest.approx(expected, rel=1e-10)
+    with pytest.raises(ValueError, match=r"near u = 1\.23"):
+        Teacher(lambda u: 0.5 + 0.3 * bell_on_host(1.2345, 2e-4)(u))
+
+
+@pytest.mark.slow
+def test_a_hidden_threshold_has_a_slope_only_if_its_hint_moves_with_it():
+    def slope(teacher):
+        return float(jax.jit(jax.grad(lambda w: hebb_error(teacher(w))))(0.5))
+
+    def hidden(w, hint):
+        return Teacher(lambda u: 0.1 + 0.8 * hidden_step(u - w), kinks=[hint], monotone=True)
+
+    expected = slope(lambda w: SignTeacher(teacher_threshold=w, label_noise=0.1))
+    assert slope(lambda w: hidden(w, w)) == pytest.approx(expected, rel=1e-8)
+    assert np.isnan(slope(lambda w: hidden(w, 0.5)))
 
 
 def test_a_replaced_threshold_is_found_again_and_has_its_slope():

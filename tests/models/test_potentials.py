@@ -11,6 +11,7 @@ import pytest
 from jaxreplica import Potential, Status
 from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.numerics.kinks import FAR
+from tests.helpers.hidden import bell_on_host, hidden_ramp, in_loop
 
 
 def two_troughs(d, height=1.0):
@@ -70,11 +71,24 @@ def test_a_surveyed_potential_takes_another_temperature():
 @pytest.mark.slow
 def test_a_hidden_kink_is_flagged_unless_it_is_given():
     def hidden(d):
-        return jax.lax.while_loop(lambda s: s[0] < 1, lambda s: (1, jnp.maximum(s[1], 0)), (0, 1.001 - d))[1]
+        return hidden_ramp(1.001 - d)
 
     assert Potential(hidden, kinks=1.001).survey().faults.status == Status.CONVERGED
     for kinks in ((), 1.0):
         assert Potential(hidden, kinks=kinks).survey().faults.status == Status.INACCURATE_QUADRATURE
+
+
+@pytest.mark.slow
+def test_a_narrow_well_is_found_in_a_loop_and_flagged_in_a_callback_unless_it_is_enclosed():
+    looped = Potential(lambda d: jnp.exp(-d) - in_loop(lambda d, _: jnp.exp(-((d - 1.3) ** 2) / 2e-12), d)).survey()
+    hidden = [
+        Potential(lambda d: jnp.exp(-d) - bell_on_host(1.3, 1e-4)(d), kinks=kinks).survey()
+        for kinks in ((), (1.2995, 1.3005))
+    ]
+    assert hidden[0].faults.status == Status.INACCURATE_QUADRATURE
+    for found in (looped, hidden[1]):
+        assert found.faults.status == Status.CONVERGED
+        np.testing.assert_allclose(found.least, 1.3, rtol=1e-8)
 
 
 @pytest.mark.slow

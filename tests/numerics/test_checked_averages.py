@@ -11,6 +11,7 @@ from scipy.special import gamma
 from scipy.stats import norm
 
 from jaxreplica.numerics import Features, Quadrature, Step, gaussian_average, log_gaussian_average, ndtr
+from tests.helpers.hidden import bell_on_host, hidden_step, in_loop
 
 
 def by_scipy(function, *breaks):
@@ -28,11 +29,6 @@ def with_derivatives(function, x):
 
     curvature, (value, slope) = jax.jit(jax.jacfwd(slope, has_aux=True))(x)
     return np.array([value, slope, curvature])
-
-
-def hidden_step(x):
-    """A step inside a loop of dynamic length, where no switch can be read."""
-    return jax.lax.while_loop(lambda state: state[0] < 1, lambda state: (1, 1.0 * (state[1] > 0)), (0, x))[1]
 
 
 WHOLE = np.arange(-300, 301)
@@ -55,6 +51,11 @@ HARD = {
     "overflow far out": (lambda t: jnp.log(jnp.cosh(40 * t)), by_scipy(lambda t: np.log(np.cosh(40 * t)), -1, 0, 1)),
     "ripples": (lambda t: jnp.cos(100 * t) ** 2, 0.5),
     "hidden step": (lambda t: hidden_step(t - 0.3), norm.sf(0.3)),
+    "bumps in a loop": (
+        lambda t: 1 + in_loop(lambda t, turn: jnp.exp(-(((t - 0.3 * turn) / 1e-6) ** 2)) / 1e-6, t, 6),
+        1 + np.sqrt(np.pi) * norm.pdf(0.3 * np.arange(6)).sum(),
+    ),
+    "bump in a callback": (lambda t: 1 + bell_on_host(0.7, 3e-4)(t), 1 + 3e-4 * np.exp(-0.245)),
     "constant": (lambda t: 3, 3),
     "comb": (lambda t: jnp.exp(-((jnp.sin(t) / 1e-6) ** 2)), 1e-6 * np.sqrt(np.pi) * norm.pdf(np.pi * WHOLE).sum()),
     "table": (lambda t: jnp.interp(t, WHOLE / 100, abs(WHOLE) / 100), 2 * (norm.pdf(0) - norm.pdf(3) + 3 * norm.sf(3))),
@@ -96,15 +97,28 @@ MOVING = {
     "jump": (lambda t, c: 1.0 * (t > c), lambda c: None, STEP),
     "kink": (lambda t, c: abs(t - c), lambda c: None, [0.8335224842, 1 - 2 * STEP[0], -2 * STEP[1]]),
     "hidden": (lambda t, c: hidden_step(t - c), lambda c: None, [STEP[0], np.nan, np.nan]),
-    "hidden but declared": (lambda t, c: hidden_step(t - c), lambda c: Features(breaks=[c]), STEP),
+    "hidden but declared": (lambda t, c: hidden_step(t - c), lambda c: Features(breaks=[2 * c / 2]), STEP),
+    "hidden and declared at rest": (
+        lambda t, c: hidden_step(t - c),
+        lambda c: Features(breaks=[0.3]),
+        [STEP[0], np.nan, np.nan],
+    ),
+    "hidden and at rest": (
+        lambda t, c: c * hidden_step(t - 0.3),
+        lambda c: Features(breaks=[0.3]),
+        [0.3 * STEP[0], STEP[0], 0],
+    ),
+    "in a loop": (lambda t, c: in_loop(lambda t, _: t > c, t), lambda c: Features(breaks=[0.3]), STEP),
     "wrong hints": (lambda t, c: t > c, lambda c: Features([Step(2, 0.1)], [0.3, 0.31], (-1, 1)), STEP),
     "two jumps at one place": (lambda t, c: 1.0 * (t > 0.3) + (t > c), lambda c: None, [2 * STEP[0], np.nan, np.nan]),
 }
 
 
+QUICK = ("hidden and declared at rest", "wrong hints")
+
+
 @pytest.mark.parametrize(
-    "name",
-    [name if name in ("hidden", "wrong hints") else pytest.param(name, marks=pytest.mark.slow) for name in MOVING],
+    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in MOVING]
 )
 def test_derivatives_follow_a_moving_break(name):
     function, hints, exact = MOVING[name]

@@ -10,6 +10,7 @@ import pytest
 from jax import lax
 
 from jaxreplica.numerics.kinks import FAR, Room, find_kinks
+from tests.helpers.hidden import hidden_ramp, hidden_step, in_loop
 
 # Each function of x and a number c has these kinks, as a function of c.
 CASES = {
@@ -28,6 +29,7 @@ CASES = {
     "a table": (lambda x, c: jnp.interp(x, c * jnp.arange(3.0), jnp.array([1.0, 0.2, 0.0])), lambda c: [0, c, 2 * c]),
     "a ranking": (lambda x, c: jnp.max(jnp.stack([c - x, 2 * x])), lambda c: [c / 3]),
     "stairs": (lambda x, c: jnp.floor(jnp.tanh(x - c)), lambda c: [c]),
+    "a loop": (lambda x, c: in_loop(lambda x, turn: abs(x - c - turn), x, 2), lambda c: [c, c + 1]),
     "a scan": (lambda x, c: lax.fori_loop(1, 3, lambda i, s: s + abs(x - i * c), 0.0), lambda c: [c, 2 * c]),
 }
 
@@ -63,6 +65,30 @@ def test_kinks_that_coincide_and_would_part_have_no_slope():
         return find_kinks(lambda x: abs(x - 1) + abs(x - c), -10.0, 10.0).places[0]
 
     assert math.isnan(jax.jit(jax.grad(place))(1.0))
+
+
+@pytest.mark.parametrize("hidden", [hidden_step, pytest.param(hidden_ramp, marks=pytest.mark.slow)])
+def test_a_hidden_kink_has_a_slope_only_if_its_hint_moves_with_it(hidden):
+    def place(c, speed, hint):
+        hints = jnp.array([hint(c)])
+        return find_kinks(lambda x: c * hidden(x - 0.5 - speed * (c - 0.5)), -10.0, 10.0, hints=hints).places[0]
+
+    at_rest = jax.vmap(lambda speed: jax.grad(place)(0.5, speed, lambda _: 0.5))
+    np.testing.assert_array_equal(jax.jit(at_rest)(np.array([0.0, 2.0, 0.01])), [0, np.nan, np.nan])
+    assert jax.jit(jax.grad(lambda c: place(c, 2.0, lambda c: 2 * c - 0.5)))(0.5) == 2
+
+
+def test_an_iteration_adds_no_kinks_of_its_own():
+    def cube_root(x):
+        def halve(ends):
+            middle = (ends[0] + ends[1]) / 2
+            return jnp.where(middle**3 < x, jnp.stack([middle, ends[1]]), jnp.stack([ends[0], middle]))
+
+        return lax.while_loop(lambda ends: ends[1] - ends[0] > 1e-14, halve, jnp.array([-3.0, 4.0]))[0]
+
+    found = find_kinks(cube_root, -10.0, 10.0)
+    assert found.complete
+    assert found.places.size == 1  # the first comparison
 
 
 def test_a_lack_of_room_is_reported():

@@ -47,6 +47,19 @@ def test_a_hermite_sum_is_confirmed_on_other_nodes(where):
     assert 1 - extremize(energy, 0.9, 0.8, *rule, ranges="unit").point == pytest.approx(0.6837242111, abs=1e-8)
 
 
+@pytest.mark.parametrize("gaussians", [1, pytest.param(2, marks=pytest.mark.slow)])
+def test_a_bell_between_the_nodes_of_both_rules_is_flagged_where_it_has_weight(gaussians):
+    points, weights = map(np.asarray, gauss_hermite(20))
+    if gaussians == 2:
+        points, weights = np.add.outer(points, 0 * points), np.outer(weights, weights)
+
+    def energy(x, centre):
+        return jnp.sum(weights * ((x - points) ** 2 + x * jnp.exp(-(((points - centre) / 1e-4) ** 2))))
+
+    assert extremize(energy, 0.3, 0.2).status == Status.INACCURATE_QUADRATURE
+    assert extremize(energy, 0.3, 7.5).point == pytest.approx(0, abs=1e-12)
+
+
 def test_a_sum_over_a_spin_is_no_hermite_rule():
     spins, shares = np.array([-1.0, 1.0]), np.array([0.5, 0.5])
     found = extremize(lambda x: jnp.log(shares @ jnp.exp(x * spins)) - x / 2, 0.1)

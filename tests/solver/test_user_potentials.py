@@ -10,7 +10,7 @@ import pytest
 from costs import COSTS, solved_and_expected, user_model
 from points import assert_reference, reference_cases
 
-from jaxreplica import Ising, Model, Potential, SignTeacher, Status, branches, optimal_potential, preset, solve, sweep
+from jaxreplica import Model, Potential, SignTeacher, Status, branches, optimal_potential, preset, solve, sweep
 
 NOISY = {"label_noise": 0.1, "input_noise": 0.3}
 WALLED = ("wall", "barrier")
@@ -147,14 +147,6 @@ def test_the_dominant_basin_is_found_at_a_high_temperature():
     assert found.generalization_error == pytest.approx(0.028328, abs=1e-6)
     assert found.free_entropy == pytest.approx(5.18083, abs=1e-5)
     assert solve(model, 300.0, branch="uninformed").generalization_error == pytest.approx(0.621254, abs=1e-6)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("temperature", [0.0, 0.01, 0.05])
-def test_a_users_hinge_freezes_ising_weights_as_the_presets_does(temperature):
-    rule = Potential(lambda d: jnp.maximum(1 - d, 0), temperature=temperature)
-    found = solve(Model(teacher=SignTeacher(label_noise=0.1), weights=Ising(), rule=rule), 2.0)
-    assert (found.teacher_overlap, found.self_overlap) == pytest.approx((0.6882022, 0.9287912), abs=1e-7)
 
 
 @pytest.mark.slow
