@@ -106,7 +106,16 @@ class Path:
         if finer is None or np.abs(finer.place - node.place).max() > tolerance:
             return None
         before, after = self.measure(node.place, level)[1], self.measure(finer.place, level + 1)[1]
-        return finer if abs(after - before) <= tolerance * (1 + abs(after)) else None
+        keywords = self.fixed | {self.axis.name: np.asarray(self.axis.value(float(finer.place[-1]))[0])}
+        missed = _misses_a_bell(self.free_energy, self.like, self.box, keywords, self.solver, finer.place[:-1])
+        return finer if abs(after - before) <= tolerance * (1 + abs(after)) and not missed else None
+
+
+@eqx.filter_jit
+def _misses_a_bell(
+    free_energy: FreeEnergy, like: PyTree, box: Box, keywords: dict[str, Any], solver: Solver, place: Any
+) -> Array:
+    return FlatEnergy(free_energy, like, (), keywords, solver.nodes).misses_a_bell(box, place, solver)
 
 
 @eqx.filter_jit
