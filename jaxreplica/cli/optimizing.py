@@ -24,8 +24,7 @@ from jaxreplica.cli.flags import (
 from jaxreplica.cli.tables import grid_table, summarize
 from jaxreplica.models import Model, preset
 from jaxreplica.optimization import PotentialResult, Staircase, evaluate_schedule, optimize_potential, optimize_schedule
-from jaxreplica.optimization.schedule_curve import check_points
-from jaxreplica.optimization.schedule_search import OBJECTIVES
+from jaxreplica.optimization.teaching import OBJECTIVES, check_points
 from jaxreplica.plot.axes import title
 from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.solver import Solver, solve

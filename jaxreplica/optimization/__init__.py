@@ -1,11 +1,9 @@
 """Searches by gradient descent through the solver."""
 
-from jaxreplica.optimization.potential_files import load_potential
-from jaxreplica.optimization.potential_result import PotentialResult
-from jaxreplica.optimization.potential_search import optimize_potential
-from jaxreplica.optimization.schedule_curve import evaluate_schedule
-from jaxreplica.optimization.schedule_search import ScheduleResult, optimize_schedule
-from jaxreplica.optimization.schedule_shapes import Staircase
+from jaxreplica.optimization.potential_search import PotentialResult, optimize_potential
+from jaxreplica.optimization.potentials import load_potential
+from jaxreplica.optimization.schedules import Staircase
+from jaxreplica.optimization.teaching import ScheduleResult, evaluate_schedule, optimize_schedule
 from jaxreplica.optimization.tuning import tune
 
 __all__ = [

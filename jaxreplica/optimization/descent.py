@@ -1,17 +1,22 @@
-"""Descent with an optax optimiser, on an objective that is compiled once and may fail."""
+"""Descent with an optax optimiser, on an objective of solutions that is compiled once and may fail."""
 
+import dataclasses
 import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica._backend.staleness import drop_if_stale
+from jaxreplica.solver import Solution, Status
 from jaxreplica.sweeps.progress import progress_bar
 
 if TYPE_CHECKING:
@@ -204,3 +209,37 @@ def descend(
                     ending = "settled" if objective.failures == failures else "blocked"
                     break
     return Descent(points, np.array(values), ending)
+
+
+def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
+    """Raise `ValueError` unless an option is a whole number in this range."""
+    if not (isinstance(value, int | np.integer) and low <= value <= high):
+        end = f"{high}]" if high < math.inf else "inf)"
+        raise ValueError(f"{name} must be an integer in [{low}, {end}, got {value!r:.60}")
+
+
+def check_descent(optimizer: Any, steps: Any, tolerance: Any) -> None:
+    """Refuse options that `descend` cannot use, before anything is compiled for it."""
+    check_integer("steps", steps, 0)
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
+        raise ValueError(f"tolerance must be a number in [0, 1), got {tolerance!r:.60}")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must come from optax, as optax.adam(0.05) does, got {optimizer!r:.60}")
+
+
+def drop_stale_scores(objective: Callable[[Solution], Any], solve: Callable[..., Solution], *arguments: Any) -> None:
+    """Drop programs that hold an earlier state of a user's objective, of solutions like `solve(*arguments)`."""
+    blank = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), eqx.filter_eval_shape(solve, *arguments))
+    drop_if_stale(operator.call, objective, blank)
+
+
+def failed(solution: Solution, status: Status, where: ArrayLike = True) -> Solution:
+    """The solution on the host. Its converged points among those `where` have this status, and no values."""
+    doubted = np.asarray(solution.converged) & np.asarray(where)
+
+    def blank(field: Any) -> np.ndarray:
+        mask = doubted.reshape(doubted.shape + (1,) * (field.ndim - doubted.ndim))
+        return np.where(mask, {"f": np.nan, "b": False}.get(field.dtype.kind, field), field)
+
+    statuses = np.where(doubted, np.int32(status), solution.status)
+    return dataclasses.replace(jax.tree.map(blank, solution), status=statuses, residual=solution.residual)

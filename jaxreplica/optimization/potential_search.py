@@ -3,30 +3,160 @@
 import dataclasses
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import xarray as xr
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.compiling import compile_ahead
-from jaxreplica.models import LinearTeacher, Model
-from jaxreplica.optimization.descent import descend
-from jaxreplica.optimization.families import choose_family
-from jaxreplica.optimization.potential_result import PotentialResult
-from jaxreplica.optimization.tasks import Objective, Tasks, drop_stale_scores, score, typical_error
-from jaxreplica.solver import Solution, Solver, Status
+from jaxreplica.models import PARAMETERS, LinearTeacher, Model, Potential
+from jaxreplica.models.model import validate
+from jaxreplica.numerics.elementwise import is_traced
+from jaxreplica.optimization.descent import check_descent, check_integer, descend, drop_stale_scores, failed
+from jaxreplica.optimization.potentials import choose_family, potential_dataset
+from jaxreplica.optimization.provenance import describe, named_parameters
+from jaxreplica.results import AbstractStorable
+from jaxreplica.solver import Solution, Solver, Status, solve
 
 if TYPE_CHECKING:
     import optax
 
+Objective = Callable[[Solution], Array]
 _DEFAULT_SOLVER = Solver()
 _AGREEMENT = 100  # in units of the solver's tolerance
 _MOST_UNITS = 64
 _MOST_CONFIRMATIONS = 8
 _FEW_SOLVES = 500  # up to here, optimising the program would take longer than it saves
+
+
+def typical_error(solution: Solution) -> Array:
+    """The geometric mean of ε, in which a gain of 1% counts the same at every point."""
+    return jnp.exp(jnp.mean(jnp.log(solution.generalization_error)))
+
+
+class Tasks(NamedTuple):
+    """The models and α that one potential must serve. Unless `single`, solutions have a leading axis for the models."""
+
+    models: list[Model]
+    alpha: Array
+    single: bool
+
+    @staticmethod
+    def of(model: Model | Sequence[Model], alpha: ArrayLike | Sequence[float]) -> "Tasks":
+        """Check what a user gave."""
+        models = list(model) if isinstance(model, list | tuple) else [model]
+        if not models or not all(isinstance(entry, Model) for entry in models):
+            raise TypeError(f"model must be a Model, such as preset('logistic'), or a list of them, got {model!r:.60}")
+        for entry in models:
+            validate(entry)
+        if is_traced((models, alpha)):
+            raise TypeError("a search cannot run under jit, vmap or grad: give it concrete numbers")
+        if not all(eqx.tree_equal(entry.rule, models[0].rule) for entry in models):  # pyright: ignore
+            raise ValueError("the models must share one rule, from which the search starts: let only the rest differ")
+        alphas = PARAMETERS["alpha"].convert(alpha)
+        if alphas.size == 0 or not np.all(alphas > 0):
+            raise ValueError(f"alpha must be one or more numbers above 0, got {alpha!r:.60}")
+        return Tasks(models, alphas, isinstance(model, Model))  # pyright: ignore
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of each field of a solution."""
+        return self.alpha.shape if self.single else (len(self.models), *self.alpha.shape)
+
+    def with_rule(self, rule: Potential) -> "Tasks":
+        """The same tasks, learnt by this rule."""
+        return self._replace(models=[eqx.tree_at(lambda model: model.rule, model, rule) for model in self.models])
+
+    def solve(self, solver: Solver) -> Solution:
+        """Every point, one after another. Models of one structure share a program."""
+        groups: dict[Any, list[int]] = {}
+        for index, model in enumerate(self.models):
+            leaves, structure = jax.tree.flatten(model)
+            kinds = tuple(leaf.shape if eqx.is_array(leaf) else leaf for leaf in leaves)
+            groups.setdefault((structure, kinds), []).append(index)
+        parts = [_solve_alike([self.models[i] for i in group], self.alpha.ravel(), solver) for group in groups.values()]
+        order = np.argsort(np.concatenate(list(groups.values())))
+        return jax.tree.map(
+            lambda *fields: jnp.concatenate(fields)[order].reshape(self.shape + fields[0].shape[2:]), *parts
+        )
+
+
+def _solve_alike(models: list[Model], alphas: Array, solver: Solver) -> Solution:
+    if len(models) == alphas.size == 1:
+        return jax.tree.map(lambda field: field[None, None], solve(models[0], alphas[0], solver=solver))
+    arrays, rest = eqx.partition(models, eqx.is_array)
+    repeated = jax.tree.map(lambda *leaves: jnp.repeat(jnp.stack(leaves), alphas.size, axis=0), *arrays)
+    flat = jax.lax.map(
+        lambda point: solve(eqx.combine(point[0], rest[0]), point[1], solver=solver),
+        (repeated, jnp.tile(alphas, len(models))),
+    )
+    return jax.tree.map(lambda field: field.reshape(len(models), alphas.size, *field.shape[1:]), flat)
+
+
+def score(solution: Solution, objective: Objective) -> Array:
+    """The objective, or NaN if any point failed, even one that the objective passes over."""
+    value = jnp.asarray(objective(solution), jnp.float64)
+    if value.shape:
+        raise ValueError(f"objective must return one number, but gave shape {value.shape}: take a mean or a maximum")
+    return jnp.where(jnp.all(solution.converged), value, jnp.nan)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class PotentialResult(AbstractStorable):
+    """What `optimize_potential` found. `save` writes it, and `load_potential` reads its potential back.
+
+    Attributes:
+        potential: V, callable on stabilities, and a rule for any `Model`. Its `function` is the trained module.
+        model: The model with that rule, or the list of them.
+        alpha: The α that were served.
+        solution: The solution there, on the doubled quadrature.
+        value: The objective of that solution.
+        history: The objective at the start and after each step, up to the one reported.
+        ending: "settled"; "step limit"; "blocked" if no further step could be solved; or "retreated" if the best
+            step was not confirmed, and an earlier one is reported.
+    """
+
+    potential: Potential
+    model: Model | list[Model]
+    alpha: np.ndarray
+    solution: Solution = dataclasses.field(repr=False)
+    value: float
+    history: np.ndarray = dataclasses.field(repr=False)
+    ending: str
+
+    @property
+    def confirmed(self) -> bool:
+        """Whether the doubled quadrature gave the search's own errors at every point."""
+        return bool(np.all(self.solution.converged))
+
+    def to_dataset(self) -> xr.Dataset:
+        """A table of V. Its attributes hold V's exact numbers and a record of the search."""
+        # At most 500 steps, so that a CSV's metadata fits in a spreadsheet's cell.
+        steps = np.linspace(0, self.history.size - 1, min(self.history.size, 500)).round().astype(int)
+        search = {
+            "alpha": self.alpha.tolist(),
+            "models": [describe(model) for model in self._models],
+            "parameters": [named_parameters(model) for model in self._models],
+            "generalization_error": np.asarray(self.solution.generalization_error).tolist(),
+            "susceptibility": np.asarray(self.solution.susceptibility).tolist(),
+            "confirmed": self.confirmed,
+            "ending": self.ending,
+            "history": self.history[steps].tolist(),
+            "history_steps": steps.tolist(),
+        }
+        return potential_dataset(self.potential).assign_attrs(search=search)
+
+    def points(self) -> list[tuple[Model, float, dict[str, float]]]:
+        """For each entry of the flattened solution: its model, its α, and the model's named parameters."""
+        return [(one, alpha, named_parameters(one)) for one in self._models for alpha in self.alpha.ravel().tolist()]
+
+    @property
+    def _models(self) -> list[Model]:
+        return self.model if isinstance(self.model, list) else [self.model]
 
 
 def _evaluate(
@@ -40,10 +170,6 @@ def _evaluate(
         return score(solution, objective), (solution.status, solution.generalization_error)
 
     return jax.value_and_grad(value, has_aux=True)(point)
-
-
-def _solve_once(tasks: Tasks, solver: Solver) -> Solution:
-    return compile_ahead(Tasks.solve, tasks, solver, quickly=True)(tasks, solver)
 
 
 def optimize_potential(
@@ -87,12 +213,19 @@ def optimize_potential(
             at the points in doubt.
     """
     tasks = Tasks.of(model, alpha)
-    _check_options(units, objective, optimizer, steps, tolerance, solver)
-    drop_stale_scores(objective, tasks.shape)
+    check_descent(optimizer, steps, tolerance)
+    if units is not None:
+        check_integer("units", units, 1, _MOST_UNITS)
+    if not callable(objective):
+        raise TypeError(f"objective must be a function from a Solution to one number, got {objective!r:.60}")
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     doubled = dataclasses.replace(solver, nodes=2 * solver.nodes)
     real = any(isinstance(one.teacher, LinearTeacher) for one in tasks.models)
     family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)
     tasks = tasks.with_rule(family.searched)
+    if objective is not typical_error:
+        drop_stale_scores(objective, Tasks.solve, tasks, solver)
 
     fixed = (family.function, tasks, solver, objective)
     brief = family.searched.temperature is None and steps * len(tasks.models) * tasks.alpha.size <= _FEW_SOLVES
@@ -115,7 +248,9 @@ def optimize_potential(
         rule = family.finished(family.function(path.points[step]))
         (_, (_, errors)), _ = evaluate(path.points[step])
         found = tasks.with_rule(rule)
-        solution = _doubted_unless_near(_solve_once(found, doubled), errors, _AGREEMENT * solver.tolerance)
+        solution = compile_ahead(Tasks.solve, found, doubled, quickly=True)(found, doubled)
+        near = jnp.abs(solution.generalization_error - errors) <= _AGREEMENT * solver.tolerance * errors
+        solution = jax.device_put(failed(solution, Status.INACCURATE_QUADRATURE, ~near))
         return PotentialResult(
             potential=rule,
             model=found.models[0] if found.single else found.models,
@@ -140,46 +275,14 @@ def optimize_potential(
     return confirm(ranked[0])
 
 
-def _check_options(units: Any, objective: Any, optimizer: Any, steps: Any, tolerance: Any, solver: Any) -> None:
-    if units is not None and not (isinstance(units, int | np.integer) and 1 <= units <= _MOST_UNITS):
-        raise ValueError(f"units must be an integer in [1, {_MOST_UNITS}], got {units!r:.60}")
-    if not (isinstance(steps, int | np.integer) and steps >= 0):
-        raise ValueError(f"steps must be an integer in [0, inf), got {steps!r:.60}")
-    if not (isinstance(tolerance, int | float) and 0 <= tolerance < 1):
-        raise ValueError(f"tolerance must be a number in [0, 1), got {tolerance!r:.60}")
-    if not callable(objective):
-        raise TypeError(f"objective must be a function from a Solution to one number, got {objective!r:.60}")
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must come from optax, as optax.adam(0.05) does, got {optimizer!r:.60}")
-    if not isinstance(solver, Solver):
-        raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
-
-
 def _failed_start(status: np.ndarray, tasks: Tasks) -> ValueError:
-    failed = status != Status.CONVERGED
-    if not failed.any():
+    if not (bad := status != Status.CONVERGED).any():
         return ValueError(
             "the objective or its gradient is not finite at the starting potential: "
             "use fields that this model defines, and start from a smooth loss such as logistic"
         )
-    first, alpha = Status(status[failed][0]), np.broadcast_to(tasks.alpha, status.shape)[failed][0]
+    first, alpha = Status(status[bad][0]), np.broadcast_to(tasks.alpha, status.shape)[bad][0]
     return ValueError(
         f'the search cannot start: its first potential has the status "{first.label}" at alpha = {alpha:g}. '
         f"Start from a loss that has one best student there, such as logistic. {first.advice}"
-    )
-
-
-def _doubted_unless_near(solution: Solution, errors: Array, tolerance: float) -> Solution:
-    """Mark as inaccurate the converged points whose ε is not the one that the search saw."""
-    near = jnp.abs(solution.generalization_error - errors) <= tolerance * errors
-    doubted = solution.converged & ~near
-    blank = {"status": Status.INACCURATE_QUADRATURE, "converged": False, "stable": False}
-    fields = {field.name: getattr(solution, field.name) for field in dataclasses.fields(solution)}
-    kept = {name: fields.pop(name) for name in ("residual", "iterations")}
-    return Solution(
-        **{
-            name: jnp.where(doubted, blank.get(name, jnp.nan), field).astype(field.dtype)
-            for name, field in fields.items()
-        },
-        **kept,
     )

@@ -1,9 +1,10 @@
-"""`tune`: the best values of some of a model's numbers, at each point of a grid."""
+"""`tune`: the best values of a few bounded numbers of a model, by a scan and then Newton's method on exact slopes."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,8 @@ from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
-from jaxreplica.optimization.box_search import Box, Kind, minimise_in_box
-from jaxreplica.optimization.tasks import drop_stale_scores
-from jaxreplica.results import make_dataset
+from jaxreplica.optimization.descent import drop_stale_scores, failed
+from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.solver import Solution, Solver, Status, solve
 from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.families import make_family
@@ -27,6 +27,134 @@ from jaxreplica.theory.base import Observables
 
 _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
+Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""From the numbers to the value and its gradient. Either may be NaN."""
+Kind = Literal["interior", "edge", "flat", "unsettled"]
+_Finding = Literal["interior", "flat", "idle", "unsettled"]  # idle: one number has no effect nearby
+_DECADES = 8  # the logarithmic scale of a range from 0 reaches this far down
+_INSET = 1e-2  # the search stays this far from a lower end of 0, where slopes may not exist
+_SETTLED = 1e-6
+_NOISE = 1e-10  # relative, of a value
+_IDLE = 1e-12  # the relative slope and curvature below which the value does not depend on a number
+_DEGENERATE = 1e-5
+_MOST_STEPS = 60
+
+
+class Box:
+    """Coordinates z for numbers in [low, high]: logarithmic for a range of positive numbers, else nearly linear."""
+
+    def __init__(self, low: np.ndarray, high: np.ndarray) -> None:
+        self.low, self.high = low, high
+        self.unit = np.where(low > 0, low, np.where(low == 0, high * 10.0**-_DECADES, high - low))
+        self.bottom, self.top = np.where(low == 0, _INSET, 0.0), self.coordinates(high)
+        self.stride = np.minimum(self.top / 2, 1.0)
+
+    def coordinates(self, numbers: np.ndarray) -> np.ndarray:
+        return np.log1p((numbers - self.low) / self.unit)
+
+    def numbers(self, z: np.ndarray) -> np.ndarray:
+        return np.where(z >= self.top, self.high, self.low + self.unit * np.expm1(z))
+
+    def scan(self) -> np.ndarray:
+        """Rows of coordinates that are evenly spaced, and of those whose numbers are."""
+        even = self.coordinates(np.linspace(self.low, self.high, 7)[1:-1])
+        return np.vstack([np.linspace(self.bottom, self.top, 11), even])
+
+
+class _Place(NamedTuple):
+    z: np.ndarray
+    value: float
+    gradient: np.ndarray
+
+
+def _moved(z: np.ndarray, index: int, to: float) -> np.ndarray:
+    return np.where(np.arange(z.size) == index, to, z)
+
+
+class _Search:
+    def __init__(self, function: Function, box: Box) -> None:
+        self.function, self.box = function, box
+
+    def at(self, z: np.ndarray) -> _Place:
+        value, gradient = self.function(self.box.numbers(z))
+        return _Place(z, math.inf if math.isnan(value) else value, gradient * self.box.unit * np.exp(z))
+
+    def best_of_scan(self) -> _Place:
+        """One number at a time, from the middle of the ranges or, if that fails, from their diagonal."""
+        rows = self.box.scan()
+        best = self.at(rows[-3])
+        if best.value == math.inf:
+            best = min(map(self.at, rows), key=lambda place: place.value)
+        for index in [*range(best.z.size), *range(best.z.size - 1)]:
+            line = [self.at(_moved(best.z, index, z)) for z in rows[:, index]]
+            best = min([best, *line], key=lambda place: (not np.isfinite(place.gradient).all(), place.value))
+        return best
+
+    def curvature(self, here: _Place) -> np.ndarray:
+        """The Hessian, from differences of the gradient."""
+        ends = (here.z + 1e-3 * self.box.stride * np.array([[-1], [1]])).clip(self.box.bottom, self.box.top)
+        sides = [[self.at(_moved(here.z, index, z)).gradient for index, z in enumerate(side)] for side in ends]
+        hessian = np.subtract(sides[1], sides[0]) / (ends[1] - ends[0])[:, None]
+        return (hessian + hessian.T) / 2
+
+    def pinned(self, here: _Place) -> np.ndarray:
+        return ((here.z <= self.box.bottom) & (here.gradient > 0)) | ((here.z >= self.box.top) & (here.gradient < 0))
+
+    def newton_step(self, here: _Place) -> tuple[np.ndarray, _Finding]:
+        """The step, and what the place is. It is `unsettled` unless it is a minimum to within a short step."""
+        hessian, step = self.curvature(here), np.zeros_like(here.z)
+        if not (np.isfinite(hessian).all() and np.isfinite(here.gradient).all()):
+            return step, "unsettled"
+        bends, slopes = np.abs(np.diag(hessian)), np.abs(here.gradient) / self.box.stride
+        idle = 1e-3 * bends + slopes <= _IDLE * abs(here.value)  # differencing magnifies the slopes' rounding
+        free = ~idle & ~(self.pinned(here) & (slopes > _SETTLED / 10 * bends))
+        scales = np.sqrt(bends + slopes)[free]
+        values, vectors = np.linalg.eigh(hessian[np.ix_(free, free)] / np.outer(scales, scales))
+        forces = -(here.gradient[free] / scales) @ vectors
+        step[free], left = (vectors @ (forces / np.maximum(np.abs(values), floor)) / scales for floor in (1e-4, 1e-2))
+        if np.any(np.abs(left) > _SETTLED * self.box.stride[free]) or np.any(values < -_DEGENERATE):
+            return step, "unsettled"
+        return step, "flat" if np.any(values < _DEGENERATE) else "idle" if idle.any() else "interior"
+
+    def descend(self, here: _Place) -> tuple[_Place, _Finding]:
+        for _ in range(_MOST_STEPS):
+            (step, kind), before = self.newton_step(here), here
+            step /= max(1.0, np.max(np.abs(step) / self.box.stride) / 2)
+            for share in 0.25 ** np.arange(10):
+                trial = self.at((here.z + share * step).clip(self.box.bottom, self.box.top))
+                if trial.value <= here.value + _NOISE * abs(here.value) and step.any():
+                    here = trial
+                    break
+            if kind != "unsettled":
+                return here, kind
+            if here is before:
+                break
+        # Steps wander for ever where the gradient is rounding error.
+        level = np.abs(here.gradient) * self.box.stride <= _NOISE * abs(here.value)
+        return here, "idle" if np.all(level | self.pinned(here)) and np.isfinite(here.gradient).all() else "unsettled"
+
+    def to_edges(self, here: _Place, kind: _Finding) -> tuple[np.ndarray, Kind]:
+        """Move each number to the end of its range if it presses against it, or if that end alone is as good."""
+        top, allowed = self.box.top, here.value + _NOISE * abs(here.value)
+        z, flat = np.where(self.pinned(here) & (here.z < top), 0.0, here.z), kind == "flat"
+        if allowed < self.at(z).value < math.inf:
+            return z, "unsettled"  # the minimum is between an end and the search's own bound
+        for index in range(z.size):
+            good = [end for end in (0.0, top[index]) if self.at(_moved(z, index, end)).value <= allowed]
+            flat |= len(good) == 2
+            if len(good) == 1 and kind == "idle":
+                z = _moved(z, index, good[0])
+        on_edge = np.any((z == 0) | (z == top))
+        return z, "flat" if flat or (kind == "idle" and not on_edge) else "edge" if on_edge else "interior"
+
+
+def minimise_in_box(function: Function, box: Box) -> tuple[np.ndarray, Kind]:
+    """The best numbers that were found, and the kind of minimum that they are."""
+    search = _Search(function, box)
+    here = search.best_of_scan()
+    here, found = search.descend(here) if math.isfinite(here.value) else (here, "unsettled")
+    z, kind = (here.z, found) if found == "unsettled" else search.to_edges(here, found)
+    return box.numbers(z), kind
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,11 +168,15 @@ class _Goal:
     branch: str
     solver: Solver
 
-    def __call__(self, tuned: Array, fixed: dict[str, Array]) -> tuple[Array, tuple[Array, Solution]]:
+    def solve(self, tuned: Array, fixed: dict[str, Array]) -> Solution:
         numbers = fixed | dict(zip(self.names, tuned, strict=True))
         alpha = numbers["alpha"] if self.takes_alpha else numbers.pop("alpha")
-        solution = solve(self.model(numbers), alpha, branch=self.branch, solver=self.solver)
-        value = getattr(solution, self.objective) if isinstance(self.objective, str) else self.objective(solution)
+        return solve(self.model(numbers), alpha, branch=self.branch, solver=self.solver)
+
+    def __call__(self, tuned: Array, fixed: dict[str, Array]) -> tuple[Array, tuple[Array, Solution]]:
+        fields = named_arrays(solution := self.solve(tuned, fixed))
+        _check_names(self.objective, {*self.names, *fixed}, fields)
+        value = fields[self.objective] if isinstance(self.objective, str) else self.objective(solution)
         if jnp.ndim(value):
             raise ValueError(f"objective must return one number, but gave shape {jnp.shape(value)}")
         value = jnp.where(solution.converged, value, jnp.nan)
@@ -53,6 +185,14 @@ class _Goal:
 
 def _evaluate(goal: _Goal, tuned: Array, fixed: dict[str, Array]) -> tuple[Array, tuple[Array, Solution]]:
     return jax.jacfwd(goal, has_aux=True)(tuned, fixed)
+
+
+def _check_names(objective: Any, parameters: set[Any], fields: Iterable[str]) -> None:
+    known = [name for name in fields if name in Observables._fields or name not in FIELD_TYPES]
+    if not (callable(objective) or (isinstance(objective, str) and objective in known)):
+        raise unknown_name("objective", objective, known)
+    if taken := parameters & {*fields, "objective", "optimum"}:
+        raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
 
 
 def _read_ranges(ranges: Any, axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -92,13 +232,10 @@ def _tune_point(evaluate: Callable[[np.ndarray], Any], box: Box, sign: float) ->
 
     numbers, kind = minimise_in_box(function, box)
     value, solution = evaluate(numbers)[1]
-    fields = {name: np.asarray(getattr(solution, name)) for name in FIELD_TYPES} | {"objective": np.asarray(value)}
-    if kind != "unsettled":
-        return numbers, kind, fields
-    if fields["converged"]:
-        fields["status"] = np.asarray(Status.ITERATION_LIMIT if np.isfinite(value) else Status.NOT_FINITE, np.int32)
-    blank = dict.fromkeys((*Observables._fields, "objective"), np.nan) | {"converged": False, "stable": False}
-    return numbers * np.nan, kind, fields | blank
+    if kind == "unsettled":
+        solution = failed(solution, Status.ITERATION_LIMIT if np.isfinite(value) else Status.NOT_FINITE)
+        numbers, value = numbers * np.nan, np.nan
+    return numbers, kind, named_arrays(solution) | {"objective": value}
 
 
 def tune(
@@ -120,7 +257,7 @@ def tune(
     Args:
         what: A preset's name, or a function from keywords to a model, which is given tracers.
         ranges: The keywords to tune, each with its range (low, high).
-        objective: The name of a field, or a function from a `Solution` to one number.
+        objective: The name of a field or order parameter, or a function from a `Solution` to one number.
         maximize: Whether to look for the greatest objective in place of the least.
         branch: As for `solve`.
         solver: The settings of each solve.
@@ -137,17 +274,16 @@ def tune(
     """
     require_double_precision()
     ends = _read_ranges(ranges, axes)
-    if not (callable(objective) or (isinstance(objective, str) and objective in Observables._fields)):
-        raise unknown_name("objective", objective, Observables._fields)
     grid = make_grid(axes)
-    if taken := {*grid.sizes, *grid.coordinates, *ends} & {*FIELD_TYPES, "objective", "optimum"}:
-        raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
+    # The order parameters of a user's theory are known only once it is traced.
+    own = [objective] if isinstance(objective, str) and not isinstance(what, str) else []
+    _check_names(objective, {*grid.sizes, *grid.coordinates, *ends}, [*FIELD_TYPES, *own])
     model, attributes = _models(what, make_grid(axes | ends))
-    if callable(objective):
-        drop_stale_scores(objective, ())
     goal = _Goal(model, not isinstance(what, str), tuple(ends), objective, branch, solver)
     box, columns = Box(*np.transpose(list(ends.values()))), grid.take(np.arange(grid.size))
     points = [{name: np.asarray(values[index]) for name, values in columns.items()} for index in range(grid.size)]
+    if callable(objective):
+        drop_stale_scores(objective, goal.solve, box.low, points[0])
     program = compile_ahead(_evaluate, goal, box.low, points[0], quickly=grid.size <= _FEW_POINTS)
 
     rows = []

@@ -1,10 +1,20 @@
-"""Which algorithms can train a model."""
+"""Which algorithms can train a model, and each as a function from a batch of realizations to their reports."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from jaxreplica.models import FreeWeights, Ising, Model, Potential, Spherical
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models import AbstractTeacher, FreeWeights, Ising, Model, Potential, SignTeacher, Spherical
 from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import Hebb
+from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.models.rules import (
     AbstractCounting,
@@ -17,26 +27,16 @@ from jaxreplica.models.rules import (
     Optimal,
 )
 from jaxreplica.numerics.arguments import unknown_name
-from jaxreplica.simulation import learners
-from jaxreplica.simulation.free import learners as free
+from jaxreplica.numerics.status import Status
+from jaxreplica.simulation import classical, free_weights, gibbs_measure, queries
+from jaxreplica.simulation.classical import descend
+from jaxreplica.simulation.gibbs_measure import Billiard, Effort, Leapfrog, enumerate_students
+from jaxreplica.simulation.measurement import Measurement, Report
+from jaxreplica.simulation.potentials import is_walled, shape_of
+from jaxreplica.simulation.realizations import SHARP, Realization, unit
 
-ALGORITHMS: dict[str, Callable[[learners.Course], learners.Learner]] = {
-    "hebb": learners.hebb,
-    "least-squares": learners.least_squares,
-    "adatron": learners.adatron,
-    "active-set": learners.active_set,
-    "perceptron-rule": learners.perceptron_rule,
-    "descent": learners.descent,
-    "sampler": learners.sampler,
-    "bayes-point": learners.bayes_point,
-    "enumeration": learners.enumeration,
-    "hebb-queries": learners.hebb_queries,
-    "committee": learners.committee,
-    "newton": free.newton,
-    "posterior-mean": free.posterior_mean,
-    "message-passing": free.message_passing,
-}
-
+Learner = Callable[[Any], Report]
+_HARD = 1e100  # β at T = 0
 # For spherical weights at T = 0. The first kind that fits decides, and its first algorithm is the default.
 _COLD: dict[type, tuple[str, ...]] = {
     Hebb: ("hebb", "descent"),
@@ -52,10 +52,255 @@ _COLD: dict[type, tuple[str, ...]] = {
 }
 
 
+@dataclass(frozen=True)
+class Setup:
+    """What all the realizations of a simulation share."""
+
+    model: Model
+    samples: int
+    limit: Array
+
+    @functools.cached_property
+    def measure(self) -> Measurement:
+        """What measures students of norm 1."""
+        return Measurement(self.model)
+
+    @property
+    def effort(self) -> Effort:
+        """How long a sampler may run."""
+        return Effort(self.samples, self.limit)
+
+    @property
+    def rule(self) -> Any:
+        """The model's rule, whose kind the choice of the algorithm has settled."""
+        return self.model.rule
+
+
+def _temperature_of(rule: object) -> float:
+    """T, which is 0 for a rule that has none."""
+    return _number(getattr(rule, "temperature", None))
+
+
+def _number(value: Array | None) -> float:
+    return 0.0 if value is None else float(value)
+
+
+@eqx.filter_jit
+def _batched(function: Callable[..., Any], each: tuple, *shared: Any) -> Any:
+    return jax.vmap(lambda own: function(*own, *shared))(each)
+
+
+def _where_stored(fits: Callable[[np.ndarray], np.ndarray], learn: Callable[..., Report]) -> Learner:
+    """Learn only where the greatest margin `fits`. `learn` is also given the most stable students, and those places."""
+
+    def learner(batch: Realization) -> Report:
+        students, margins = map(np.array, zip(*map(classical.most_stable, np.asarray(batch.patterns)), strict=True))
+        possible = fits(margins)
+        report: Report = learn(batch, students, possible) if possible.any() else {"status": Status.NO_SUCH_STUDENT}
+        return report | {"status": np.where(possible, report["status"], Status.NO_SUCH_STUDENT)}
+
+    return learner
+
+
+def _direct(rule: Callable[[Realization, Measurement], Report]) -> Callable[[Setup], Learner]:
+    return lambda setup: lambda batch: _batched(rule, (batch,), setup.measure)
+
+
+def _on_host(algorithm: Callable[[Model, int], Learner]) -> Callable[[Setup], Learner]:
+    return lambda setup: algorithm(setup.model, int(setup.limit))
+
+
+def _adatron(setup: Setup) -> Learner:
+    shared = setup.measure, setup.limit
+    return _where_stored(
+        lambda margins: margins > 0, lambda batch, _, wanted: _batched(classical.adatron, (batch, wanted), *shared)
+    )
+
+
+def _active_set(setup: Setup) -> Learner:
+    """The most stable student, as the separability test finds it."""
+    return _where_stored(
+        lambda margins: margins > 0,
+        lambda batch, students, _: _batched(classical.stable_student, (batch, students), setup.measure),
+    )
+
+
+def _perceptron_rule(setup: Setup) -> Learner:
+    margin = np.asarray(_margin(setup.rule))
+    shared = margin, setup.measure, setup.limit
+    return _where_stored(
+        lambda margins: margins > margin,
+        lambda batch, _, wanted: _batched(classical.perceptron_rule, (batch, wanted), *shared),
+    )
+
+
+def _both_from(students: ArrayLike) -> np.ndarray:
+    """The same start for both chains of each realization."""
+    return np.asarray(students)[:, None].repeat(2, axis=1)
+
+
+def _margin(rule: Any) -> float:
+    if (margin := _number(rule.margin)) < 0:
+        raise ValueError(
+            f"a negative margin ({margin:g}) cannot be simulated at temperature 0, where the version space may be in "
+            "pieces: give a temperature"
+        )
+    return margin
+
+
+def _hard_walls(margin: float) -> Billiard:
+    return Billiard(jnp.asarray([margin]), jnp.asarray([-_HARD]))
+
+
+def _version_space(setup: Setup, margin: float, summary: Callable[..., Report]) -> Learner:
+    """Both chains start from the most stable student, which is in the version space if any student is."""
+    shared = _hard_walls(margin), ErrorCounting(margin=jnp.asarray(margin)), setup.measure, setup.effort
+
+    def learn(batch: Realization, students: np.ndarray, possible: np.ndarray) -> Report:
+        # An impossible one still rides in its batch, with no walls to hit.
+        free = batch._replace(patterns=jnp.asarray(np.asarray(batch.patterns) * possible[:, None, None]))
+        return _batched(summary, (free, _both_from(np.where(possible[:, None], students, batch.teacher))), *shared)
+
+    return _where_stored(lambda margins: margins > margin, learn)
+
+
+def _far_apart(realization: Realization, summary: Callable[..., Report], *shared: Any) -> Report:
+    start_key, key = jax.random.split(realization.key)
+    starts = jnp.stack([realization.teacher, unit(jax.random.normal(start_key, realization.teacher.shape))])
+    return summary(realization._replace(key=key), starts, *shared)
+
+
+def _thermal(setup: Setup, potential: Any, beta: float, summary: Callable[..., Report]) -> Learner:
+    """One chain starts at the teacher and one at random, so that they disagree if a barrier lies between."""
+    if isinstance(potential, AbstractCounting):
+        edges = np.unique(np.asarray(potential.breaks(), float))
+        below, above = np.asarray(potential(jnp.asarray([edges - 1e-12, edges + 1e-12])))
+        move = Billiard(jnp.asarray(edges), jnp.asarray(beta * (above - below)))
+    else:
+        move = Leapfrog(potential, jnp.asarray(beta))
+    shared = move, potential, setup.measure, setup.effort
+    if not is_walled(potential):
+        return lambda batch: _batched(_far_apart, (batch,), summary, *shared)
+    return _inside_wall(potential, lambda batch, starts, _: _batched(summary, (batch, _both_from(starts)), *shared))
+
+
+def _inside_wall(potential: Any, learn: Callable[..., Report]) -> Learner:
+    """Start from the most stable student. If even that is behind a wall at Δ ≥ 0, every student is."""
+    if np.isfinite(potential(-1e-9)):
+        raise ValueError("a potential with an infinite wall at a negative stability cannot be simulated: soften it")
+    return _where_stored(lambda margins: (margins > 0) & np.isfinite(potential(margins)), learn)
+
+
+def _sampler(setup: Setup) -> Learner:
+    """The Gibbs measure of the model's rule."""
+    rule = setup.rule
+    if temperature := _temperature_of(rule):
+        return _thermal(setup, rule, 1 / temperature, gibbs_measure.sample)
+    if wedge_of(rule) is not None:
+        raise ValueError(
+            "a spherical student with a wedge cannot be simulated at temperature 0, where its version space is in "
+            'pieces that no chain can cross: give a temperature, or weights="ising"'
+        )
+    return _version_space(setup, _margin(rule), gibbs_measure.sample)
+
+
+class _Surprise(eqx.Module):
+    """V = −ln P(y | u)."""
+
+    teacher: AbstractTeacher
+
+    def __call__(self, stability: Array) -> Array:
+        return -self.teacher.evidence(stability, jnp.float64(SHARP))
+
+
+def _bayes_point(setup: Setup) -> Learner:
+    """The mean of samples of the posterior."""
+    teacher = setup.model.teacher
+    if not isinstance(teacher, SignTeacher) or teacher.field_variance > 0 or teacher.teacher_gain is not None:
+        return _thermal(setup, _Surprise(teacher), 1.0, gibbs_measure.centre_of_mass)
+    if (flip := float(teacher.flip)) > 0:
+        return _thermal(setup, ErrorCounting(), float(np.log((1 - flip) / flip)), gibbs_measure.centre_of_mass)
+    return _version_space(setup, 0.0, gibbs_measure.centre_of_mass)
+
+
+def _from_hebb(realization: Realization, *shared: Any) -> Report:
+    return descend(realization, unit(realization.patterns.sum(axis=0)), *shared)
+
+
+def _descent(setup: Setup) -> Learner:
+    """Gradient descent. Where it finds that a whole version space ties for the minimum, that space is sampled."""
+    rule, shape = setup.rule, shape_of(setup.rule)
+    if shape.jumps:
+        raise ValueError("a potential with a jump cannot be minimised by descent: smooth it, or give a temperature")
+    shared = rule, shape, setup.measure, setup.limit
+
+    def minimise(batch: Realization) -> Report:
+        return _batched(_from_hebb, (batch,), *shared)
+
+    first = minimise
+    if shape.walled:
+        first = _inside_wall(rule, lambda batch, starts, _: _batched(descend, (batch, starts), *shared))
+    low, high = np.asarray(shape.least).tolist()
+    if not (0 <= low < high == np.inf):
+        return first
+    second = _version_space(setup, low, gibbs_measure.sample)
+
+    def learn(batch: Realization) -> Report:
+        report = first(batch)
+        if not (tied := np.asarray(report["status"]) == Status.SINGULAR).any():
+            return report
+        sampled = second(batch) | {"energy": report["energy"]}
+        tied &= sampled["status"] != Status.NO_SUCH_STUDENT
+        return report | {name: np.where(tied, sampled[name], report.get(name, np.nan)) for name in sampled}
+
+    return learn
+
+
+def _enumeration(setup: Setup) -> Learner:
+    shared = setup.rule, np.asarray(_temperature_of(setup.rule)), setup.measure
+    return lambda batch: _batched(enumerate_students, (batch,), *shared)
+
+
+def _hebb_queries(setup: Setup) -> Learner:
+    return lambda batch: _batched(queries.hebb_queries, (batch,), setup.model.teacher, setup.measure)
+
+
+def _committee(setup: Setup) -> Learner:
+    """Let a committee of two choose the questions, then sample the version space that they leave."""
+    move = _hard_walls(0.0)
+    shared = move, ErrorCounting(margin=jnp.asarray(0.0)), setup.measure, setup.effort
+
+    def learn(batch: Realization) -> Report:
+        asked, students = _batched(queries.committee_questions, (batch,), move)
+        return _batched(gibbs_measure.sample, (asked, _both_from(students)), *shared)
+
+    return learn
+
+
+ALGORITHMS: dict[str, Callable[[Setup], Learner]] = {
+    "hebb": _direct(classical.hebb),
+    "least-squares": _direct(classical.least_squares),
+    "adatron": _adatron,
+    "active-set": _active_set,
+    "perceptron-rule": _perceptron_rule,
+    "descent": _descent,
+    "sampler": _sampler,
+    "bayes-point": _bayes_point,
+    "enumeration": _enumeration,
+    "hebb-queries": _hebb_queries,
+    "committee": _committee,
+    "newton": _on_host(free_weights.newton),
+    "posterior-mean": _on_host(free_weights.posterior_mean),
+    "message-passing": _on_host(free_weights.message_passing),
+}
+
+
 def _suitable(model: Model) -> tuple[str, ...]:
     rule = model.rule
+    if not isinstance(rule, (*_COLD, Annealed, Optimal)):
+        raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if isinstance(model.weights, FreeWeights):
-        return free.free_algorithms(model)
+        return free_weights.suitable(model)
     if isinstance(rule, Annealed):
         raise ValueError("annealed is an approximation and not a way to learn: simulate gibbs, which it approximates")
     if isinstance(rule, Optimal):
@@ -63,14 +308,12 @@ def _suitable(model: Model) -> tuple[str, ...]:
             "optimal takes its potential from the theory, which a simulation does not read: for each alpha, simulate "
             "Model(teacher=model.teacher, rule=Potential(optimal_potential(model, alpha)))"
         )
-    cold = next((names for kind, names in _COLD.items() if isinstance(rule, kind)), None)
-    if cold is None:
-        raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if type(model.weights) is Ising:
         return ("enumeration",)
     if type(model.weights) is not Spherical:
         raise ValueError(f"only spherical, Ising and free weights can be simulated, not {type(model.weights).__name__}")
-    return ("sampler",) if learners.temperature_of(rule) else cold
+    cold = next(names for kind, names in _COLD.items() if isinstance(rule, kind))
+    return ("sampler",) if _temperature_of(rule) else cold
 
 
 def choose_algorithm(model: Model, asked: str | None) -> str:

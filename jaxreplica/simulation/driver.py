@@ -17,14 +17,10 @@ from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.results import make_dataset
-from jaxreplica.simulation.algorithms import ALGORITHMS, choose_algorithm
-from jaxreplica.simulation.batches import batch_size, check_memory
-from jaxreplica.simulation.examples import draw_lessons
-from jaxreplica.simulation.free.training_sets import draw_training_set
-from jaxreplica.simulation.learners import Course
-from jaxreplica.simulation.measuring import OBSERVABLES
-from jaxreplica.simulation.teacher_check import check_teacher
-from jaxreplica.simulation.threads import blas_threads_for
+from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
+from jaxreplica.simulation.measurement import OBSERVABLES
+from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set
+from jaxreplica.simulation.resources import batch_size, blas_threads_for, check_memory
 from jaxreplica.sweeps.progress import progress_bar
 
 _ASKING = ("hebb-queries", "committee")
@@ -87,8 +83,8 @@ def simulate(
     check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
-    learn = ALGORITHMS[name](Course(model, samples, jnp.asarray(limit)))
-    draw = draw_training_set if isinstance(model.weights, FreeWeights) else draw_lessons
+    learn = ALGORITHMS[name](Setup(model, samples, jnp.asarray(limit)))
+    draw = draw_training_set if isinstance(model.weights, FreeWeights) else draw_realizations
 
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}

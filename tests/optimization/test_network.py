@@ -5,7 +5,7 @@ import pytest
 
 from jaxreplica import Potential, preset
 from jaxreplica._backend.switches import Switches
-from jaxreplica.optimization.network import SoftplusNetwork, fit_network
+from jaxreplica.optimization.potentials import SoftplusNetwork, fit_network
 
 STABILITIES = jnp.linspace(-1.5, 2.5, 41)
 

@@ -9,7 +9,7 @@ import xarray as xr
 
 from jaxreplica import Potential, load, load_potential, save
 from jaxreplica.cli import run
-from jaxreplica.optimization.potential_files import potential_dataset
+from jaxreplica.optimization.potentials import potential_dataset
 
 SAMPLE = Path(__file__).parent / "samples" / "potential-1.csv"
 

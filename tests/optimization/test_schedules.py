@@ -1,5 +1,6 @@
 """Schedules of easy questions: their teacher, their learning curves, the searches and the command."""
 
+import bisect
 import functools
 import itertools
 import math
@@ -18,9 +19,8 @@ from jaxreplica import SignTeacher, Solver, Staircase, Status, evaluate_schedule
 from jaxreplica.cli.entry import run
 from jaxreplica.models.schedules import ThresholdMixture
 from jaxreplica.numerics.gauss_rules import compress, refine_panels
-from jaxreplica.optimization.schedule_curve import final_error
-from jaxreplica.optimization.schedule_shapes import Formula, Mixture
-from jaxreplica.optimization.schedule_solving import Course, Lesson
+from jaxreplica.optimization.schedules import Formula, Mixture
+from jaxreplica.optimization.teaching import Sensitivity, Teaching, final_error
 
 GIBBS = preset("gibbs")
 NOISY_HEBB = preset("hebb", label_noise=0.1)
@@ -59,8 +59,8 @@ def test_best_constant_thresholds(alpha, threshold, error):
 
 
 def test_a_constant_threshold_stops_helping_at_2_588():
-    course = Course.of(GIBBS, 3, Solver())
-    end = optimize.brentq(lambda alpha: course.teach(np.zeros(1), np.ones(1), alpha).by_threshold[0], 2, 3)
+    teaching = Teaching.of(GIBBS, 3, Solver())
+    end = optimize.brentq(lambda alpha: teaching.solve(np.zeros(1), np.ones(1), alpha).by_threshold[0], 2, 3)
     assert end == pytest.approx(2.588, abs=5e-4)
     assert optimize_schedule(GIBBS, 2.7, objective="constant").schedule(0) == 0
 
@@ -85,16 +85,16 @@ def test_the_final_schedule_is_no_worse_than_the_best_constant(horizon, resoluti
 
 @pytest.mark.slow
 def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch):
-    def teach(self, thresholds, shares, alpha):
+    def solve(self, thresholds, shares, alpha):
         """An error whose least value, 1, needs thresholds of mean 1 and mean square 2."""
         powers = np.stack([thresholds, thresholds**2])
         moments = powers @ shares
         miss = moments - [1, 2]
         by_threshold = 2 * shares * (miss[0] + 2 * miss[1] * thresholds)
         solution = SimpleNamespace(generalization_error=1 + miss @ miss, converged=True)
-        return Lesson(solution, by_threshold, 2 * miss @ (powers - moments[:, None]))
+        return Sensitivity(solution, by_threshold, 2 * miss @ (powers - moments[:, None]))
 
-    monkeypatch.setattr(Course, "teach", teach)
+    monkeypatch.setattr(Teaching, "solve", solve)
     best = optimize_schedule(GIBBS, 3, objective="final")
     assert optimize_schedule(GIBBS, 3, objective="constant").value > 1.1
     assert best.value == pytest.approx(1, abs=1e-8)
@@ -102,7 +102,7 @@ def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch
 
 
 @pytest.mark.slow
-def test_a_long_course_is_not_stranded_among_useless_examples():
+def test_a_long_horizon_is_not_stranded_among_useless_examples():
     best = optimize_schedule(GIBBS, 1e4, objective="mean", resolution=2, steps=3)
     assert best.schedule.thresholds.tolist() == [0]
 
@@ -136,14 +136,14 @@ def test_your_own_schedule_follows_the_closed_form_of_hebb(schedule):
 
 
 def test_a_long_staircase_follows_the_closed_form_of_hebb_in_a_few_small_solves_a_piece(monkeypatch):
-    random, widths, teach = np.random.default_rng(0), [], Course.teach
+    random, widths, solve = np.random.default_rng(0), [], Teaching.solve
     starts, thresholds = np.append(0, np.sort(random.uniform(0, 3.1, 139))), random.uniform(0, 2, 140)
     signals = 0.8 * math.sqrt(2 / math.pi) / special.erfcx(thresholds / math.sqrt(2))
 
     def error(alpha):
         return math.atan2(math.sqrt(alpha), signals @ np.diff(np.minimum([*starts, 4], alpha))) / math.pi
 
-    monkeypatch.setattr(Course, "teach", lambda *given: widths.append(given[1].size) or teach(*given))
+    monkeypatch.setattr(Teaching, "solve", lambda *given: widths.append(given[1].size) or solve(*given))
     curve = evaluate_schedule(NOISY_HEBB, Staircase(starts, thresholds), 3, points=4)
     np.testing.assert_allclose(curve["generalization_error"], [0.5, error(1), error(2), error(3)], rtol=1e-9)
     edges = np.sqrt([*starts[starts < 3], 3])
@@ -153,14 +153,37 @@ def test_a_long_staircase_follows_the_closed_form_of_hebb_in_a_few_small_solves_
     assert len(widths) < 18 * starts.size
 
 
-@pytest.mark.parametrize("width", [2e-3, 1e-4])
-@pytest.mark.parametrize("base", [lambda time: 0.0, lambda time: time / 4])
-def test_a_short_pulse_in_a_function_is_found(base, width):
-    def schedule(time):
-        return 3.0 if 1.7 < time < 1.7 + width else base(time)
+WIDTH = 1e-7
+PULSES = {
+    "if": lambda time: 3.0 if 1.7 < time < 1.7 + WIDTH else time / 4,
+    "square": lambda time: 3.0 if (time - 1.7 - WIDTH / 2) ** 2 < WIDTH**2 / 4 else time / 4,
+    "remainder": lambda time: 3.0 if time > 1 and time % 1.7 < WIDTH else math.fabs(time) / 4,
+    "numpy": lambda time: np.where((np.float64(1.7) < time) & (time < 1.7 + WIDTH), 3.0, time / 4),
+    "bisect": lambda time: [time / 4, 3.0, time / 4][bisect.bisect([1.7, 1.7 + WIDTH], time)],
+    "jax": lambda time: jnp.where(jnp.abs(jnp.asarray(time) - 1.7 - WIDTH / 2) < WIDTH / 2, 3.0, time / 4),
+    "jax and if": lambda time: jnp.minimum(3.0, 2 * time) if 1.7 < time < 1.7 + WIDTH else time / 4,
+}
 
-    found = final_error(Course.of(NOISY_HEBB, 3, Solver()), Formula(schedule, 3))
-    assert found == pytest.approx(hebb_error(schedule, 3, [1.7, 1.7 + width]), rel=1e-9)
+
+@pytest.mark.parametrize("name", PULSES)
+def test_a_short_pulse_in_a_function_is_found(name):
+    found = final_error(Teaching.of(NOISY_HEBB, 3, Solver()), Formula(PULSES[name], 3))
+    assert found == pytest.approx(hebb_error(PULSES["if"], 3, [1.7, 1.7 + WIDTH]), rel=1e-10)
+    assert found != pytest.approx(hebb_error(lambda time: time / 4, 3), rel=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "area"),
+    [
+        (lambda time: math.exp(-(((time - 1.7) / 1e-6) ** 2)), 1e-6 * math.sqrt(math.pi)),
+        (lambda time: jnp.exp(-(((time - 1.7) / 1e-6) ** 2)), 1e-6 * math.sqrt(math.pi)),
+        (lambda time: np.interp(time, [1.7, 1.700001, 1.700002], [0, 1, 0]), 1e-6),
+    ],
+    ids=["math", "jax", "table"],
+)
+def test_a_narrow_bump_has_its_area(schedule, area):
+    *_, (thresholds, shares, _) = Formula(schedule, 3).mixtures(3)
+    assert 3 * shares @ thresholds == pytest.approx(area, rel=1e-5)
 
 
 def test_a_searchs_result_is_drawn_and_its_file_names_the_model(tmp_path):
@@ -175,31 +198,31 @@ def test_a_searchs_result_is_drawn_and_its_file_names_the_model(tmp_path):
 
 
 def test_the_order_of_examples_does_not_change_the_final_error():
-    course = Course.of(GIBBS, 3, Solver())
-    rising, falling = (final_error(course, Formula(ramp, 3)) for ramp in (lambda t: t / 2, lambda t: (3 - t) / 2))
+    teaching = Teaching.of(GIBBS, 3, Solver())
+    rising, falling = (final_error(teaching, Formula(ramp, 3)) for ramp in (lambda t: t / 2, lambda t: (3 - t) / 2))
     assert rising == pytest.approx(falling, rel=1e-10)
 
 
 def test_gradients_in_thresholds_and_shares_match_differences():
-    course, step = Course.of(GIBBS, 3, Solver()), 1e-5
+    teaching, step = Teaching.of(GIBBS, 3, Solver()), 1e-5
     numbers, direction = np.array([[1.2, 0.3], [0.4, 0.6]]), np.array([[1.0, -2.0], [0.5, 3.0]])
-    up, down = (course.teach(*(numbers + sign * step * direction), 3.0).error for sign in (1, -1))
-    slope = np.vdot(course.teach(*numbers, 3.0)[1:], direction)
+    up, down = (teaching.solve(*(numbers + sign * step * direction), 3.0).error for sign in (1, -1))
+    slope = np.vdot(teaching.solve(*numbers, 3.0)[1:], direction)
     assert slope == pytest.approx((up - down) / (2 * step), rel=1e-6)
 
 
 def test_rules_that_disagree_are_flagged():
     rough = [Mixture(np.array([threshold]), np.ones(1), exact=False) for threshold in (0.5, 0.6)]
-    solution = Course.of(GIBBS, 1, Solver()).settle(rough, 1.0)
+    solution = Teaching.of(GIBBS, 1, Solver()).refined(rough, 1.0)
     assert solution.status == Status.INACCURATE_QUADRATURE
     assert not solution.converged
     assert np.isnan(solution.generalization_error)
 
 
 def test_traced_numbers_out_of_range_fail_the_solve():
-    course = Course.of(GIBBS, 1, Solver())
-    assert not course.teach(np.array([-0.5, 1]), np.ones(2), 1.0).solution.converged
-    assert not course.teach(np.ones(2), np.array([2.0, -1.0]), 1.0).solution.converged
+    teaching = Teaching.of(GIBBS, 1, Solver())
+    assert not teaching.solve(np.array([-0.5, 1]), np.ones(2), 1.0).solution.converged
+    assert not teaching.solve(np.ones(2), np.array([2.0, -1.0]), 1.0).solution.converged
 
 
 def test_the_mixture_samples_what_its_likelihood_says():
@@ -240,11 +263,12 @@ def test_compression_keeps_the_moments():
         (lambda: optimize_schedule(GIBBS, 1, objective="mean", resolution=0), "resolution"),
         (lambda: optimize_schedule(GIBBS, 1, objective="mean", max_threshold=9), "max_threshold"),
         (lambda: optimize_schedule(preset("gibbs", selection_threshold=1), 1, objective="mean"), "leave it out"),
-        (lambda: optimize_schedule(preset("hebb-queries"), 1, objective="final"), "its own questions"),
+        (lambda: optimize_schedule(preset("hebb-queries"), 1, objective="final"), "chooses the questions"),
         (lambda: optimize_schedule(preset("bayes"), 1, objective="final"), "Bayes"),
         (lambda: optimize_schedule(preset("annealed"), 1, objective="mean"), "only for a constant"),
         (lambda: evaluate_schedule(GIBBS, lambda time: 1 - time, 2), "selection_threshold.* at τ = 1"),
         (lambda: evaluate_schedule(GIBBS, lambda time: [1, 2], 2), "one number"),
+        (lambda: evaluate_schedule(GIBBS, lambda time: int(time * 1e7) % 2, 2), "too often"),
         (lambda: evaluate_schedule(GIBBS, 1, 2, points=1), "points"),
         (lambda: evaluate_schedule(GIBBS, Staircase(np.arange(1e5), np.ones(10**5)), 2), "at most 10,000 pieces"),
         (lambda: Staircase([1, 2], [0, 0]), "rise from 0"),

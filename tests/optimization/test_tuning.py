@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxreplica import Spectrum, Status, load, preset, save, solve, tune
-from jaxreplica.optimization.box_search import Box, minimise_in_box
+from jaxreplica.optimization.tuning import Box, minimise_in_box
 
 
 def best_ridge(ends=(0, 10), **given):

@@ -10,22 +10,21 @@ import pytest
 from scipy.special import logsumexp
 
 from jaxreplica import SignTeacher, Status, is_separable, preset, simulate
-from jaxreplica.simulation import chains
-from jaxreplica.simulation.algorithms import ALGORITHMS
-from jaxreplica.simulation.errors import ErrorCurve
-from jaxreplica.simulation.examples import Lesson
-from jaxreplica.simulation.learners import Course
+from jaxreplica.simulation import gibbs_measure
+from jaxreplica.simulation.algorithms import ALGORITHMS, Setup
+from jaxreplica.simulation.measurement import ErrorCurve
+from jaxreplica.simulation.realizations import Realization
 
 
 def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)
 
 
-def lesson_and_report(model, algorithm, examples, dimension, samples=20):
+def realization_and_report(model, algorithm, examples, dimension, samples=20):
     random = np.random.default_rng(1)
     teacher, patterns = unit(np.ones(dimension)), random.normal(size=(examples, dimension)) + 0.3
-    lesson = Lesson(jnp.asarray(teacher[None]), jnp.asarray(patterns[None]), jax.random.key(0)[None])
-    report = ALGORITHMS[algorithm](Course(model, samples, jnp.asarray(1)))(lesson)
+    realization = Realization(jnp.asarray(teacher[None]), jnp.asarray(patterns[None]), jax.random.key(0)[None])
+    report = ALGORITHMS[algorithm](Setup(model, samples, jnp.asarray(1)))(realization)
     return teacher, patterns, {name: np.asarray(value).item() for name, value in report.items()}
 
 
@@ -34,7 +33,7 @@ def lesson_and_report(model, algorithm, examples, dimension, samples=20):
 )
 def test_a_sampler_has_the_gibbs_measure_in_three_dimensions(name, parameters):
     model = preset(name, temperature=0.7, **parameters)
-    teacher, patterns, report = lesson_and_report(model, "sampler", 5, 3, samples=10_000)
+    teacher, patterns, report = realization_and_report(model, "sampler", 5, 3, samples=10_000)
     students = unit(np.random.default_rng(2).normal(size=(400_000, 3)))
     energies = np.asarray(model.rule(jnp.asarray(students @ patterns.T))).sum(axis=1)
     weights = np.exp(-energies / 0.7 - logsumexp(-energies / 0.7))
@@ -46,7 +45,7 @@ def test_a_sampler_has_the_gibbs_measure_in_three_dimensions(name, parameters):
 
 def test_chains_that_disagree_or_drift_are_not_mixed():
     noise = np.random.default_rng(0).normal(size=(2, 100))
-    r_hat = eqx.filter_jit(chains.split_r_hat)
+    r_hat = eqx.filter_jit(gibbs_measure.split_r_hat)
     assert r_hat(noise) < 1.05
     assert r_hat(noise + np.array([[0], [2]])) > 1.3
     assert r_hat(noise + np.linspace(0, 6, 100)) > 1.3
@@ -56,7 +55,7 @@ def test_chains_that_disagree_or_drift_are_not_mixed():
 @pytest.mark.parametrize("temperature", [0.0, 0.4])
 def test_enumeration_is_the_sum_over_all_students(temperature):
     model = preset("gibbs", weights="ising", temperature=temperature)
-    teacher, patterns, report = lesson_and_report(model, "enumeration", 20, 12)
+    teacher, patterns, report = realization_and_report(model, "enumeration", 20, 12)
     students = unit(np.array(list(itertools.product([1.0, -1.0], repeat=12))))
     errors = np.sum(students @ patterns.T < 0, axis=1)
     weights = np.exp(-errors / temperature) if temperature else 1.0 * (errors == errors.min())

@@ -23,7 +23,7 @@ from jaxreplica import (
     solve,
 )
 from jaxreplica.simulation import OBSERVABLES, average
-from jaxreplica.simulation.free.training_sets import draw_training_set
+from jaxreplica.simulation.realizations import draw_training_set
 
 OUTLIERS = {"output_noise": 0.3, "outlier_share": 0.1, "outlier_noise": 3.0}
 SPECTRUM = Spectrum([0.0, 0.2, 3.0], teacher=[1, 4, 1], shares=[1, 2, 2], hidden=0.2)

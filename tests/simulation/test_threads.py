@@ -5,7 +5,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from jaxreplica import preset, simulate
 from jaxreplica.simulation.algorithms import ALGORITHMS
-from jaxreplica.simulation.threads import blas_threads_for
+from jaxreplica.simulation.resources import blas_threads_for
 
 
 def threads():
@@ -14,7 +14,7 @@ def threads():
 
 @pytest.fixture(autouse=True)
 def two_threads(monkeypatch):
-    monkeypatch.setattr("jaxreplica.simulation.threads.core_count", lambda: 2)
+    monkeypatch.setattr("jaxreplica.simulation.resources.core_count", lambda: 2)
     importlib.import_module("scipy.linalg")
     with threadpool_limits(2, "blas"):
         if threads() != {2}:
@@ -26,11 +26,11 @@ def two_threads(monkeypatch):
 def test_only_small_students_get_one_thread_and_an_interrupt_lifts_the_limit(dimension, expected, monkeypatch):
     seen = []
 
-    def learn(lessons):
+    def learn(batch):
         seen.append(threads())
         raise KeyboardInterrupt
 
-    monkeypatch.setitem(ALGORITHMS, "hebb", lambda course: learn)
+    monkeypatch.setitem(ALGORITHMS, "hebb", lambda setup: learn)
     with pytest.raises(KeyboardInterrupt):
         simulate(preset("hebb"), 0.1, dimension=dimension, realizations=1, seed=0)
     assert seen == [{expected}]
@@ -47,7 +47,7 @@ def test_overlapping_simulations_leave_the_threads_as_they_were():
 
 
 def test_large_students_keep_to_the_quota_of_cores(monkeypatch):
-    monkeypatch.setattr("jaxreplica.simulation.threads.core_count", lambda: 1)
+    monkeypatch.setattr("jaxreplica.simulation.resources.core_count", lambda: 1)
     with blas_threads_for(5000):
         assert threads() == {1}
     assert threads() == {2}

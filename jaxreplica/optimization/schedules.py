@@ -3,9 +3,14 @@
 import bisect
 import dataclasses
 import functools
+import itertools
+import math
+import operator
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
@@ -13,6 +18,7 @@ from numpy.polynomial import chebyshev
 
 from jaxreplica.models.schedules import THRESHOLD
 from jaxreplica.numerics.gauss_rules import Panel, compress, refine_panels
+from jaxreplica.numerics.kinks import Room, find_kinks
 
 _FIRST_PANELS = 128
 _RULE_SIZES = (12, 16, 32, 64)
@@ -21,6 +27,9 @@ _LEAST_PULSE = 1e-7  # in height
 FEW_PIECES = 64
 """Up to here the solver takes a staircase as it is. Its time grows with the number of thresholds that it is given."""
 _MOST_PIECES = 10_000
+_ROOM = Room(kinks=512, centres=64)
+_MOST_SWITCHES = 4096
+_TOO_ROUGH = "the schedule jumps too often to be integrated: give it as a Staircase"
 
 
 class Mixture(NamedTuple):
@@ -103,17 +112,20 @@ class Formula:
 
     def __init__(self, function: Callable[[float], Any], horizon: float) -> None:
         self._function = function
-        edges, scan = horizon * np.linspace(0, 1, _FIRST_PANELS + 1) ** 2, None
+        edges = horizon * np.linspace(0, 1, _FIRST_PANELS + 1) ** 2
+        for time in edges.tolist():  # a value that is not allowed is named here
+            self(time)
         times = horizon * (np.arange(_SCAN_POINTS) + 0.5) / _SCAN_POINTS
+        scan, switches = _read(function, times, edges)
+        edges = np.union1d(edges, switches)
         # The 1 keeps the accuracy that is asked of a jump's place within reach, however small the schedule's integral.
         while (raised := refine_panels(lambda time: 1 + self(time), edges.tolist(), 1e-13)) is not None:
             panels = [panel._replace(values=panel.values - 1) for panel in raised]
-            scan = np.fromiter(map(function, times.tolist()), float) if scan is None else scan
             if not (pulses := np.setdiff1d(_missed(panels, times, scan), edges)).size:
                 self._panels = panels
                 return
             edges = np.union1d(edges, pulses)
-        raise ValueError("the schedule jumps too often to be integrated: give it as a Staircase")
+        raise ValueError(_TOO_ROUGH)
 
     def __call__(self, time: float) -> float:
         threshold = self._function(time)
@@ -135,6 +147,88 @@ class Formula:
         thresholds = np.concatenate([panel.values for panel in panels])
         durations = np.concatenate([panel.weights for panel in panels])
         yield from _gauss_rules(thresholds, durations)
+
+
+def _read(function: Callable[[Any], Any], times: np.ndarray, edges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A function's values at many times, and where it switches formula within the edges, however briefly.
+
+    The switches of a function that JAX can trace are in its program. Those of plain Python are watched as it runs.
+    """
+
+    def traced(time: Array) -> Array:
+        return jnp.asarray(function(time), float)
+
+    try:
+        scan = np.asarray(jax.jit(jax.vmap(traced))(times))
+    except Exception:  # whatever the function makes of a tracer
+        return np.fromiter(map(function, times.tolist()), float), _python_switches(function, edges.tolist())
+    found = jax.device_get(jax.jit(lambda: find_kinks(traced, 0.0, edges[-1], room=_ROOM))())
+    if not found.complete:
+        raise ValueError(_TOO_ROUGH)
+    places = np.concatenate([found.places, *(found.centres + side * found.widths for side in (-1, 0, 1))])
+    return scan, places[(places > 0) & (places < edges[-1])]
+
+
+class _Watched(np.float64):
+    """A time, or a number computed from it. Each comparison, sign and whole part on the way is added to `path`."""
+
+    path: list[bytes]
+
+    def __new__(cls, value: float, path: list[bytes]) -> "_Watched":
+        (self := super().__new__(cls, value)).path = path
+        return self
+
+    def apply(self, operation: Callable[..., Any], *given: Any, **named: Any) -> Any:
+        given, named = jax.tree.map(lambda one: float(one) if isinstance(one, _Watched) else one, (given, named))
+        result = operation(*given, **named)
+        if operation in (operator.floordiv, operator.mod, np.floor_divide, np.mod):
+            self.path.append(np.floor_divide(*given).tobytes())
+        # Rounding must not make a level number seem to change sign.
+        whole = isinstance(result, int | np.integer) or operation in (np.floor, np.ceil)
+        self.path.append(np.asarray(result if whole else np.greater(result, 1e-14)).tobytes())
+        return _Watched(result, self.path) if isinstance(result, float) else result
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *given: Any, **named: Any) -> Any:
+        return self.apply(ufunc if method == "__call__" else getattr(ufunc, method), *given, **named)
+
+    def __array_function__(self, function: Any, types: Any, given: Any, named: Any) -> Any:
+        if function is np.interp and len(given) > 1:
+            self.apply(np.searchsorted, given[1], self)
+        return self.apply(function, *given, **named)
+
+
+def _watch(operation: Callable[..., Any]) -> None:
+    name = operation.__name__
+    setattr(_Watched, f"__{name}__", lambda self, *other: self.apply(operation, self, *other))
+    setattr(_Watched, f"__r{name}__", lambda self, other: self.apply(operation, other, self))
+
+
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "gt", "ge", "abs", "neg"):
+    _watch(getattr(operator, _name))
+for _operation in (int, math.floor, math.ceil):
+    _watch(_operation)
+
+
+def _python_switches(function: Callable[[Any], Any], edges: list[float]) -> np.ndarray:
+    """Where the path through a function changes, by bisection between times that take different paths."""
+
+    def path_at(time: float) -> tuple[float, list[bytes]]:
+        path: list[bytes] = []
+        with suppress(TypeError):  # from a library that takes only plain numbers
+            function(_Watched(time, path))
+        return time, path
+
+    pending, switches = list(itertools.pairwise(map(path_at, edges))), []
+    while pending:
+        left, right = pending.pop()
+        if left[1] != right[1] and right[0] - left[0] > 1e-15 * edges[-1]:
+            middle = path_at((left[0] + right[0]) / 2)
+            pending += [(left, middle), (middle, right)]
+        elif left[1] != right[1]:
+            switches.append(right[0])
+        if len(switches) > _MOST_SWITCHES:
+            raise ValueError(_TOO_ROUGH)
+    return np.array(switches)
 
 
 def _missed(panels: list[Panel], times: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -1,16 +1,21 @@
-"""How many realizations run at once."""
+"""How many realizations run at once, and on how many threads."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
+from threadpoolctl import ThreadpoolController
 
-from jaxreplica._backend.devices import memory_limit
-from jaxreplica.simulation.billiard import MOST_IN_GRAM
-from jaxreplica.simulation.enumeration import IN_A_BLOCK, MOST_WEIGHTS
+from jaxreplica._backend.devices import core_count, memory_limit
+from jaxreplica.simulation.gibbs_measure import IN_A_BLOCK, MOST_IN_GRAM, MOST_WEIGHTS
 
 # The bytes and the number of realizations in a batch. A CPU is fastest while a batch stays in its cache.
 _ON_CPU = 2**21, 8
 _ON_ACCELERATOR = 2**30, 256
 _SAMPLING = ("sampler", "bayes-point", "committee", "descent")
 _ON_HOST = ("newton", "posterior-mean", "message-passing")
+_LARGEST_SMALL = 1000
 
 
 def check_memory(numbers: int, what: str, remedy: str) -> None:
@@ -43,3 +48,19 @@ def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> i
     check_memory(numbers, "one realization", "dimension, alpha or samples")
     room, most = _ON_CPU if jax.default_backend() == "cpu" else _ON_ACCELERATOR
     return 1 if on_host else max(1, min(most, room // (8 * numbers)))
+
+
+@contextmanager
+def blas_threads_for(dimension: int) -> Iterator[None]:
+    """A context in which BLAS has the threads that suit students of this size.
+
+    NumPy and SciPy each bring a BLAS whose idle threads spin. Between small products those take the cores from each
+    other and from XLA: on two cores, Newton's method at N = 200 is six times slower with them.
+    """
+    most = 1 if dimension <= _LARGEST_SMALL else core_count()  # BLAS itself knows nothing of a container's quota
+    importlib.import_module("scipy.linalg")  # only a loaded library can be limited, and JAX uses this one too
+    libraries = ThreadpoolController().select(user_api="blas")
+    # A simulation on another thread may hold the limit already, and must be the one to lift it.
+    crowded = [library["filepath"] for library in libraries.info() if library["num_threads"] > most]
+    with libraries.select(filepath=crowded).limit(limits=most):
+        yield

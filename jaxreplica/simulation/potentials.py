@@ -9,11 +9,12 @@ from jaxtyping import Array
 
 from jaxreplica.models.potentials import Potential, SurveyedPotential
 from jaxreplica.numerics.kinks import FAR
-from jaxreplica.numerics.price import with_slope
+from jaxreplica.numerics.price import slope
 
 _NEAR = 1e-9
 _BESIDE_WALL = 0.01
 _FAR_LEFT = -40.0
+_BESIDE = 1e-12
 
 
 class Shape(eqx.Module):
@@ -35,8 +36,8 @@ class Shape(eqx.Module):
 
 
 @eqx.filter_jit
-def _probe(rule: Any, places: Array) -> tuple[Array, Array]:
-    return with_slope(rule)(places)
+def _derivatives(rule: Any, places: Any) -> Array:
+    return jnp.stack([rule(places), slope(rule)(places), slope(slope(rule))(places)])
 
 
 @eqx.filter_jit
@@ -61,7 +62,7 @@ def is_walled(rule: Any) -> bool:
     return isinstance(rule, Potential) and bool(np.isinf(rule(_FAR_LEFT)))
 
 
-def kinks_of(rule: Any) -> np.ndarray:
+def _kinks_of(rule: Any) -> np.ndarray:
     """Where V or one of its derivatives jumps, in ascending order."""
     kinks = np.unique(np.asarray(_breaks(rule), float))
     return kinks[kinks < FAR]
@@ -69,14 +70,14 @@ def kinks_of(rule: Any) -> np.ndarray:
 
 def shape_of(rule: Any) -> Shape:
     """Look at both sides of each kink of a potential. Raise `ValueError` if its program hides another."""
-    kinks = kinks_of(rule)
+    kinks = _kinks_of(rule)
     (least, hidden), walled = _scan(rule), is_walled(rule)
     # The scan takes the steep rise of a barrier, just beside its wall, for a kink.
     if not np.isnan(hidden) and not (walled and np.any(np.abs(kinks - float(hidden)) < _BESIDE_WALL)):
         raise ValueError(f"the potential has a kink, jump or wall near stability {hidden:.2g}: declare it in kinks=")
     jumps = corners = np.zeros(0, bool)
     if kinks.size:
-        values, slopes = np.asarray(_probe(rule, jnp.asarray(np.stack([kinks - _NEAR, kinks + _NEAR]))))
+        values, slopes, _ = np.asarray(_derivatives(rule, np.stack([kinks - _NEAR, kinks + _NEAR])))
         finite = np.isfinite(values).all(axis=0)
         kinks, values, slopes = kinks[finite], values[:, finite], slopes[:, finite]
         steepest = np.abs(slopes).max(axis=0)
@@ -84,3 +85,32 @@ def shape_of(rule: Any) -> Shape:
         corners = np.abs(slopes[1] - slopes[0]) > 1e-6
     at_zero = bool(np.any(corners & (kinks == 0)))
     return Shape(least, bool(jumps.any()), bool(corners.any()), at_zero, walled)
+
+
+class Cost:
+    """V, of a stability or a residual.
+
+    Attributes:
+        corners: The places at which its slope jumps upwards. Examples come to rest on them.
+        rises: Those jumps.
+    """
+
+    def __init__(self, rule: Any) -> None:
+        self.rule = rule
+        kinks = _kinks_of(rule)
+        sides = kinks + _BESIDE * (1 + np.abs(kinks)) * np.array([[-1], [1]])
+        values, slopes, _ = np.asarray(_derivatives(rule, sides))
+        if isinstance(rule, Potential) and (shape_of(rule).jumps or not np.isfinite(values).all()):
+            raise ValueError(
+                "a potential with a jump or an infinite wall cannot be minimised with a free norm: soften it"
+            )
+        rises = slopes[1] - slopes[0]
+        self.corners, self.rises = kinks[rises > 1e-9], rises[rises > 1e-9]
+
+    def off_corners(self, places: np.ndarray) -> np.ndarray:
+        """The places, with any that is exactly on a corner moved to its right, where the slope is defined."""
+        return np.where(np.isin(places, self.corners), places + 1e-15 * (1 + np.abs(places)), places)
+
+    def __call__(self, places: np.ndarray) -> np.ndarray:
+        """V, V′ and V″ along a first axis."""
+        return np.asarray(_derivatives(self.rule, places))

@@ -1,1 +1,0 @@
-"""Students whose norm is free. They are trained on the host, one after another."""
