@@ -39,6 +39,8 @@ AMBIGUOUS = re.compile(r"\s*'?[-−]?[1-9]\d{0,2}([.,])\d{3}\s*")
 """A number whose mark may stand for decimals or for thousands."""
 UNKNOWN_NAME = re.compile(r"\s*#[^#]+\?\s*")
 """Excel's `#NAME?` in any language, which is what it makes of -inf."""
+_LONGEST_CELL = 32_767  # in Excel
+_AS_UTF_8 = "open the original as UTF-8, and save it as UTF-8"
 
 
 def loosely(word: str) -> str:
@@ -189,10 +191,6 @@ def _open(path: Path, encoding: str) -> TextIO:
 
 def _is_blank(cells: np.ndarray | list[str]) -> bool:
     return not "".join(cells).strip().strip("\x1a")  # old programs end a file with Ctrl-Z
-
-
-_LONGEST_CELL = 32_767  # in Excel
-_AS_UTF_8 = "open the original as UTF-8, and save it as UTF-8"
 
 
 def read_csv(path: Path) -> xr.Dataset:

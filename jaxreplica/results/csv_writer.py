@@ -24,6 +24,10 @@ _DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\s.
 # A spreadsheet that expects semicolons or tabs starts a cell after each, even between our quotation marks.
 _INNER_FORMULA = r"""(?=[ "]*['=+@-])"""
 _NEEDS_QUOTES = re.compile('[,;\t|"\r\n\v\f\x1c-\x1e\x85\u2028\u2029]')
+_ROWS_AT_ONCE = 10_000
+_POINTS_AT_ONCE = 2**20
+# Variables over different dimensions are repeated along the others. Past both of these, that is a mistake.
+_MANY_ROWS, _MANY_REPEATS = 10**6, 100
 
 
 def escape(text: str) -> str:
@@ -55,12 +59,6 @@ def spell(values: np.ndarray, names: Sequence[str] = ()) -> list[str]:
     if names and values.dtype.kind in "iu":
         return [str(names[item]) if 0 <= item < len(names) else str(item) for item in items]
     return list(map(repr, items))
-
-
-_ROWS_AT_ONCE = 10_000
-_POINTS_AT_ONCE = 2**20
-# Variables over different dimensions are repeated along the others. Past both of these, that is a mistake.
-_MANY_ROWS, _MANY_REPEATS = 10**6, 100
 
 
 def write_csv(data: xr.Dataset, stream: TextIO) -> None:

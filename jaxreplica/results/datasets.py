@@ -17,6 +17,8 @@ from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.results.metadata import HEADER, package_version, restored
 from jaxreplica.saddle.newton import Solver
 
+Shape = tuple[int, ...]
+
 
 class AbstractStorable(abc.ABC):
     """A result that says itself how it becomes a dataset."""
@@ -154,9 +156,6 @@ def _plain_values(name: str, variable: xr.Variable) -> np.ndarray:
         f"{name} must hold either numbers or text, but has {sorted({type(item).__name__ for item in present})}; "
         "convert it with astype(str), or drop it"
     )
-
-
-Shape = tuple[int, ...]
 
 
 def boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[slice, ...]]:

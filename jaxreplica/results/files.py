@@ -11,7 +11,7 @@ from jaxreplica._backend.atomic import check_writable, replacing
 from jaxreplica.results.csv_reader import read_csv
 from jaxreplica.results.csv_writer import write_csv
 from jaxreplica.results.datasets import as_dataset, with_plain_types
-from jaxreplica.results.metadata import HEADER, encode_header, encoded, restored
+from jaxreplica.results.metadata import HEADER, encode_header, encoded, mark_literals, restored
 from jaxreplica.results.stores import is_store_name, read_store
 
 
@@ -103,7 +103,8 @@ def write_netcdf(data: xr.Dataset, path: Path) -> None:
 def read_netcdf(path: Path) -> xr.Dataset:
     """Read a whole file into memory and close it. It may be in the classic format, which R and SciPy write."""
     try:
-        data = xr.load_dataset(path, decode_timedelta=xr.coders.CFTimedeltaCoder(decode_via_units=False))
+        stored = mark_literals(xr.load_dataset(path, decode_cf=False))
+        data = xr.decode_cf(stored, decode_timedelta=xr.coders.CFTimedeltaCoder(decode_via_units=False)).load()
     except (OSError, LookupError, RuntimeError, ValueError, TypeError) as error:
         raise ValueError("it is truncated or damaged, or is not a NetCDF file; copy or compute it again") from error
     return restored(data).drop_encoding()

@@ -26,6 +26,10 @@ _ACTED_ON = re.compile(
     f"|{_MISSING_TEXT}|CLASS|NAME|(DIMENSION|REFERENCE)_LIST|DIMENSION_LABELS|(_|{_LITERAL}).*|",
     re.DOTALL,
 )
+# Raise this when older code would misread a new file. Every earlier version must still load.
+FORMAT_VERSION = 2
+HEADER = "jaxreplica"
+"""The attribute that holds the header in NetCDF and Zarr."""
 
 
 def as_json(value: Any, where: str = "attributes") -> Any:
@@ -114,12 +118,6 @@ def _is_number(value: Any) -> bool:
     return type(value) is float or (type(value) is int and abs(value) < 2**63)
 
 
-# Raise this when older code would misread a new file. Every earlier version must still load.
-FORMAT_VERSION = 2
-HEADER = "jaxreplica"
-"""The attribute that holds the header in NetCDF and Zarr."""
-
-
 @functools.cache
 def package_version() -> str:
     """The installed version of jaxreplica, or "unknown" for a checkout that was never installed."""
@@ -153,6 +151,22 @@ def decode_header(text: str) -> dict[str, Any]:
             "upgrade jaxreplica"
         )
     return header
+
+
+def mark_literals(stored: xr.Dataset) -> xr.Dataset:
+    """Give their prefix to the attributes of a NetCDF file of format 1 that its user wrote, before xarray acts on them.
+
+    That format wrote them as they were, and never packed a variable. Another program may since have done so, but then
+    the variable has become a short integer, or has a fill value that is a number. Real dates have a calendar.
+    """
+    if '"format_version":1,' in str(stored.attrs.get(HEADER)):
+        for variable in stored.variables.values():
+            own = variable.attrs
+            as_written = np.isnan(own["_FillValue"]) if variable.dtype.kind == "f" and "_FillValue" in own else False
+            names = ["scale_factor", "add_offset", "missing_value"] if as_written or variable.dtype == np.int64 else []
+            names += ["units"] if "calendar" not in own and "since" in str(own.get("units")) else []
+            variable.attrs = {_LITERAL * (name in names) + name: value for name, value in own.items()}
+    return stored
 
 
 def restored(stored: xr.Dataset) -> xr.Dataset:

@@ -3,8 +3,6 @@
 In a sweep's own store each field is an array whose chunks, here *blocks*, are runs of consecutive points. A block's
 files appear whole or not at all, so it is finished when every field has its file, and no other record of progress can
 be wrong. A copy leaves out the files of blank chunks, and is finished when every point has a status.
-
-Zarr only ever encodes into memory. The files are written from there, so that each is on the disk before it has a name.
 """
 
 import errno
@@ -27,7 +25,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from jaxreplica._backend.atomic import check_room, copy_permissions, replacing, temporary_name
+from jaxreplica._backend.atomic import check_room, copy_permissions, temporary_name
 from jaxreplica.results.datasets import Shape, boxes, flat_values, is_text, with_plain_types
 from jaxreplica.results.metadata import (
     FORMAT_VERSION,
@@ -40,13 +38,21 @@ from jaxreplica.results.metadata import (
     restored,
 )
 
-METADATA_FILE = "zarr.json"
-_GROUP_FILES = (METADATA_FILE, ".zgroup")
+_METADATA_FILE = "zarr.json"
+_GROUP_FILES = (_METADATA_FILE, ".zgroup")
+_CHUNK_NAMES = {"name": "default", "configuration": {"separator": "."}}
 _FOREIGN = "it is not a store that jaxreplica wrote"
 _DAMAGED = "its metadata or coordinates are damaged; copy or compute it again"
 _POINTS_AT_ONCE = 2**22
 
 Key = tuple[Any, ...]
+# An interruption loses about a block, and each block costs a file for every field.
+_BLOCKS_WANTED, _SMALLEST_BLOCK, _LARGEST_BLOCK = 32, 2**10, 2**17
+# No sweep of distinct points compresses below this.
+_FEWEST_BYTES_A_POINT = 8
+# What other readers see in an unfinished block. A status of 0 would say "converged".
+_BLANKS = {"f": np.nan, "i": -1, "b": False}
+_WRITTEN_LAST = ("stable", "converged", "status")
 
 
 def block_shape(shape: Shape, most: int) -> Shape:
@@ -75,27 +81,20 @@ def read_store(path: Path) -> xr.Dataset:
     if (header := _own_header(path)) is None:
         return _open_copy(path.absolute())
     counts = np.diff(block_edges(tuple(header["sizes"].values()), tuple(header["block"])))
-    _check_finished(counts[finished_blocks(path, header)].sum(), counts.sum(), "run the same sweep again to resume it")
-    return open_dataset(path, header)
+    _check_finished(counts[_finished_blocks(path, header)].sum(), counts.sum(), "run the same sweep again to resume it")
+    return _open_dataset(path, header)
 
 
-def read_header(path: Path) -> dict[str, Any]:
-    """The header of a store that a sweep wrote."""
-    if (header := _own_header(path)) is None:
-        raise ValueError(_FOREIGN)
-    return header
-
-
-def check_in_place(path: Path, header: dict[str, Any]) -> None:
+def _check_in_place(path: Path, header: dict[str, Any]) -> None:
     """Raise `OSError` unless the store that had this header is still there. Zarr would use whatever is."""
     with suppress(OSError, ValueError, KeyError):
-        found = read_header(path)
+        found = _own_header(path) or {}
         if all(found.get(key) == header.get(key) for key in ("identity", "token")):
             return
     raise _replaced(path)
 
 
-def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
+def _open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
     """The lazy dataset of a sweep's store, finished or not, once its coordinates are seen to be those written."""
     data = _open(path)
     if not {*header["coordinates"], *header["fields"]} <= set(data.variables):
@@ -105,7 +104,7 @@ def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
         axis = data.variables[name]
         values = np.array(axis.values.tolist(), layout["type"]) if layout["type"] in ("str", "object") else axis.values
         coordinates[name] = xr.Variable(axis.dims, values, layout.get("attributes", {}) | axis.attrs)
-    if grid_digest(header["sizes"], coordinates) != header["identity"]["grid"]:
+    if _grid_digest(header["sizes"], coordinates) != header["identity"]["grid"]:
         raise ValueError("its coordinates are not those that were written; copy or compute it again")
     check = functools.partial(_check_blocks, path.absolute(), header)
     fields = {name: _guarded(data, name, path, check) for name in (*header["fields"], *data.data_vars)}
@@ -113,7 +112,7 @@ def open_dataset(path: Path, header: dict[str, Any]) -> xr.Dataset:
     return xr.Dataset(fields, coordinates | added, data.attrs)
 
 
-def finished_blocks(path: Path, header: dict[str, Any]) -> np.ndarray:
+def _finished_blocks(path: Path, header: dict[str, Any]) -> np.ndarray:
     """For each block, in order, whether every field has its file."""
     counts = [-(-length // step) for length, step in zip(header["sizes"].values(), header["block"], strict=True)]
     finished = np.ones(math.prod(counts), bool)
@@ -123,7 +122,7 @@ def finished_blocks(path: Path, header: dict[str, Any]) -> np.ndarray:
     return finished
 
 
-def grid_digest(sizes: Mapping[Any, int], coordinates: Mapping[Any, xr.Variable]) -> str:
+def _grid_digest(sizes: Mapping[Any, int], coordinates: Mapping[Any, xr.Variable]) -> str:
     """A hash of the dimensions, in order, and of every coordinate's values."""
     digest = hashlib.sha256(json.dumps(list(sizes.items())).encode())
     for name in sorted(coordinates):
@@ -143,17 +142,17 @@ def _file_name(place: Iterable[int], layout: Mapping[str, Any]) -> str:
 def _own_header(path: Path) -> dict[str, Any] | None:
     """The header, if a sweep wrote this very store. A copy has the header too, but names its chunks in another way."""
     path.stat()
-    if not (path / METADATA_FILE).is_file():
+    if not (path / _METADATA_FILE).is_file():
         return None
     try:
-        text = json.loads((path / METADATA_FILE).read_bytes()).get("attributes", {}).get(HEADER)
+        text = json.loads((path / _METADATA_FILE).read_bytes()).get("attributes", {}).get(HEADER)
     except (ValueError, AttributeError) as error:
         raise ValueError("its metadata is damaged or cut short") from error
     header = {} if text is None else decode_header(text)
     for name in header.get("fields", ()):
         with suppress(OSError, ValueError, KeyError):
-            naming = json.loads((path / name / METADATA_FILE).read_bytes())["chunk_key_encoding"]
-            if naming == {"name": "default", "configuration": {"separator": "."}}:
+            naming = json.loads((path / name / _METADATA_FILE).read_bytes())["chunk_key_encoding"]
+            if naming == _CHUNK_NAMES:
                 return header
     return None
 
@@ -212,7 +211,7 @@ def _check_stamp(path: Path, stamp: list[tuple[int, int]], name: str, key: Key) 
 
 def _check_blocks(path: Path, header: dict[str, Any], name: str, key: Key) -> None:
     """Raise `OSError` unless the files of these points are there. Zarr reads a lost one as NaN."""
-    check_in_place(path, header)
+    _check_in_place(path, header)
     if layout := header["fields"].get(name):
         axes = zip(header["sizes"].values(), key, header["block"], strict=False)
         blocks = (
@@ -250,15 +249,6 @@ class _Field(BackendArray):
             self.check(self.name, key)
 
 
-# An interruption loses about a block, and each block costs a file for every field.
-_BLOCKS_WANTED, _SMALLEST_BLOCK, _LARGEST_BLOCK = 32, 2**10, 2**17
-# No sweep of distinct points compresses below this.
-_FEWEST_BYTES_A_POINT = 8
-# What other readers see in an unfinished block. A status of 0 would say "converged".
-_BLANKS = {"f": np.nan, "i": -1, "b": False}
-_WRITTEN_LAST = ("stable", "converged", "status")
-
-
 class StoreWriter:
     """A new store, or an existing one of the very same sweep.
 
@@ -282,22 +272,24 @@ class StoreWriter:
         self._shape = tuple(sizes.values())
         coordinates = dict(template.coords.variables)
         _check_storable([*sizes, *template.variables], coordinates)
-        identity = {"grid": grid_digest(sizes, coordinates), **identity, "jaxreplica version": package_version()}
+        identity = {"grid": _grid_digest(sizes, coordinates), **identity, "jaxreplica version": package_version()}
         identity["list of fields"] = " ".join(
             f"{name}:{field.dtype}{list(field.shape[len(sizes) :]) or ''}" for name, field in template.data_vars.items()
         )
         try:
             if not path.exists() or (path.is_dir() and not any(path.iterdir())):
                 _create(path, template, identity)
-            self._header = header = read_header(path)
+            if (header := _own_header(path)) is None:
+                raise ValueError(_FOREIGN)
+            self._header = header
             if header["format_version"] < FORMAT_VERSION:  # its results may be those of another theory
                 raise ValueError(
                     "an earlier release wrote it, and only that can add to it; `load` reads a finished one"
                 )
             _check_same(header["identity"], identity)
-            stored = open_dataset(path, header)
+            stored = _open_dataset(path, header)
             self.edges = block_edges(self._shape, tuple(header["block"]))
-            self.finished = finished_blocks(path, header)
+            self.finished = _finished_blocks(path, header)
         except OSError as error:
             raise type(error)(f"cannot write {path}: {error.strerror or error}") from error
         except (ValueError, KeyError, TypeError) as error:
@@ -305,32 +297,32 @@ class StoreWriter:
             raise ValueError(f"{path} is left alone: {cause}. Name another store, or delete this one") from error
         for block in np.flatnonzero(self.finished).tolist():
             self.finished[block] = _is_readable(stored, self._box(block))
-        self._image: dict[str, Any] = {}
-        self._arrays = _encode_fields(self._image, template, tuple(header["block"]))
-        self._image.clear()
 
     def write(self, block: int, fields: Mapping[str, np.ndarray]) -> None:
         """Store every field of one block, given with its points along the first axis."""
-        check_in_place(self._path, self._header)
+        _check_in_place(self._path, self._header)
         box = self._box(block)
-        for name in sorted(self._arrays, key=lambda name: name in _WRITTEN_LAST):
-            self._arrays[name][box] = fields[name].reshape(
-                (*(cut.stop - cut.start for cut in box), *fields[name].shape[1:])
-            )
-            key, content = self._image.popitem()
-            try:
-                with replacing(self._path / key) as temporary:
-                    temporary.write_bytes(content.to_bytes())
-            except OSError as error:
-                raise type(error)(f"{error}. Finished points are kept: run the same sweep again to resume") from error
+        shape = tuple(cut.stop - cut.start for cut in box)
+        try:
+            for name, array in self._arrays.items():
+                array[box] = fields[name].reshape(shape + array.shape[len(shape) :])
+        except OSError as error:
+            remedy = "Finished points are kept: run the same sweep again to resume"
+            raise type(error)(f"cannot write {self._path}: {error.strerror or error}. {remedy}") from error
 
     def annotate(self, attributes: Mapping[str, str]) -> None:
         """Add to the dataset's attributes what was not known when the store was made."""
-        check_in_place(self._path, self._header)
-        metadata = json.loads((path := self._path / METADATA_FILE).read_bytes())
-        metadata["attributes"] |= attributes
-        with replacing(path) as temporary:
-            temporary.write_text(json.dumps(metadata, indent=2))
+        _check_in_place(self._path, self._header)
+        _group(self._path, "r+").update_attributes(dict(attributes))
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, Any]:
+        """The fields in the order of writing. A block of NaN needs its file too."""
+        import zarr
+
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            group = _group(self._path, "r+")
+            return {name: group[name] for name in sorted(self._header["fields"], key=_WRITTEN_LAST.__contains__)}
 
     def _box(self, block: int) -> tuple[slice, ...]:
         (box,) = boxes(self._shape, int(self.edges[block]), int(self.edges[block + 1]))
@@ -340,7 +332,7 @@ class StoreWriter:
 def _check_storable(names: list[Hashable], coordinates: Mapping[Hashable, xr.Variable]) -> None:
     for name in names:
         # A variable's name becomes a folder's.
-        if not isinstance(name, str) or name in ("", METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
+        if not isinstance(name, str) or name in ("", _METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
             raise ValueError(f"an axis or a field in a store cannot be called {name!r}; rename it")
     for name, axis in coordinates.items():
         if axis.dtype.kind not in "fiub" and not is_text(axis):
@@ -376,12 +368,7 @@ def _create(path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> No
         temporary.mkdir()
         if target.exists():
             copy_permissions(target, temporary)
-        for key, content in _encode_empty(template, identity).items():
-            (temporary / key).parent.mkdir(parents=True, exist_ok=True)
-            with (temporary / key).open("xb") as stream:
-                stream.write(content.to_bytes())
-                stream.flush()
-                os.fsync(stream.fileno())
+        _write_empty(temporary, template, identity)
         if target.exists():
             target.rmdir()
         temporary.rename(target)
@@ -389,9 +376,15 @@ def _create(path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> No
         shutil.rmtree(temporary, ignore_errors=True)
 
 
-def _encode_empty(template: xr.Dataset, identity: Mapping[str, str]) -> dict[str, Any]:
-    """The files of a store that has its header and coordinates, and no block."""
+def _group(path: Path, mode: Any, **settings: Any) -> Any:
     import zarr
+
+    return zarr.open_group(path.absolute(), mode=mode, zarr_format=3, use_consolidated=False, **settings)
+
+
+def _write_empty(path: Path, template: xr.Dataset, identity: Mapping[str, str]) -> None:
+    """A store that has its header and coordinates, and no block."""
+    from zarr.codecs import BloscCodec, Crc32cCodec
 
     shape = template["status"].shape
     block = block_shape(shape, min(max(math.prod(shape) // _BLOCKS_WANTED, _SMALLEST_BLOCK), _LARGEST_BLOCK))
@@ -405,45 +398,26 @@ def _encode_empty(template: xr.Dataset, identity: Mapping[str, str]) -> dict[str
     )
     # `xarray.open_zarr` finds the coordinates in this list, which cannot mark a name that holds a space.
     marked = " ".join(str(name) for name in template.coords if len(str(name).split()) == 1)
-    image: dict[str, Any] = {}
     attributes = as_json(encode_attributes(template.attrs)) | {"coordinates": marked, HEADER: header}
-    zarr.create_group(image, zarr_format=3, attributes=attributes)
-    _encode_fields(image, template, block)
-    for name, axis in template.coords.variables.items():
-        _new_array(image, name, axis, block_shape(axis.shape, _LARGEST_BLOCK))[...] = axis.values
-    return image
+    group = _group(path, "a", attributes=attributes)
+    for name, like in template.variables.items():
+        is_axis = name in template.coords
+        array = group.create_array(
+            name,
+            shape=like.shape,
+            dtype=str if like.dtype.kind in "UO" else like.dtype,
+            chunks=block_shape(like.shape, _LARGEST_BLOCK) if is_axis else block + like.shape[len(block) :],
+            fill_value=None if is_axis else _BLANKS[like.dtype.kind],
+            attributes=as_json(encode_attributes(like.attrs)),
+            dimension_names=like.dims,
+            compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
+            chunk_key_encoding=_CHUNK_NAMES,
+            config={"write_empty_chunks": True},
+        )
+        if is_axis:
+            array[...] = like.values
 
 
 def _layout(variable: xr.Variable, rank: int | None = None) -> dict[str, Any]:
     own = {"own_shape": variable.shape[rank:]} if rank is not None and variable.ndim > rank else {}
     return {"type": "str" if variable.dtype.kind == "U" else variable.dtype.name, **own}
-
-
-def _encode_fields(image: dict[str, Any], template: xr.Dataset, block: tuple[int, ...]) -> dict[str, Any]:
-    arrays = {}
-    for name in template.data_vars:
-        field = template.variables[name]
-        arrays[name] = _new_array(
-            image, name, field, block + field.shape[len(block) :], fill_value=_BLANKS[field.dtype.kind]
-        )
-    return arrays
-
-
-def _new_array(image: dict[str, Any], name: Any, like: xr.Variable, chunks: tuple[int, ...], **settings: Any) -> Any:
-    import zarr
-    from zarr.codecs import BloscCodec, Crc32cCodec
-
-    return zarr.create_array(
-        image,
-        name=name,
-        shape=like.shape,
-        dtype=str if like.dtype.kind in "UO" else like.dtype,
-        chunks=chunks,
-        attributes=as_json(encode_attributes(like.attrs)),
-        dimension_names=[str(dim) for dim in like.dims],
-        compressors=[BloscCodec(cname="zstd", clevel=1, shuffle="shuffle"), Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        config={"write_empty_chunks": True},
-        zarr_format=3,
-        **settings,
-    )

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxreplica.models import AbstractTeacher, FreeWeights, Ising, Model, Potential, SignTeacher, Spherical
 from jaxreplica.models.counting import ErrorCounting
-from jaxreplica.models.losses import Hebb
+from jaxreplica.models.losses import AbstractResidualLoss, Hebb
 from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import AbstractPotential
 from jaxreplica.models.rules import (
@@ -297,7 +297,7 @@ ALGORITHMS: dict[str, Callable[[Setup], Learner]] = {
 
 def _suitable(model: Model) -> tuple[str, ...]:
     rule = model.rule
-    if not isinstance(rule, (*_COLD, Annealed, Optimal)):
+    if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if isinstance(model.weights, FreeWeights):
         return free_weights.suitable(model)

@@ -22,6 +22,7 @@ def test_devices_names_the_device_and_the_cache(tmp_path):
     assert f"kept in {tmp_path / 'jaxreplica'}" in done.stdout
 
 
+@pytest.mark.slow
 def test_an_unwritable_cache_is_done_without(tmp_path):
     (tmp_path / "file").touch()
     done = launch("devices", cache=tmp_path / "file", capture_output=True)
@@ -29,6 +30,7 @@ def test_an_unwritable_cache_is_done_without(tmp_path):
     assert "not kept" in done.stdout
 
 
+@pytest.mark.slow
 def test_jaxs_switch_turns_the_cache_off(tmp_path, monkeypatch):
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     assert "not kept" in launch("devices", cache=tmp_path, capture_output=True).stdout
@@ -67,7 +69,7 @@ def test_the_collector_is_left_as_it_was_found(running):
         gc.enable()
 
 
-@pytest.mark.parametrize("platform", ["no-such-platform", "cuda"])
+@pytest.mark.parametrize("platform", [pytest.param("no-such-platform", marks=pytest.mark.slow), "cuda"])
 def test_a_platform_that_cannot_start_gets_one_line(platform, tmp_path, monkeypatch):
     if any(device.platform != "cpu" for device in jax.devices()):
         pytest.skip("this machine has an accelerator")

@@ -30,8 +30,11 @@ def test_optimisers_with_and_without_a_line_search_reach_the_minimum(optimizer):
     np.testing.assert_allclose(path.points[-1], 1, atol=1e-4)
 
 
-@pytest.mark.parametrize("optimizer", [None, optax.sgd(30.0)])
-@pytest.mark.parametrize("spoilt", [0, 1], ids=["value", "gradient"])
+@pytest.mark.parametrize(
+    ("optimizer", "spoilt"),
+    [(None, 0), pytest.param(None, 1, marks=pytest.mark.slow), (optax.sgd(30.0), 0), (optax.sgd(30.0), 1)],
+    ids=["line search, value", "line search, gradient", "value", "gradient"],
+)
 def test_no_step_lands_where_the_objective_fails_and_a_wall_is_not_called_settled(optimizer, spoilt):
     def walled(point):
         parts = list(bowl(point))

@@ -14,6 +14,7 @@ import jaxreplica
 from jaxreplica import Model, Potential, Status, optimize_potential, plot, preset, solve
 from jaxreplica.cli import run
 from jaxreplica.optimization import potential_search
+from jaxreplica.optimization.potential_search import Tasks
 
 
 def noisy(name="logistic", label_noise=0.0, input_noise=0.0):
@@ -91,35 +92,39 @@ def test_your_own_module_is_trained_by_your_own_optimiser():
     assert result.model.rule.function.gain == result.potential.function.gain
 
 
-def spoil_the_doubled_quadrature(monkeypatch, beyond):
-    honest = potential_search._solve_once
+def spoil_the_doubled_quadrature(monkeypatch, spoils):
+    honest = potential_search.compile_ahead
 
     def spoilt(tasks, solver):
         assert solver.nodes == 32
-        solution = honest(tasks, solver)
-        shift = 1e-5 * (tasks.models[0].rule.function.gain > beyond)
+        solution = honest(Tasks.solve, tasks, solver, quickly=True)(tasks, solver)
+        shift = 1e-5 * spoils(tasks.models[0].rule.function)
         return eqx.tree_at(lambda s: s.generalization_error, solution, solution.generalization_error + shift)
 
-    monkeypatch.setattr(potential_search, "_solve_once", spoilt)
+    def compile_ahead(function, *given, **named):
+        return spoilt if function is Tasks.solve else honest(function, *given, **named)
+
+    monkeypatch.setattr(potential_search, "compile_ahead", compile_ahead)
 
 
 @pytest.mark.slow
 def test_the_search_retreats_from_steps_that_a_doubled_quadrature_contradicts(monkeypatch):
-    spoil_the_doubled_quadrature(monkeypatch, beyond=1.4)
+    spoil_the_doubled_quadrature(monkeypatch, lambda function: function.gain > 1.4)
     result = optimize_potential(own(), 2.0, optimizer=optax.adam(0.3), steps=3)
     assert (result.confirmed, result.ending, result.history.size) == (True, "retreated", 2)
 
 
 def test_a_result_that_cannot_be_confirmed_has_no_numbers(monkeypatch):
-    spoil_the_doubled_quadrature(monkeypatch, beyond=0)
+    spoil_the_doubled_quadrature(monkeypatch, lambda function: True)
     with pytest.warns(RuntimeWarning, match="confirms no step"):
-        result = optimize_potential(own(), 2.0, steps=1)
+        result = optimize_potential(noisy(), 2.0, steps=1)
     assert not result.confirmed
     assert result.solution.status == Status.INACCURATE_QUADRATURE
     assert np.isnan([result.value, result.solution.generalization_error, result.solution.teacher_overlap]).all()
     assert plot.potentials(result, ax=Figure().add_subplot()).lines[0].get_label().startswith("found, unscaled")
 
 
+@pytest.mark.slow
 def test_a_start_that_cannot_be_solved_is_explained():
     with pytest.raises(ValueError, match=r"cannot start.*at alpha = 2"):
         optimize_potential(own(0.0), 2.0)

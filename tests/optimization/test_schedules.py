@@ -24,6 +24,7 @@ from jaxreplica.optimization.teaching import Sensitivity, Teaching, final_error
 
 GIBBS = preset("gibbs")
 NOISY_HEBB = preset("hebb", label_noise=0.1)
+SLOW = pytest.mark.slow
 
 
 def hebb_error(schedule, alpha, kinks=()):
@@ -49,7 +50,7 @@ def best_constant_mean():
 
 @pytest.mark.parametrize(
     ("alpha", "threshold", "error"),
-    [(0.5, 1.56095, 0.374188161), (1, 0.75404, 0.318544534), (2, 0.15768, 0.2383276217)],
+    [(0.5, 1.56095, 0.374188161), pytest.param(1, 0.75404, 0.318544534, marks=SLOW), (2, 0.15768, 0.2383276217)],
 )
 def test_best_constant_thresholds(alpha, threshold, error):
     best = optimize_schedule(GIBBS, alpha, objective="constant")
@@ -77,7 +78,9 @@ def test_the_mean_schedule_beats_every_constant_and_starts_easy(resolution):
     assert best.ending == "settled"
 
 
-@pytest.mark.parametrize(("horizon", "resolution"), [(4, 16), (4, 32), (1, 16)])
+@pytest.mark.parametrize(
+    ("horizon", "resolution"), [(4, 16), pytest.param(4, 32, marks=SLOW), pytest.param(1, 16, marks=SLOW)]
+)
 def test_the_final_schedule_is_no_worse_than_the_best_constant(horizon, resolution):
     constant = optimize_schedule(GIBBS, horizon, objective="constant")
     assert optimize_schedule(GIBBS, horizon, objective="final", resolution=resolution).value <= constant.value
@@ -135,6 +138,7 @@ def test_your_own_schedule_follows_the_closed_form_of_hebb(schedule):
     assert curve.attrs["mean_error"] == pytest.approx(mean, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_a_long_staircase_follows_the_closed_form_of_hebb_in_a_few_small_solves_a_piece(monkeypatch):
     random, widths, solve = np.random.default_rng(0), [], Teaching.solve
     starts, thresholds = np.append(0, np.sort(random.uniform(0, 3.1, 139))), random.uniform(0, 2, 140)

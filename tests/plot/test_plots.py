@@ -154,11 +154,6 @@ def test_what_cannot_be_drawn_is_explained(ax):
         plot.heat_map(data, ax=ax)
 
 
-def test_importing_loads_neither_matplotlib_nor_h5netcdf():
-    code = "import sys, jaxreplica.cli, jaxreplica.plot; print({'matplotlib', 'h5netcdf'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
-
-
 @pytest.mark.parametrize(("greatest", "label"), [(100, "0.1"), (1e6, "10^{-5}")])
 def test_a_figure_writes_out_moderate_decades(greatest, label):
     figure = Figure()
@@ -201,8 +196,9 @@ def test_a_subset_of_the_fields_is_drawn_and_an_absent_one_is_named(draw, ax):
         draw(data, ax=ax)
 
 
-def test_the_plots_are_there_after_importing_the_package_but_are_not_imported_with_it():
+def test_the_plots_are_imported_at_their_first_use_and_matplotlib_and_h5netcdf_later_still():
     script = (
-        "import sys, jaxreplica; assert 'jaxreplica.plot' not in sys.modules; print(jaxreplica.plot.curves.__name__)"
+        "import sys, jaxreplica; assert 'jaxreplica.plot' not in sys.modules; name = jaxreplica.plot.curves.__name__; "
+        "import jaxreplica.cli.solving; print(name, {'matplotlib', 'h5netcdf'} & set(sys.modules))"
     )
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "curves\n"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "curves set()\n"

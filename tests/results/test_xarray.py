@@ -57,6 +57,16 @@ def test_no_attribute_changes_the_values_or_is_changed(suffix, tmp_path):
         assert xr.load_dataset(tmp_path / "r.nc", decode_timedelta=False)["energy"].values.tolist() == [1, 2]
 
 
+def test_format_1_keeps_a_users_scale_factor_and_follows_that_of_a_packer(tmp_path):
+    own = {"scale_factor": 2.0, "add_offset": 1.0, "missing_value": 3, "units": "days since 2000-01-01"}
+    plain = xr.load_dataset(SAMPLES / "format-1.nc")  # that format wrote a variable's attributes as xarray does
+    added = {"mine": ("alpha", [1.0, 2.0, 3.0], own), "count": ("alpha", [1, 2, 3], own)}
+    added |= {"packed": ("alpha", [0.25, np.nan, 0.75]), "day": ("alpha", pd.date_range("2020-01-01", periods=3))}
+    packing = {"packed": {"dtype": "int16", "scale_factor": 0.25, "_FillValue": -1}}
+    plain.assign(added).to_netcdf(tmp_path / "r.nc", engine="h5netcdf", encoding=packing)
+    xr.testing.assert_identical(load(tmp_path / "r.nc"), RESULT.assign(added))
+
+
 @both
 def test_a_very_large_attribute_comes_back(suffix, tmp_path):
     data = RESULT.assign_attrs(notes="ε," * 200_000, history=np.arange(50_000.0).tolist())

@@ -1,10 +1,12 @@
 """Chains that have not mixed sample on."""
 
 import numpy as np
+import pytest
 
 from jaxreplica import Status, preset, simulate
 
 
+@pytest.mark.slow
 def test_slow_chains_go_on_up_to_their_limit_and_leave_the_others_alone():
     def run(**options):
         model = preset("gibbs", temperature=0.5, label_noise=0.1)

@@ -106,17 +106,20 @@ here.streamed({str(store)!r}, here.family(), workers=1)
 # The first thirty writes or so create the store. The others fall at the start, middle and end of blocks.
 @pytest.mark.parametrize("writes", [0, 10, 23, 35, 50, 70])
 def test_a_sweep_that_fills_the_disk_resumes(writes, store, expected, solved, monkeypatch):
-    room = iter(range(writes))
+    room, opened = iter(range(writes)), Path.open
 
-    def fsync(descriptor):
-        if next(room, None) is None:
+    def filling(path, mode="r", *given, **named):
+        stream = opened(path, mode, *given, **named)
+        if "w" in mode and next(room, None) is None:
+            stream.close()
             raise OSError(errno.ENOSPC, "No space left on device")
+        return stream
 
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", fsync)
+        patch.setattr(Path, "open", filling)
         with pytest.raises(OSError, match=r"cannot write .*r\.zarr.*No space left"):
             streamed(store, workers=1)
-    assert not list(store.parent.rglob("*.part"))
+    assert not list(store.parent.rglob("*.part*"))
     kept = len(list(store.glob("status/c.*")))
     solved.clear()
     xr.testing.assert_identical(streamed(store), expected)
