@@ -285,6 +285,10 @@ class SurveyedPotential(AbstractPotential):
     def breaks(self) -> list[Array]:
         return list(self.kinks)
 
+    def features(self) -> Features:
+        steps = [Step(self.found.centres, self.found.widths)] if self.found.centres.size else []
+        return Features(steps, self.breaks())
+
     def proximal(self, log_step: Array) -> ProximalMap:
         reach = REACH if self.reach is None else self.reach
         return general_proximal(self._function, self.kinks, self.found, jnp.exp(log_step), reach)

@@ -8,7 +8,7 @@ from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.rules import Annealed, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
-from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.numerics.price import slope
 from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, spread_tilts
@@ -88,7 +88,7 @@ class AnnealedPerfect(AbstractKnownState):
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         wedge, seen = self.rule.wedge, Mirrored(self.teacher, self.side)
         terms = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(seen), seen)]
-        generalization, prediction, miss_rate = own_averages(terms, output_edges(wedge), quadrature)
+        generalization, prediction, miss_rate = own_averages(terms, Features(breaks=output_edges(wedge)), quadrature)
         fields = Observables(
             generalization_error=generalization, prediction_error=prediction, teacher_overlap=self.side
         )

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from jaxreplica.models.outputs import misses, output_edges
 from jaxreplica.models.teachers import AbstractTeacher
@@ -44,7 +44,7 @@ def at_angle(
 
 def own_averages(
     terms: Sequence[tuple[AbstractTeacher, Callable[[Array], Array]]],
-    breaks: Sequence[ArrayLike],
+    own: Features,
     quadrature: Quadrature,
 ) -> list[Array]:
     """For the student J = T and each (teacher, function): the function's average over the examples' stabilities."""
@@ -52,7 +52,7 @@ def own_averages(
     steps = [step for teacher, _ in terms for step in teacher.aligned_features(sharp).steps]
     features = Features(
         [Step(centre, jnp.where(jnp.asarray(width) < 1e-20, 10.0, width)) for centre, width in steps],
-        [*breaks, *(centre for step in steps for centre in jnp.atleast_1d(step.centre))],
+        [centre for step in steps for centre in jnp.atleast_1d(step.centre)],
     )
 
     def densities(t: Array) -> list[Array]:
@@ -62,7 +62,7 @@ def own_averages(
             for weight, (_, function) in zip(weights, terms, strict=True)
         ]
 
-    return panel_average(densities, features=features, quadrature=quadrature)
+    return panel_average(densities, features=own.join(features), quadrature=quadrature)
 
 
 def fresh_loss(

@@ -8,7 +8,7 @@ from jaxreplica.models.outputs import misses, output_edges, wedge_of
 from jaxreplica.models.rules import AbstractHeatedLoss, AbstractLoss, split_temperature
 from jaxreplica.models.teachers import AbstractTeacher, Mirrored
 from jaxreplica.models.weights import AbstractWeightSpace
-from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics import Features, Quadrature
 from jaxreplica.saddle.newton import Vector
 from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Rank
 from jaxreplica.theory.errors import fresh_teachers, own_averages
@@ -48,8 +48,8 @@ class Perfect(AbstractKnownState):
     def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
         wedge, seen = wedge_of(self.loss), Mirrored(self.teacher, self.side)
         wrong = [(teacher, lambda t: misses(t, wedge)) for teacher in (*fresh_teachers(seen), seen)]
-        breaks = [*self.loss.breaks(), *output_edges(wedge)]
-        *errors, cost = own_averages([*wrong, (seen, self.loss)], breaks, quadrature)
+        features = self.loss.features().join(Features(breaks=output_edges(wedge)))
+        *errors, cost = own_averages([*wrong, (seen, self.loss)], features, quadrature)
         fields = Observables(
             *errors, teacher_overlap=self.side, self_overlap=1.0, energy=self.alpha * cost, replicon=1.0
         )

@@ -46,7 +46,7 @@ def least(function, low, high):
 
 def peak(function):
     """The greatest value over R, and that R."""
-    tilts = np.linspace(-3.4, 3.4, 36)
+    tilts = np.linspace(-3.8, 3.8, 40)
     best = np.argmax([function(math.tanh(tilt)) for tilt in tilts])
     found = least(lambda tilt: -function(math.tanh(tilt)), tilts[best] - 0.2, tilts[best] + 0.2)
     return -found.fun, math.tanh(found.x)
@@ -131,8 +131,10 @@ def ising(rule, teacher, alpha):
             spread = gaussian @ (1 - np.tanh(field) ** 2)
             entropy = gaussian @ np.logaddexp(field, -field) - noise**2 * spread / 2 - signal * overlap
             scale = math.sqrt(1 - spread)
-            weights = alpha * gaussian * measure(overlap / scale, z, **teacher)
-            volume = log_volume(rule, scale * z, math.sqrt(spread))
+            # Beside the teacher the measure has steps, which need the fine grid.
+            t, shares = (T, GAUSSIAN) if overlap > 0.995 else (z, gaussian)
+            weights = alpha * shares * measure(overlap / scale, t, **teacher)
+            volume = log_volume(rule, scale * t, math.sqrt(spread))
 
             def cooled(log_beta):
                 beta = math.exp(log_beta)

@@ -184,9 +184,9 @@ def test_a_loss_that_is_not_convex_has_every_peak_of_the_hot_limit():
             density * cost(t, np), t
         )
 
-    model = Model(weights=Ising(), rule=Potential(cost, temperature=1e4))
+    model = Model(weights=Ising(), rule=Potential(cost, temperature=100.0))
     overlaps = np.linspace(-0.999, 0.999, 1000)
     for load in (1.0, 1.8, 3.0):
         profile = [free_entropy(overlap, load) for overlap in overlaps]
         best = overlaps[np.argmax(profile)] if max(profile) > free_entropy(1 - 1e-12, load) else 1.0
-        assert solve(model, 1e4 * load).teacher_overlap == pytest.approx(best, abs=2e-3)
+        assert solve(model, 100 * load).teacher_overlap == pytest.approx(best, abs=2e-3)
