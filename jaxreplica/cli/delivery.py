@@ -1,5 +1,6 @@
 """Handing over a command's results: as a file, as a plot and on stdout. One that fails spoils none of the others."""
 
+import importlib
 import io
 import itertools
 import os
@@ -10,6 +11,7 @@ import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,7 +28,6 @@ if TYPE_CHECKING:
 
 
 _FAILURES = (OSError, ValueError, MemoryError)
-DRAWING_MODULES = ("matplotlib.figure", "matplotlib.backends.backend_agg")
 _DPI = 150
 _SUFFIXES = (".png", ".pdf", ".svg", ".eps", ".jpg", ".jpeg")
 _PNG_END = 12  # the length of a PNG's last chunk
@@ -150,6 +151,18 @@ def picture_beside(data: Path) -> Path:
     """The data's name with `.png`, or with `-2.png` and so on where a file that is not our own drawing has it."""
     names = itertools.chain([f"{data.stem}.png"], (f"{data.stem}-{number}.png" for number in itertools.count(2)))
     return next(path for path in map(data.with_name, names) if not os.path.lexists(path) or _is_our_drawing(path))
+
+
+@contextmanager
+def importing_matplotlib() -> Iterator[None]:
+    """Import what `picture` needs during a block that mostly waits for XLA. An error comes later, from `picture`."""
+    usual, modules = sys.getswitchinterval(), ("matplotlib.figure", "matplotlib.backends.backend_agg")
+    sys.setswitchinterval(1e-4)  # or the block would wait 5 ms for its turn after every file that it reads
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(list, map(importlib.import_module, modules)).add_done_callback(
+            lambda _: sys.setswitchinterval(usual)
+        )
+        yield
 
 
 @contextmanager

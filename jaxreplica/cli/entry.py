@@ -10,10 +10,10 @@ from typing import NoReturn
 
 import click
 import jax
+import xarray as xr
 
 from jaxreplica._backend.disk_cache import keep_programs
 from jaxreplica.cli.flags import check_name, in_flags
-from jaxreplica.cli.startup import spare_dask
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import package_version
 
@@ -60,7 +60,7 @@ def main() -> NoReturn:
     gc.freeze()
     gc.set_threshold(200_000)
     keep_programs()
-    spare_dask()
+    _spare_dask()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     code = run(sys.argv[1:])
@@ -69,6 +69,23 @@ def main() -> NoReturn:
     except OSError:  # `run` has dealt with it, and Python's own exit would complain again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)
+
+
+def _spare_dask() -> None:
+    """Let xarray conclude that dask is not installed, as the commands make no dask arrays.
+
+    Otherwise its first variable would import dask and much of SciPy, which takes a sixth of a short run.
+    """
+    if "dask" in sys.modules:
+        return
+    sys.modules["dask"] = None  # pyright: ignore[reportArgumentType]
+    with suppress(ImportError, AttributeError):  # from an xarray that keeps its findings elsewhere
+        from xarray.namedarray.utils import module_available
+
+        module_available.cache_clear()
+        module_available("dask")
+        xr.Variable((), 0.0)
+    del sys.modules["dask"]
 
 
 def run(words: Sequence[str]) -> int:

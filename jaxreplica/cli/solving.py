@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica import plot
-from jaxreplica.cli.delivery import DRAWING_MODULES, Outputs, check_outputs, deliver, ending_at_once, output_flags
+from jaxreplica.cli.delivery import Outputs, check_outputs, deliver, ending_at_once, importing_matplotlib, output_flags
 from jaxreplica.cli.flags import (
     PRESET_NOTE,
     Source,
@@ -23,7 +23,6 @@ from jaxreplica.cli.flags import (
     read_axes,
     solver_flags,
 )
-from jaxreplica.cli.startup import importing_meanwhile
 from jaxreplica.cli.tables import cells, grid_table, summarize, table_lines
 from jaxreplica.plot.axes import title
 from jaxreplica.results import is_store_name
@@ -117,7 +116,7 @@ def sweep_command(
     with (
         ending_at_once(),
         nullcontext() if scheduler is None else connect(scheduler) as client,
-        importing_meanwhile(*DRAWING_MODULES) if outputs.plot else nullcontext(),
+        importing_matplotlib() if outputs.plot else nullcontext(),
     ):
         data = sweep(what, options=dataclasses.replace(options, client=client), **axes)
 

@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jaxreplica.results.csv_writer import BOOLEANS, METADATA_COLUMN, MISSING, ROW_COLUMN, unescape
+from jaxreplica.results.csv_writer import BOOLEANS, METADATA_COLUMN, MISSING, ROW_COLUMN, entry_name, unescape
 from jaxreplica.results.metadata import decode_header
 
 # Only a title or a label shows the encoding, which is too little to tell the code pages of one byte apart. Latin-1
@@ -225,10 +225,14 @@ def read_csv(path: Path) -> xr.Dataset:
     if not seen.all():
         raise ValueError(f"no row has {ROW_COLUMN} {seen.argmin() + 1}: it is truncated, or that column was edited")
     marks.check()
+    fields = {name: variables[name].finished() for name in header["fields"]}
+    for name, layout in header.get("spread", {}).items():
+        entries = [fields.pop(entry_name(name, place)) for place in np.ndindex(*layout["own"].values())]
+        values = np.stack([entry.values for entry in entries]).reshape(*layout["own"].values(), *entries[0].shape)
+        field = xr.Variable((*layout["own"], *entries[0].dims), values, layout["attributes"])
+        fields[name] = field.transpose(*layout["dims"])
     return xr.Dataset(
-        {name: variables[name].finished() for name in header["fields"]},
-        coords={name: variables[name].finished() for name in header["coordinates"]},
-        attrs=header["attributes"],
+        fields, {name: variables[name].finished() for name in header["coordinates"]}, header["attributes"]
     )
 
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, TextIO
 
 import numpy as np
@@ -24,6 +24,7 @@ _DATE = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\s.
 # A spreadsheet that expects semicolons or tabs starts a cell after each, even between our quotation marks.
 _INNER_FORMULA = r"""(?=[ "]*['=+@-])"""
 _NEEDS_QUOTES = re.compile('[,;\t|"\r\n\v\f\x1c-\x1e\x85\u2028\u2029]')
+_MOST_ENTRIES = 1000
 _ROWS_AT_ONCE = 10_000
 _POINTS_AT_ONCE = 2**20
 # Variables over different dimensions are repeated along the others. Past both of these, that is a mistake.
@@ -67,6 +68,7 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
     The metadata sits in a cell, not in comment lines, so that any CSV reader takes the file as it is and a
     spreadsheet keeps it intact. The row numbers let `load` undo a sort and notice a lost row.
     """
+    data, spread = _spread(data)
     sizes = dict(data.sizes)
     count = math.prod(sizes.values())
     columns = {name: data.variables[name] for name in (*data.coords, *data.data_vars)}
@@ -74,7 +76,7 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
         raise ValueError("a CSV cannot hold a dataset with no points; save it as NetCDF (.nc)")
     if count > max(_MANY_ROWS, _MANY_REPEATS * sum(column.size for column in columns.values())):
         raise ValueError(f"a CSV would repeat these variables over {count:,} rows; save them as NetCDF (.nc)")
-    metadata = _metadata(data)
+    metadata = _metadata(data, spread)
     names = {"status": [status.label for status in Status]}
 
     stream.write(",".join([*(quote(escape(str(name))) for name in columns), ROW_COLUMN, METADATA_COLUMN]) + "\n")
@@ -88,13 +90,40 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
         stream.writelines(map(",".join, zip(*cells, ends, strict=True)))
 
 
-def _metadata(data: xr.Dataset) -> str:
+def entry_name(name: Hashable, place: Sequence[int]) -> str:
+    """The column for one entry of a field that has dimensions of its own."""
+    return f"{name}{list(place)}".replace(", ", "][")
+
+
+def _spread(data: xr.Dataset) -> tuple[xr.Dataset, dict[str, Any]]:
+    """A point keeps to one row: a short dimension that `status` lacks, and that has no labels, is spread over columns.
+
+    Also what the header needs to gather them again.
+    """
+    labelled = {dim for name in (*data.coords, *{"status"} & set(data)) for dim in data.variables[name].dims}
+    fields, spread = {}, {}
+    for name, field in data.data_vars.variables.items():
+        own = {dim: size for dim, size in field.sizes.items() if dim not in labelled}
+        places = list(np.ndindex(*own.values())) if 0 < math.prod(own.values()) <= _MOST_ENTRIES else []
+        names = [entry_name(name, place) for place in places]
+        if "status" in data and own and names and not set(names) & set(data.variables):
+            spread[name] = {"dims": field.dims, "own": own, "attributes": as_json(field.attrs, f"{name}.attrs")}
+            for entry, place in zip(names, places, strict=True):
+                fields[entry] = field.isel(dict(zip(own, place, strict=True))).copy(deep=False)
+                fields[entry].attrs = {}
+        else:
+            fields[name] = field
+    return (xr.Dataset(fields, data.coords, data.attrs) if spread else data), spread
+
+
+def _metadata(data: xr.Dataset, spread: dict[str, Any]) -> str:
     """The header's cell. It is ASCII, but for one copy of each other character that the table holds."""
     header = encode_header(
         attributes=as_json(data.attrs),
         sizes=dict(data.sizes),
         coordinates={name: _layout(str(name), data.variables[name], data) for name in data.coords},
         fields={name: _layout(str(name), data.variables[name], data) for name in data.data_vars},
+        **({"spread": spread} if spread else {}),
         characters=(characters := _characters(data)),
     )
     # Whatever a change of encoding does to the text, it does to the second copy, which `load` compares with the first.

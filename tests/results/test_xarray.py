@@ -154,6 +154,15 @@ def test_a_copy_of_an_unfinished_store_is_unfinished(tmp_path):
         load(tmp_path / "copy.zarr")
 
 
+def test_a_matrix_at_each_point_has_a_column_for_each_entry_also_after_r_has_renamed_them(tmp_path):
+    matrix = ("row", "alpha", "column"), np.arange(18).reshape(2, 3, 3), {"units": "1"}
+    save(data := RESULT.assign(matrix=matrix), path := tmp_path / "r.csv")
+    names, *rows = path.read_text().splitlines()
+    assert (len(rows), "matrix[1][2]" in names) == (RESULT["status"].size, True)
+    path.write_text("\n".join([names.replace("[", ".").replace("]", "."), *rows]))
+    xr.testing.assert_identical(load(path), data)
+
+
 @both
 def test_any_subset_of_the_fields_is_saved(suffix, tmp_path):
     data = RESULT[["status"]].assign_attrs(route="tiles")

@@ -133,6 +133,7 @@ def test_a_field_with_a_dimension_of_its_own_is_kept_in_every_format(sizes, tmp_
         jaxreplica.save(jaxreplica.load(path), tmp_path / name)
     for name in ("r.zarr", "r.nc", "r.csv"):
         xr.testing.assert_identical(jaxreplica.load(tmp_path / name), data)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "r.csv")[["overlaps[0]", "overlaps[1]"]], fields["overlaps"])
 
 
 def test_what_xarray_adds_to_a_store_is_loaded(tmp_path):
