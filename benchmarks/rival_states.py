@@ -45,7 +45,7 @@ def traced_errors(kind: str, parameters: dict[str, float], alphas: np.ndarray) -
 
     def errors(alpha: float, *kinds: str) -> list[float]:
         present = [span for span in spans if span.kind in kinds and span.low <= alpha <= span.high]
-        return [span.piece.state(alpha)["generalization_error"] for span in present] or [math.nan]
+        return [span.segment.state(alpha)["generalization_error"] for span in present] or [math.nan]
 
     return {
         "dominant": [errors(alpha, "dominant")[0] for alpha in alphas],

@@ -12,6 +12,7 @@ with paused_collector(lasting=True):
     import jax
 
     from jaxreplica.models import (
+        AbstractRule,
         AbstractTeacher,
         AbstractWeights,
         FreeWeights,
@@ -27,7 +28,10 @@ with paused_collector(lasting=True):
         preset,
     )
     from jaxreplica.results import load, save
+    from jaxreplica.saddle.ansatz import AbstractAnsatz, Regime
     from jaxreplica.saddle.extremum import Extremum, extremize
+    from jaxreplica.saddle.solution import Observables
+    from jaxreplica.saddle.theory import AbstractFreeEnergy, Ranges
     from jaxreplica.solver import Solution, Solver, Status, optimal_potential, solve
     from jaxreplica.sweeps import SweepOptions, sweep, sweep_extrema
 
@@ -51,6 +55,9 @@ jax.config.update("jax_enable_x64", True)
 _LAYERS = ("simulation", "phases", "optimization")
 
 __all__ = [
+    "AbstractAnsatz",
+    "AbstractFreeEnergy",
+    "AbstractRule",
     "AbstractTeacher",
     "AbstractWeights",
     "Extremum",
@@ -58,9 +65,12 @@ __all__ = [
     "Ising",
     "LinearTeacher",
     "Model",
+    "Observables",
     "Potential",
     "PotentialResult",
     "Prior",
+    "Ranges",
+    "Regime",
     "ScheduleResult",
     "SignTeacher",
     "Solution",

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.compiling import experimental
 
@@ -114,3 +115,44 @@ def sum_over_lanes(term: Callable[[jax.Array], T], count: int, zero: T) -> T:
         return jax.ffi.ffi_call(ADD_SHARES, like, vmap_method="expand_dims")(share, stride)
 
     return jax.tree.map(add_shares, lax.while_loop(lambda state: state[0] < count, add, (first, zero))[1])
+
+
+def where_needed(needed: Array, function: Callable[..., T], *arguments: PyTree) -> T:
+    """function(*arguments) where `needed`, else zeros, with derivatives of any order. It closes over no tracer.
+
+    On a CPU a batch takes its points one after another, so that only those in need pay. Elsewhere all run in step.
+    """
+    return _where_needed(arguments, needed, function=function)
+
+
+@eqx.filter_custom_jvp
+def _where_needed(arguments: tuple, needed: Array, *, function: Callable[..., PyTree]) -> PyTree:
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    compute = jax.jit(lambda arrays: function(*eqx.combine(arrays, rest)))
+
+    def gated(needed: Array, arrays: tuple) -> PyTree:
+        blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), compute.eval_shape(arrays))
+        return lax.cond(needed, compute, lambda _: blank, arrays)
+
+    return (jax.custom_batching.sequential_vmap(gated) if jax.default_backend() == "cpu" else gated)(needed, arrays)
+
+
+@_where_needed.def_jvp
+def _where_needed_jvp(primals: tuple, tangents: tuple, *, function: Callable[..., PyTree]) -> tuple[PyTree, PyTree]:
+    # Reverse mode cannot pass a sequential batch. So the Jacobian is found behind the same gate, and applied outside.
+    leaves, structure = jax.tree.flatten(primals[0])
+    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+    differentiate = jax.jacfwd if sum(change.size for change in changes.values()) <= 16 else jax.jacrev
+
+    def with_jacobian(*leaves: Array) -> tuple[PyTree, PyTree]:
+        def evaluate(moved: dict[int, Array]) -> tuple[PyTree, PyTree]:
+            value = function(*structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)]))
+            return eqx.filter(value, eqx.is_inexact_array), value
+
+        return differentiate(evaluate, has_aux=True)({i: leaves[i] for i in changes})
+
+    def apply(part: Array, rows: dict[int, Array]) -> Array:
+        return sum((jnp.tensordot(rows[i], change, change.ndim) for i, change in changes.items()), jnp.zeros_like(part))
+
+    jacobian, value = where_needed(primals[1], with_jacobian, *leaves)
+    return value, jax.tree.map(apply, eqx.filter(value, eqx.is_inexact_array), jacobian)

@@ -26,9 +26,9 @@ from jaxreplica.cli.flags import (
 from jaxreplica.cli.tables import cells, grid_table, summarize, table_lines
 from jaxreplica.plot.axes import title
 from jaxreplica.results import is_store_name
+from jaxreplica.saddle.solution import FIELD_TYPES
+from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver import Solver
-from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.solver.states import BRANCHES
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
 
 _USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]
@@ -171,7 +171,7 @@ def _events_table(data: xr.Dataset, found: np.ndarray) -> Iterator[str]:
 def transitions_command(preset: str, typed: dict[str, str], **flags: Any) -> int:
     """Locate phase transitions, or map them over a parameter."""
     from jaxreplica.phases import branches, phase_diagram
-    from jaxreplica.phases.diagram import NO_EVENT
+    from jaxreplica.phases.tabulation import NO_EVENT
 
     outputs, (alpha, axes) = Outputs(**flags), _read_range(typed)
     varying = [name for name, values in axes.items() if np.size(values) > 1]

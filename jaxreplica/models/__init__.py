@@ -6,6 +6,7 @@ from jaxreplica.models.model import Model
 from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
+from jaxreplica.models.rules import AbstractRule
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.spectra import Spectrum
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
@@ -14,6 +15,7 @@ from jaxreplica.models.weights import AbstractWeights, Ising, Spherical
 __all__ = [
     "PARAMETERS",
     "PRESETS",
+    "AbstractRule",
     "AbstractTeacher",
     "AbstractWeights",
     "FreeWeights",

@@ -16,7 +16,10 @@ from jaxreplica.models.rules import AbstractRule, Bayes
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps, Spherical
+from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.elementwise import drop_stale_uses
+from jaxreplica.saddle.ansatz import AbstractAnsatz
+from jaxreplica.saddle.newton import Solver
 
 
 class Model(eqx.Module):
@@ -26,20 +29,25 @@ class Model(eqx.Module):
         teacher: The source of labels; by default a perceptron without noise.
         weights: The student's weight space; by default the sphere.
         rule: How the student is chosen.
+        ansatz: The theories that describe it; by default the package's own.
     """
 
     teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
     weights: AbstractWeightSpace = eqx.field(default_factory=Spherical, kw_only=True)
     rule: AbstractRule = eqx.field(kw_only=True)
+    ansatz: AbstractAnsatz | None = eqx.field(default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         for name, base, wanted in (
             ("teacher", AbstractTeacher, "an AbstractTeacher, such as SignTeacher(label_noise=0.1)"),
             ("weights", AbstractWeightSpace, "Spherical(), Ising(), FreeWeights(...) or an AbstractWeights"),
             ("rule", AbstractRule, "a Potential(function), or the rule of a preset"),
+            ("ansatz", AbstractAnsatz | None, "an AbstractAnsatz"),
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")
+        if self.has_own_theory:
+            return  # which parts go together is then for that theory to say
         real, free = isinstance(self.teacher, LinearTeacher), isinstance(self.weights, FreeWeights)
         if real and not (free and isinstance(self.rule, AbstractResidualLoss | Potential | Bayes)):
             raise ValueError(
@@ -49,6 +57,11 @@ class Model(eqx.Module):
         if free and self.teacher.weight_kind is not None:
             raise ValueError("with free weights a Prior describes the teacher's: leave out teacher_weights")
         self.rule.check(self.teacher, self.weights)
+
+    @property
+    def has_own_theory(self) -> bool:
+        """Whether its ansatz is a user's."""
+        return self.ansatz is not None and not is_ours(self.ansatz)
 
     @property
     def teacher_space(self) -> AbstractWeightSpace:
@@ -99,6 +112,8 @@ def validate(model: Any) -> None:
     """Refuse what is no model, and drop programs that hold an earlier state of its user's code."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    if model.has_own_theory:
+        drop_if_stale(_use_of_theories, model, _NUMBERS[0, ...])
     for part in jax.tree.leaves(model, is_leaf=_holds_users_code):
         if isinstance(part, Potential):
             drop_stale_uses(part.function)
@@ -107,6 +122,16 @@ def validate(model: Any) -> None:
         elif isinstance(part, AbstractTeacher | AbstractWeights):
             for use in _USES_OF_TEACHERS if isinstance(part, AbstractTeacher) else _USES_OF_WEIGHTS:
                 drop_if_stale(use, part, _NUMBERS)
+
+
+def _use_of_theories(model: Any, alpha: jax.Array) -> list[Any]:
+    uses, quadrature = [], Quadrature()
+    for regime in model.ansatz.regimes(model, alpha, Solver()):
+        theory = regime.build(model, alpha)
+        starts = theory.starts(quadrature)
+        uses += [method(starts[0], quadrature) for method in (theory.residual, theory.observe, theory.rank)]
+        uses += [regime.applies, starts]
+    return uses
 
 
 def _holds_users_code(part: Any) -> bool:

@@ -24,19 +24,19 @@ class OptimalPotential(AbstractLoss):
     Attributes:
         teacher: The teacher that it is made for.
         overlap: The Bayes overlap R.
-        doubt: 1 − R².
+        teacher_variance: 1 − R².
         in_tail: Whether V is wanted even where no example lies.
     """
 
     teacher: AbstractTeacher
     overlap: Array
-    doubt: Array
+    teacher_variance: Array
     in_tail: bool = eqx.field(static=True, default=False)
 
     def _envelope(self, t: Array) -> Array:
-        field = (self.overlap * t, self.doubt)
+        field = (self.overlap * t, self.teacher_variance)
         evidence = self.teacher.tail_evidence(*field)[0] if self.in_tail else self.teacher.evidence(*field)
-        return -self.doubt / self.overlap**2 * evidence
+        return -self.teacher_variance / self.overlap**2 * evidence
 
     def _force(self, t: Array) -> Array:
         return -slope(self._envelope)(t)
@@ -61,12 +61,12 @@ class OptimalPotential(AbstractLoss):
         t, found = self._parameter(1.0, stability)
         # The wall is written as a comparison with 0, so that `Potential` finds it.
         beyond = jnp.where((stability > 0) & (stability > 1), 0.0, jnp.inf)
-        return jnp.where(found, self._point(t)[1], beyond + 0 * self.doubt), t
+        return jnp.where(found, self._point(t)[1], beyond + 0 * self.teacher_variance), t
 
     def __call__(self, stability: ArrayLike) -> Array:
         """V(Δ), elementwise. Without noise it is infinite for Δ ≤ 0. It is NaN where it rests on a floored evidence."""
         cost, t = dataclasses.replace(self, in_tail=True)._at(stability)
-        return cost + jnp.where(self.teacher.tail_evidence(self.overlap * t, self.doubt)[1], 0.0, jnp.nan)
+        return cost + jnp.where(self.teacher.tail_evidence(self.overlap * t, self.teacher_variance)[1], 0.0, jnp.nan)
 
     def as_minimised(self, stability: ArrayLike) -> Array:
         """V as the rule `optimal` minimises it. It is defined everywhere, and differs only where no example lies."""
@@ -78,7 +78,7 @@ class OptimalPotential(AbstractLoss):
         crossing, found = self._parameter(1.0, jnp.float64(0.0), 2 * REACH)
         return ProximalMap(
             lambda field: self._point(self._parameter(weight, field)[0]),
-            Features(self.teacher.evidence_steps(self.doubt)).scaled(self.overlap),
+            Features(self.teacher.evidence_steps(self.teacher_variance)).scaled(self.overlap),
             jnp.where(found, crossing + weight * self._force(crossing), 2 * REACH),
         )
 

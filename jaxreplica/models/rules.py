@@ -21,7 +21,7 @@ from jaxreplica.numerics.special import log_normal_mass
 
 
 class AbstractRule(eqx.Module):
-    """How the student is chosen."""
+    """How the student is chosen. Subclass it for the numbers of a rule that your own ansatz has a theory for."""
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         """Raise ValueError unless there is a theory for this rule with these parts."""
@@ -43,7 +43,7 @@ class Thermal(NamedTuple):
     Attributes:
         features: Those of ∂ ln Z/∂m.
         error_steps: Further steps, of the chance of a training error.
-        near: Given means, the function (m, v) ↦ ln Z, valid infinitesimally near them and v.
+        log_partition: Given means, the function (m, v) ↦ ln Z, valid infinitesimally near them and v.
         averages: Given means, the thermal averages of V and of a training error.
         least_force: For a ln Z whose slope can vanish for a blind student: a floor under each example's share of
             q̂, above the rounding error of that slope's square.
@@ -53,7 +53,7 @@ class Thermal(NamedTuple):
 
     features: Features
     error_steps: list[Step]
-    near: Callable[[Array], Callable[[Array, Array], Array]]
+    log_partition: Callable[[Array], Callable[[Array, Array], Array]]
     averages: Callable[[Array], tuple[Array, Array]]
     least_force: float | None = None
     last: ArrayLike = math.inf

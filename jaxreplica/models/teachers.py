@@ -47,6 +47,11 @@ class AbstractTeacher(eqx.Module):
         return False
 
     @property
+    def real_labels(self) -> bool:
+        """Whether a label is a real number, and not ±1."""
+        return False
+
+    @property
     def weight_kind(self) -> str | None:
         """The teacher's own weights, "spherical" or "ising", or None if they are of the student's kind."""
         return None
@@ -166,6 +171,10 @@ class LinearTeacher(AbstractTeacher):
     def __check_init__(self) -> None:
         if (self.outlier_share is None) != (self.outlier_noise is None):
             raise ValueError("outliers need both outlier_share and outlier_noise")
+
+    @property
+    def real_labels(self) -> bool:
+        return True
 
     def label_rule(self) -> tuple[Array, Array]:
         """The quadrature over the labels: the noise is a mixture of Gaussians with these shares and variances."""

@@ -35,6 +35,11 @@ class Overlaps(NamedTuple):
 class AbstractWeightSpace(eqx.Module):
     """A set of weight vectors."""
 
+    @property
+    def discrete(self) -> bool:
+        """Whether its states are counted, so that their entropy cannot be negative."""
+        return False
+
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
         """A weight vector drawn uniformly."""
@@ -73,6 +78,10 @@ class Spherical(AbstractWeights):
 
 class Ising(AbstractWeightSpace):
     """Weights ±1. Their states are counted, so the entropy starts at ln 2 and cannot be negative (section 5.1)."""
+
+    @property
+    def discrete(self) -> bool:
+        return True
 
     def log_partition(self, field: Array) -> Array:
         """ln Σ_J exp(hJ) for one weight, from which G_S and γ_S follow."""

@@ -4,11 +4,11 @@ Differentiating through t ↦ √q t gives terms of order 1/√q that cancel onl
 quadrature's error and are lost altogether as q → 0. Price's theorem moves the derivative onto the integrand.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 
 def with_slope(function: Callable[[Array], PyTree]) -> Callable[[Array], tuple[PyTree, PyTree]]:
@@ -45,3 +45,11 @@ def gradient_at_zero(function: Callable[[Array | float, Array | float], Array]) 
     """The partial derivatives of a function of two scalars at the origin, each without the other's zeros."""
     zero = jnp.float64(0.0)
     return slope(lambda x: function(x, 0.0))(zero), slope(lambda y: function(0.0, y))(zero)
+
+
+def differential(slopes: Sequence[Array], change: Sequence[ArrayLike]) -> Array:
+    """Stands for an average while only its slopes are wanted, which spares the sum of its value.
+
+    The value is NaN, so that a term which is not linear in the average cannot use it unnoticed.
+    """
+    return sum((one * step for one, step in zip(slopes, change, strict=True)), jnp.float64(jnp.nan))

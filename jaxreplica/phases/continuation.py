@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreplica.phases.pieces import LostCurveError, root_between
+from jaxreplica.phases.segments import LostCurveError, root_between
 
 Equations = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From a place to the residual and its Jacobian."""

@@ -1,13 +1,12 @@
-"""The transitions that ranked pieces show."""
+"""The transitions that ranked segments show."""
 
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from jaxreplica.phases.limits import Limit
-from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, Piece, State, root_between
-from jaxreplica.phases.ranking import Span
+from jaxreplica.numerics.status import Status
+from jaxreplica.phases.segments import NEAR, LostCurveError, Segment, Span, State, Unresolved, root_between
 from jaxreplica.theory.posterior import INFINITE_SCORE
 
 UNFOUND = "the dominant state was not found"
@@ -15,6 +14,7 @@ _LOOSE_ENDS = {
     "freezing": "a state freezes or melts, but its other form was not found",
     "lost": "a curve of solutions could not be followed further",
 }
+_RESOLUTION = 1e-10
 _ALIKE = 1e-3  # in R, q and the field's size, between two states that continue one another
 
 
@@ -51,76 +51,119 @@ def event_at(kind: str, alpha: float, below: State | None, above: State | None) 
 
 
 def _alike(first: State, second: State) -> bool:
-    return not any(
-        abs(first[name] - second[name]) > _ALIKE for name in ("teacher_overlap", "self_overlap", "field_norm")
-    )
+    apart = [first[name] - second[name] for name in ("teacher_overlap", "self_overlap", "field_norm")]
+    if math.isnan(apart[0]):
+        apart[0] = first["generalization_error"] - second["generalization_error"]
+    return not any(abs(difference) > _ALIKE for difference in apart)
 
 
 def _meet(first: float, second: float) -> bool:
     return math.isclose(first, second, rel_tol=3 * NEAR)
 
 
-def spinodals(pieces: list[Piece], dominant: list[Span], doubts: list[Doubt]) -> Iterator[Transition]:
-    """The ends of stable pieces that no other stable piece carries on from.
+def spinodals(segments: list[Segment], dominant: list[Span], doubts: list[Unresolved]) -> Iterator[Transition]:
+    """The ends of stable segments that no other stable segment carries on from.
 
     A state that never dominates, and whose replicon is negative where it ends, belongs to the ansatz alone.
     """
-    ends = [(piece, side, (piece.low, piece.high)[side]) for piece in pieces for side in (0, 1)]
-    for piece, side, alpha in ends:
-        if (ending := piece.endings[side]) in ("open", "rival"):
+    ends = [(segment, side, (segment.low, segment.high)[side]) for segment in segments for side in (0, 1)]
+    for segment, side, alpha in ends:
+        if (ending := segment.endings[side]) in ("open", "rival"):
             continue
-        state = piece.state(alpha)
+        state = segment.state(alpha)
         joined = [
             (other, its_side)
             for other, its_side, at in ends
-            if other is not piece and _meet(at, alpha) and _alike(other.state(at), state)
+            if other is not segment and _meet(at, alpha) and _alike(other.state(at), state)
         ]
         carried_on = any(other.stable and its_side != side for other, its_side in joined)
-        artefact = state["replicon"] < -1e-6 and not any(span.piece is piece for span in dominant)
+        artefact = state["replicon"] < -1e-6 and not any(span.segment is segment for span in dominant)
         if not joined and ending != "fold":
-            doubts.append(Doubt(alpha, alpha, _LOOSE_ENDS[ending]))
-        elif piece.stable and not carried_on and not artefact:
+            doubts.append(Unresolved(alpha, alpha, _LOOSE_ENDS[ending]))
+        elif segment.stable and not carried_on and not artefact:
             yield event_at("spinodal", alpha, *((state, None) if side else (None, state)))
 
 
-def instabilities(span: Span, doubts: list[Doubt]) -> Iterator[Transition]:
+def instabilities(span: Span, doubts: list[Unresolved]) -> Iterator[Transition]:
     """Where the replicon changes sign within a span."""
-    piece = span.piece
-    signs = [(alpha, piece.state(alpha)["replicon"]) for alpha in piece.nodes(span.low, span.high)]
+    segment = span.segment
+    signs = [(alpha, segment.state(alpha)["replicon"]) for alpha in segment.nodes(span.low, span.high)]
     for (low, before), (high, after) in itertools.pairwise(pair for pair in signs if not math.isnan(pair[1])):
         if (before > 0) != (after > 0):
             try:
-                alpha = root_between(lambda alpha: piece.state(alpha)["replicon"], low, high)
+                alpha = root_between(lambda alpha: segment.state(alpha)["replicon"], low, high)
             except LostCurveError:
-                doubts.append(Doubt(low, high, "an instability could not be located"))
+                doubts.append(Unresolved(low, high, "an instability could not be located"))
             else:
-                yield event_at("instability", alpha, piece.state(alpha), piece.state(alpha))
+                yield event_at("instability", alpha, segment.state(alpha), segment.state(alpha))
 
 
-def capacities(limits: list[tuple[Limit, State]], dominant: list[Span]) -> Iterator[Transition]:
-    """Each capacity, and the instability that comes with it if replica symmetry holds on one side alone."""
-    for limit, critical in limits:
-        yield event_at("capacity", limit.alpha, critical, None if limit.final else critical)
-        sides = [span.piece.state(end) for span in dominant for end in span[2:] if _meet(end, limit.alpha)]
-        if len(sides) == 2 and (sides[0]["replicon"] > 0) != (sides[1]["replicon"] > 0):
-            yield event_at("instability", limit.alpha, critical, critical)
+def instability_at(critical: State, dominant: list[Span]) -> Iterator[Transition]:
+    """The one that comes with a capacity, if replica symmetry holds on one side of that alone."""
+    sides = [span.segment.state(end) for span in dominant for end in span[2:] if _meet(end, critical.alpha)]
+    if len(sides) == 2 and (sides[0]["replicon"] > 0) != (sides[1]["replicon"] > 0):
+        yield event_at("instability", critical.alpha, critical, critical)
 
 
-def handovers(dominant: list[Span], limits: list[Limit], doubts: list[Doubt]) -> Iterator[Transition]:
+def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unresolved]) -> Iterator[Transition]:
     """What happens where one dominant span follows another: a jump, freezing, or nothing to speak of."""
     for first, second in itertools.pairwise(dominant):
         if not _meet(first.high, second.low):
             continue
-        if any(_meet(first.high, limit.alpha) for limit in limits):
+        if any(_meet(first.high, alpha) for alpha in capacities):
             continue
-        below, above = first.piece.state(first.high), second.piece.state(second.low)
+        below, above = first.segment.state(first.high), second.segment.state(second.low)
         if _alike(below, above):
-            if {first.piece.phase, second.piece.phase} == {"ordinary", "frozen"}:
-                liquid = below if first.piece.phase == "ordinary" else above
+            if {first.segment.phase, second.segment.phase} == {"ordinary", "frozen"}:
+                liquid = below if first.segment.phase == "ordinary" else above
                 yield event_at("zero-entropy", liquid.alpha, liquid, liquid)
         elif above.score == INFINITE_SCORE or abs(below.score - above.score) < 10 * NEAR * (1 + abs(below.score)):
             yield event_at("first-order", first.high, below, above)
         else:
             # The score of the true dominant state is continuous, so the side with the lower one lacks a state.
             lacking = first if below.score < above.score else second
-            doubts.append(Doubt(lacking.low, lacking.high, UNFOUND))
+            doubts.append(Unresolved(lacking.low, lacking.high, UNFOUND))
+
+
+def _onset(state: Callable[[float], State], holds: Callable[[State], bool], low: float, high: float) -> Unresolved:
+    """The narrowest range within which something starts to hold. Solutions may fail very near that point."""
+    while high > low * (1 + _RESOLUTION):
+        trials = (state(low * (high / low) ** share) for share in (0.51, 0.25, 0.75))
+        if (found := next((one for one in trials if one.status == Status.CONVERGED), None)) is None:
+            break
+        low, high = (low, found.alpha) if holds(found) else (found.alpha, high)
+    return Unresolved(low, high, "a transition could not be located more closely")
+
+
+def searched_capacity(state: Callable[[float], State], low: float, high: float, doubts: list[Unresolved]) -> float:
+    """The susceptibility is infinite for as long as the examples fit."""
+
+    def overloaded(one: State) -> bool:
+        return one["susceptibility"] < math.inf
+
+    if overloaded(state(low)) or not overloaded(state(high)):
+        return math.inf
+    found = _onset(state, overloaded, low, high)
+    if found.high < found.low * (1 + NEAR / 10):
+        return (found.low + found.high) / 2
+    doubts.append(found)
+    return math.inf
+
+
+def recoveries(dominant: list[Span], doubts: list[Unresolved]) -> Iterator[Transition]:
+    """Where the error of real labels reaches 0 without a jump."""
+
+    def perfect(state: State) -> bool:
+        return state["generalization_error"] == 0
+
+    for segment, _, low, high in dominant:
+        states = [
+            state for alpha in segment.nodes(low, high) if (state := segment.state(alpha)).status == Status.CONVERGED
+        ]
+        for below, above in itertools.pairwise(states):
+            if perfect(above) and not perfect(below):
+                found = _onset(segment.state, perfect, below.alpha, above.alpha)
+                if found.high < found.low * (1 + NEAR):
+                    yield event_at("recovery", found.high, *map(segment.state, found[:2]))
+                else:
+                    doubts.append(found)

@@ -18,7 +18,7 @@ from jaxtyping import Array, PyTree
 from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Curve, Equations, Node, correct, trace
-from jaxreplica.phases.pieces import LostCurveError, root_between
+from jaxreplica.phases.segments import LostCurveError, root_between
 from jaxreplica.results import make_dataset
 from jaxreplica.saddle.damped import PUSH, askew, quadrature_at, tolerance_of
 from jaxreplica.saddle.extremum import (

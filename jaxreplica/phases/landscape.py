@@ -1,32 +1,74 @@
-"""Everything that is known of one model over a range of α."""
+"""Everything that is known of one model over a range of α: its regimes, their segments, and the events among them."""
 
+import functools
+import itertools
+import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
-from jaxreplica.models import PARAMETERS, FreeWeights, LinearTeacher, Model
-from jaxreplica.models.losses import AbstractResidualLoss
+from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.model import located, validate
 from jaxreplica.models.parameters import in_range
-from jaxreplica.models.rules import Bayes
 from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events
-from jaxreplica.phases.corners import CORNERS
+from jaxreplica.phases.continuation import Curve
+from jaxreplica.phases.cutting import cut, cut_at_jumps, freezing_points
+from jaxreplica.phases.equations import BranchEquations, at_alpha, observer, solved_state
 from jaxreplica.phases.events import UNFOUND, Transition
-from jaxreplica.phases.free_norm import cut_at_jumps, free_capacities, free_limits, recoveries
-from jaxreplica.phases.gathering import has_rivals, rival_pieces, single_pieces, solved_state
-from jaxreplica.phases.limits import Limit, find_limits, loss_of
-from jaxreplica.phases.pieces import NEAR, Doubt, LostCurveError, State
-from jaxreplica.phases.posteriors import posterior_pieces
-from jaxreplica.phases.ranking import Span, rank
-from jaxreplica.phases.sheets import known_states
-from jaxreplica.theory.capacity import Critical
+from jaxreplica.phases.posteriors import posterior_segments
+from jaxreplica.phases.seeds import find_curves, follow
+from jaxreplica.phases.segments import CORNERS, NEAR, LostCurveError, Segment, Span, State, Unresolved, geometric, rank
+from jaxreplica.saddle.ansatz import Capacity
+from jaxreplica.saddle.extremum import widen
+from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.theory import AbstractKnownState, AbstractTheory
+from jaxreplica.solver.point import plan_of, point_of
 
-_LEAST_ALPHA = 1e-4  # stands for α = 0, where ln α is not finite
+Window = tuple[float, float]
+
+LEAST_ALPHA = 1e-4
+"""It stands for α = 0, where ln α is not finite."""
+
+_BESIDE_CAPACITY = 1e-6  # the coordinates are infinite at α_c itself
+
+
+class Regimes(NamedTuple):
+    """The `Plan` that `solve` has at one α, on the host. It has `theories` if they are continued or were asked for."""
+
+    applies: np.ndarray
+    theories: list[AbstractTheory]
+    capacities: list[Capacity] | None
+    otherwise: Any
+    several: bool
+    continued: bool
+
+    @property
+    def applying(self) -> list[AbstractTheory]:
+        return list(itertools.compress(self.theories, self.applies))
+
+
+@eqx.filter_jit
+def _regimes(model: Model, alpha: Array, with_theories: bool) -> Regimes:
+    plan = plan_of(point_of(model, alpha, Solver()))
+    theories = [regime.build(model, alpha) for regime in plan.regimes] if with_theories or plan.continued else []
+    applies: Any = jnp.array([regime.applies for regime in plan.regimes])
+    capacities = None if plan.capacities is None else list(plan.capacities())
+    return Regimes(applies, theories, capacities, plan.otherwise, plan.several, plan.continued)
+
+
+def regimes_at(model: Model, alpha: float, *, with_theories: bool = False) -> Regimes:
+    """Which theories describe a located model at this α."""
+    found = _regimes(widen(model), np.asarray(alpha, float), with_theories)  # pyright: ignore[reportArgumentType]
+    return found._replace(applies=np.asarray(found.applies))
 
 
 class Landscape(NamedTuple):
@@ -35,7 +77,7 @@ class Landscape(NamedTuple):
     spans: list[Span]
     events: list[Transition]
     critical: list[State]
-    doubts: list[Doubt]
+    doubts: list[Unresolved]
 
 
 def check_model(model: Any) -> None:
@@ -59,82 +101,186 @@ def read_range(alpha: Any) -> tuple[float, float]:
     return low, high
 
 
-def _critical(model: Model, loss: Any, limit: Limit) -> State:
-    if not has_rivals(model, loss) or limit.final:
-        return solved_state(model, limit.alpha)
-    theory = Critical(model.teacher, loss, np.float64(limit.alpha), np.float64(limit.tilt))  # pyright: ignore[reportArgumentType]
-    return known_states(theory, cold=True)(limit.alpha)
+def _capacities(model: Model, regimes: Regimes, window: Window, doubts: list[Unresolved]) -> list[Capacity]:
+    """Those up to the window's end, in order, without any that lies at or past a final one."""
+    found = []
+    for capacity in regimes.capacities or ():
+        state = functools.partial(solved_state, model)
+        alpha = events.searched_capacity(state, *window, doubts) if capacity.unknown else float(capacity.alpha)  # pyright: ignore[reportArgumentType]
+        if math.isnan(alpha):
+            raise ArithmeticError("the capacity could not be located: its equation is not finite for this model")
+        if capacity.final:
+            found = [earlier for earlier in found if earlier.alpha <= alpha * (1 - 1e-9)]
+        found.append(capacity._replace(alpha=alpha))
+    return [capacity for capacity in found if capacity.alpha <= window[1]]
 
 
-def _gaps(dominant: list[Span], low: float, high: float) -> Iterator[Doubt]:
+def _switches(model: Model, window: Window) -> Iterator[float]:
+    """Where a regime begins or ends, for an ansatz that does not say."""
+    applies = functools.cache(lambda alpha: tuple(regimes_at(model, alpha).applies))
+    for low, end in itertools.pairwise(geometric(*window).tolist()):
+        while applies(low) != applies(high := end):
+            while high > low * (1 + 1e-12):
+                low, high = (middle, high) if applies(middle := (low + high) / 2) == applies(low) else (low, middle)
+            yield (low := high)
+
+
+def _parts(window: Window, edges: Sequence[float], *, final: bool) -> list[Window]:
+    """The window, split at these edges. If the last is `final`, the window ends there."""
+    ends: Any = itertools.pairwise([0.0, *edges, *([] if final else [math.inf])])
+    parts = [
+        (max(low * (1 + _BESIDE_CAPACITY), window[0]), min(high * (1 - _BESIDE_CAPACITY), window[1]))
+        for low, high in ends
+    ]
+    return [part for part in parts if part[0] < part[1]]
+
+
+def _same(first: AbstractTheory, second: AbstractTheory) -> bool:
+    """Whether two theories differ in α at most."""
+    (ones, kind), (others, other_kind) = (jax.tree.flatten(at_alpha(theory, 1.0)) for theory in (first, second))
+    equal = functools.partial(np.array_equal, equal_nan=True)
+    return kind == other_kind and all(
+        one is other or equal(one, other) for one, other in zip(ones, others, strict=True)
+    )
+
+
+def _continued(model: Model, window: Window, elsewhere: Regimes) -> Iterator[Segment]:
+    """The segments of every curve of solutions, in a window within which no regime begins or ends."""
+    here, discrete = regimes_at(model, middle := math.sqrt(window[0] * window[1])), model.weights.discrete
+    freezes = any(theory.phase == "frozen" for theory in here.applying)
+    traced: list[tuple[BranchEquations, list[Curve]]] = []
+
+    def trace(theory: AbstractTheory) -> tuple[BranchEquations, list[Curve]]:
+        if known := [pair for pair in traced if _same(pair[0].theory, theory)]:
+            return known[0]
+        equations = BranchEquations(theory, window, discrete=discrete, freezes=freezes)
+        traced.append((equations, find_curves(equations)))
+        return traced[-1]
+
+    for theory, other in itertools.compress(zip(here.theories, elsewhere.theories, strict=True), here.applies):
+        if getattr(theory, "alpha", None) != middle or not _same(theory, other):
+            raise TypeError(f"{type(theory).__name__} must hold α in its field alpha, and in no other")
+        if isinstance(theory, AbstractKnownState):
+            state = functools.cache(functools.partial(observer(theory), ()))
+            yield Segment(theory.phase, True, geometric(*window), state, cusp=theory.has_cusp())
+        elif (chart := theory.coordinates.chart(window)) is not None and len(chart.axes) == 1:
+            yield from posterior_segments(BranchEquations(theory, window), chart.axes[0])
+        else:
+            equations, curves = _frozen(theory, window, trace) if theory.origins() else trace(theory)
+            yield from (segment for curve in curves for segment in cut(equations, curve))
+
+
+def _frozen(
+    theory: AbstractTheory, window: Window, trace: Callable[[AbstractTheory], tuple[BranchEquations, list[Curve]]]
+) -> tuple[BranchEquations, list[Curve]]:
+    """Follow frozen states from the points where a liquid has no entropy left."""
+    equations, curves = BranchEquations(theory, window, discrete=True), []
+    for origin, last in theory.origins():
+        liquid, liquid_curves = trace(origin)
+        for curve in liquid_curves:
+            for position in freezing_points(liquid, curve):
+                follow(equations, np.insert(curve.at(position).place, -1, last), curves)
+        if curves and not theory.has_basins:
+            break
+    return equations, curves
+
+
+def _capacity_events(
+    model: Model, capacity: Capacity, dominant: list[Span], *, continued: bool
+) -> tuple[list[Transition], list[State]]:
+    """The events at a capacity, and the one student that is left there."""
+    alpha: Any = capacity.alpha
+    if capacity.singular:
+        return [events.event_at("capacity", alpha, *(solved_state(model, alpha * (1 + s)) for s in (-1e-6, 1e-6)))], []
+    known = [one for one in regimes_at(model, alpha).applying if isinstance(one, AbstractKnownState)]
+    state = observer(known[0])((), alpha) if continued and known and not capacity.final else solved_state(model, alpha)
+    event = events.event_at("capacity", alpha, state, None if capacity.final else state)
+    return [event, *events.instability_at(state, dominant)], [state]
+
+
+def _gaps(dominant: list[Span], low: float, high: float) -> Iterator[Unresolved]:
     ends = [low, *(end for span in dominant for end in (span.low, span.high)), high]
     for start, end in zip(ends[::2], ends[1::2], strict=True):
         if end > start * (1 + 3 * NEAR):
-            yield Doubt(start, end, UNFOUND)
+            yield Unresolved(start, end, UNFOUND)
 
 
-def failures(states: Sequence[State]) -> Iterator[Doubt]:
+def failures(states: Sequence[State]) -> Iterator[Unresolved]:
     """A doubt for each status other than success among some states."""
     for status in sorted({state.status for state in states} - {Status.CONVERGED}):
         alphas = [state.alpha for state in states if state.status == status]
-        yield Doubt(min(alphas), max(alphas), f'solutions have the status "{status.label}"')
+        yield Unresolved(min(alphas), max(alphas), f'solutions have the status "{status.label}"')
+
+
+def _segments(
+    model: Model, low: float, high: float, doubts: list[Unresolved]
+) -> tuple[list[Segment], list[Capacity], bool]:
+    """The segments, the capacities between them, and whether they were found by continuation."""
+    # A curve may leave the range and come back, and a frozen one may begin outside it.
+    window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
+    regimes = regimes_at(model, window[1])
+    capacities = _capacities(model, regimes, window if regimes.continued else (low, high), doubts)
+    window = (window[0], window[1] * (1 + len(capacities))) if regimes.continued else (low, high)
+    edges: list[Any] = (
+        list(_switches(model, window)) if regimes.capacities is None else [one.alpha for one in capacities]
+    )
+    parts = _parts(window, edges, final=any(capacity.final for capacity in capacities))
+    if regimes.continued:
+        if not any(regimes_at(model, math.sqrt(math.prod(part))).applying for part in parts):
+            status = Status(int(regimes.otherwise))
+            raise ValueError(f'the model has the status "{status.label}" throughout. {status.advice}')
+        return [segment for part in parts for segment in _continued(model, part, regimes)], capacities, True
+    state = functools.cache(functools.partial(solved_state, model))
+    segments = [Segment("ordinary", True, geometric(*part), state) for part in parts]
+    return (
+        [one for whole in segments for one in cut_at_jumps(whole)] if regimes.several else segments,
+        capacities,
+        False,
+    )
 
 
 def _explore(model: Model, low: float, high: float) -> Landscape:
-    loss, doubts = loss_of(model), []
-    free = isinstance(model.weights, FreeWeights)
-    rivals = not free and has_rivals(model, loss)
-    # A curve may leave the range and come back, and a frozen one may begin outside it.
-    window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
-    if posterior := free and isinstance(model.rule, Bayes):
-        limits, pieces = [], posterior_pieces(model, window)
-    elif free:
-        loss = model.rule if isinstance(model.rule, AbstractResidualLoss) else loss
-        limits = free_limits(model, loss, (low, high), doubts)
-        pieces = single_pieces(model, (low, high), limits)
-        if not loss.convex:
-            pieces = [part for piece in pieces for part in cut_at_jumps(piece)]
-    elif rivals:
-        limits = find_limits(model, loss, window[1])
-        pieces = rival_pieces(model, loss, (window[0], window[1] * (1 + len(limits))), limits)
-    else:
-        limits = find_limits(model, loss, high)
-        pieces = single_pieces(model, (low, high), limits)
-
-    spans = rank(pieces)
+    doubts: list[Unresolved] = []
+    segments, capacities, continued = _segments(model, low, high, doubts)
+    spans, alphas = rank(segments), [float(capacity.alpha) for capacity in capacities]  # pyright: ignore[reportArgumentType]
     dominant = [span for span in spans if span.kind == "dominant"]
-    critical = [(limit, _critical(model, loss, limit)) for limit in limits if low <= limit.alpha <= high and not free]
-    found = [*events.capacities(critical, dominant), *events.handovers(dominant, limits, doubts)]
-    found += events.spinodals(pieces, dominant, doubts)
-    if free:
-        found += free_capacities(model, limits)
-    if isinstance(model.teacher, LinearTeacher) and model.teacher.label_rule()[1].min() == 0:
-        found += recoveries(dominant, doubts)
-    doubts += _gaps(dominant, low, min([high, *(limit.alpha for limit in limits if limit.final)]))
-    if rivals and dominant and dominant[0].piece.phase in CORNERS:
-        doubts.append(Doubt(dominant[0].low, dominant[0].high, UNFOUND))
+    found, critical = [], []
+    for capacity, alpha in zip(capacities, alphas, strict=True):
+        if low <= alpha <= high:
+            there, states = _capacity_events(model, capacity, dominant, continued=continued)
+            found, critical = found + there, critical + states
+    found += [*events.handovers(dominant, alphas, doubts), *events.spinodals(segments, dominant, doubts)]
+    if model.teacher.real_labels:
+        found += events.recoveries(dominant, doubts)
+    doubts += _gaps(dominant, low, min([high, *itertools.compress(alphas, (one.final for one in capacities))]))
+    if model.weights.discrete and dominant and dominant[0].segment.phase in CORNERS:
+        doubts.append(Unresolved(dominant[0].low, dominant[0].high, UNFOUND))
 
     unfound = {doubt[:2] for doubt in doubts if doubt.reason == UNFOUND}
     spans = [
         Span(
-            piece,
+            segment,
             "metastable" if kind == "dominant" and (start, end) in unfound else kind,
             max(start, low),
             min(end, high),
         )
-        for piece, kind, start, end in spans
+        for segment, kind, start, end in spans
         if start < high and end > low
     ]
     for span in spans:
-        if span.kind == "dominant" and not posterior:  # whose replica symmetry always holds
+        if span.kind == "dominant" and not span.segment.posterior:
             found += events.instabilities(span, doubts)
         if span.kind != "unstable":
-            doubts += failures([span.piece.state(alpha) for alpha in span.piece.nodes(span.low, span.high)])
+            doubts += failures([span.segment.state(alpha) for alpha in span.segment.nodes(span.low, span.high)])
     return Landscape(
         spans,
         sorted((event for event in found if low <= event.alpha <= high), key=lambda event: event.alpha),
-        [state for _, state in critical],
-        [Doubt(max(start, low), min(end, high), why) for start, end, why in doubts if start <= high and end >= low],
+        critical,
+        [
+            Unresolved(max(start, low), min(end, high), why)
+            for start, end, why in doubts
+            if start <= high and end >= low
+        ],
     )
 
 
@@ -143,14 +289,14 @@ def explore(model: Model, alpha: Any) -> Landscape:
     check_model(model)
     low, high = read_range(alpha)
     try:
-        return _explore(located(model), low or min(_LEAST_ALPHA, high / 100), high)
+        return _explore(located(model), low or min(LEAST_ALPHA, high / 100), high)
     except LostCurveError as error:
         raise ArithmeticError(
             "a curve of solutions was lost between two of its points: move the parameters slightly"
         ) from error
 
 
-def warn_of(doubts: Sequence[Doubt], *, context: str = "") -> None:
+def warn_of(doubts: Sequence[Unresolved], *, context: str = "") -> None:
     """Tell the caller of the public function that called this one what could not be settled."""
     if doubts:
         reasons = "; ".join(dict.fromkeys(map(str, doubts)))

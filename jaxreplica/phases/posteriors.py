@@ -1,63 +1,45 @@
-"""The pieces of the Bayes rule for a prior. Its theory has one coordinate z, and α is an explicit function of it."""
+"""The segments of the Bayes rule for a prior. Its theory has one coordinate z, and α is an explicit function of it.
+
+Near perfect recovery α all but stops changing with z, where continuation would take the curve to have ended.
+"""
 
 import functools
 import itertools
 import math
 from collections.abc import Iterator
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 from scipy.optimize import minimize_scalar
 
-from jaxreplica.models import Model
-from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
-from jaxreplica.phases import programs
-from jaxreplica.phases.pieces import Ending, Piece, State, root_between
-from jaxreplica.solver.free_norm import prior_of
-from jaxreplica.theory.base import Observables
-from jaxreplica.theory.posterior import PosteriorMean
+from jaxreplica.phases.equations import FINENESS, BranchEquations
+from jaxreplica.phases.segments import Ending, Segment, State, root_between
 
-_SPACING = 0.1
-_REACH = (-20.0, 48.0)  # of z − ½ ln α. The far end lies past the floors that make perfect recovery a root.
 _LEVEL = 1e-8  # a slope of ln α below this has no sign
 _TOLERANCE = 1e-7  # how far a finer quadrature may move ln α
 _BESIDE_FOLD = 1e-9
 
 
-def _observe(theory: PosteriorMean, place: Array) -> Array:
-    theory = PosteriorMean(theory.teacher, theory.prior, jnp.exp(place[1]))
-    fields, score = theory.fields_and_score(place[:1], Quadrature(jnp.float64(programs.FINENESS)))
-    return jnp.stack([jnp.asarray(field, jnp.float64) for field in (*fields, score)])
-
-
 class _Curve:
     """All the solutions: ln α as a function of z. They are stable where it rises."""
 
-    def __init__(self, model: Model) -> None:
-        theory = PosteriorMean(model.teacher, prior_of(model), np.float64(1.0))  # pyright: ignore[reportArgumentType]
-        self._linearise = programs.bind(programs.linearise, theory)
-        self._observe = programs.bind(_observe, theory)
-        self.at = functools.cache(self._at)
+    def __init__(self, equations: BranchEquations) -> None:
+        self._equations, self.at = equations, functools.cache(self._at)
 
-    def _at(self, z: float, fineness: float = programs.FINENESS) -> tuple[float, float]:
+    def _at(self, z: float, fineness: float = FINENESS) -> tuple[float, float]:
         """ln α and its slope."""
-        by_z, by_level, residual = np.asarray(self._linearise(np.array([z, 0.0]), np.float64(fineness)))[0]
+        (residual,), ((by_z, by_level),) = self._equations(np.array([z, 0.0]), fineness)
         return -residual / by_level, -by_z / by_level
 
     def state(self, z: float, alpha: float) -> State:
-        *fields, score = np.asarray(self._observe(np.array([z, math.log(alpha)]))).tolist()
-        residual, status = abs(self.at(z, 1.5 * programs.FINENESS)[0] - math.log(alpha)), Status.CONVERGED
-        if not residual < _TOLERANCE or not math.isfinite(score + fields[0]):
-            status = Status.INACCURATE_QUADRATURE if math.isfinite(residual + score + fields[0]) else Status.NOT_FINITE
-        return State(alpha, Observables(*fields), score, residual, 0, status)
+        state, residual = self._equations.observe([z], alpha), abs(self.at(z, 1.5 * FINENESS)[0] - math.log(alpha))
+        status = Status.CONVERGED if residual < _TOLERANCE else Status.INACCURATE_QUADRATURE
+        finite = math.isfinite(residual + state.score + state["generalization_error"])
+        return state._replace(residual=residual, status=status if finite else Status.NOT_FINITE)
 
-    def nodes(self, window: tuple[float, float]) -> list[float]:
+    def nodes(self, axis: np.ndarray) -> list[float]:
         """A grid in z, with the bottom of each dip in the slope: two folds may lie closer than the spacing."""
-        first, last = np.log(window) / 2 + _REACH
-        grid = np.arange(first, last, _SPACING).tolist()
-        grid = [z for z in grid if math.isfinite(sum(self.at(z)))]
+        grid = [z for z in axis.tolist() if math.isfinite(sum(self.at(z)))]
         slopes = np.array([self.at(z)[1] for z in grid])
         middle = slopes[1:-1]
         dips = np.flatnonzero((middle < slopes[:-2]) & (middle < slopes[2:]) & (middle > _LEVEL) & (middle < 0.1))
@@ -70,7 +52,7 @@ class _Curve:
                 yield root_between(lambda z: self.at(z)[1], first, second)
 
 
-def _piece(curve: _Curve, nodes: list[float], endings: list[Ending], window: tuple[float, float]) -> Piece | None:
+def _segment(curve: _Curve, nodes: list[float], endings: list[Ending], window: tuple[float, float]) -> Segment | None:
     if not (stable := curve.at(nodes[-1])[0] > curve.at(nodes[0])[0]):
         nodes, endings = nodes[::-1], endings[::-1]
     levels = np.maximum.accumulate([curve.at(z)[0] for z in nodes])
@@ -94,18 +76,18 @@ def _piece(curve: _Curve, nodes: list[float], endings: list[Ending], window: tup
     # Near perfect recovery, α all but stops changing with z.
     apart = alphas[np.unique(levels.round(3), return_index=True)[1]]
     resolving = np.array([low, *apart[(apart > low * 1.0001) & (apart < high / 1.0001)], high])
-    return Piece("perfect" if perfect else "ordinary", stable, resolving, state, kept)
+    return Segment("perfect" if perfect else "ordinary", stable, resolving, state, kept, posterior=True)
 
 
-def posterior_pieces(model: Model, window: tuple[float, float]) -> list[Piece]:
-    """Every solution within a window of α."""
-    curve = _Curve(model)
-    if len(nodes := curve.nodes(window)) < 2:
+def posterior_segments(equations: BranchEquations, axis: np.ndarray) -> list[Segment]:
+    """Every solution within the window of α, from a grid in z."""
+    curve, window = _Curve(equations), equations.window
+    if len(nodes := curve.nodes(axis)) < 2:
         return []
     cuts: list[tuple[float, Ending]] = [(z, "fold") for z in curve.folds(nodes)]
     cuts = [(nodes[0], "lost"), *cuts, (nodes[-1], "lost")]
-    pieces = (
-        _piece(curve, [first, *(z for z in nodes if first < z < last), last], [start, end], window)
+    segments = (
+        _segment(curve, [first, *(z for z in nodes if first < z < last), last], [start, end], window)
         for (first, start), (last, end) in itertools.pairwise(cuts)
     )
-    return [piece for piece in pieces if piece is not None]
+    return [segment for segment in segments if segment is not None]

@@ -3,120 +3,52 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike
+from scipy.optimize import minimize_scalar
 
-from jaxreplica.models import PARAMETERS, FreeWeights, Ising, Model
-from jaxreplica.models.outputs import wedge_of
-from jaxreplica.models.rules import Annealed
+from jaxreplica._backend.compiling import bind
+from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models.model import located
 from jaxreplica.numerics import Quadrature
-from jaxreplica.phases import programs
-from jaxreplica.phases.gathering import check_survey, ensemble_of
-from jaxreplica.phases.landscape import check_model
-from jaxreplica.phases.limits import loss_of, temperature_of
-from jaxreplica.phases.minima import SCAN, lowest
-from jaxreplica.phases.pieces import root_between
+from jaxreplica.phases.equations import FINENESS, at_alpha
+from jaxreplica.phases.landscape import LEAST_ALPHA, check_model, regimes_at
+from jaxreplica.phases.segments import root_between
 from jaxreplica.results import make_dataset
-from jaxreplica.theory.annealed import AnnealedTheory
-from jaxreplica.theory.base import Observables
-from jaxreplica.theory.entropic import entropy_at_overlap, has_ising_teacher
-from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.replica_symmetric import AbstractSymmetric
-
-Profile = Callable[[float], tuple[float, float]]
-"""From R to φ and q."""
+from jaxreplica.saddle.theory import AbstractTheory, Section
 
 _EDGE = 1e-9  # the least distance of R from the end of its range
-_FAR = 20.0  # a coordinate at which R is nearer to that end
+_SCANNED = 90
 
 
-def _observer(theory: AnnealedTheory | AbstractSymmetric) -> Callable[..., Any]:
-    observe = programs.bind(programs.observe, theory)
-    return lambda *point: Observables(*np.asarray(observe(np.array(point), np.float64(theory.alpha))).tolist())
+def _at_overlap(theory: AbstractTheory, overlap: Array, inner: Array) -> Array:
+    return jnp.array(theory.at_overlap(overlap, inner, Quadrature(jnp.float64(FINENESS))))
 
 
-def _shell_overlap(model: Model, coordinate: Array) -> Array:
-    return entropy_at_overlap(model.teacher, model.weights, coordinate, Quadrature(jnp.float64(programs.FINENESS)))[0]
+def _least(at: Callable[[float], np.ndarray], span: tuple[float, float]) -> np.ndarray:
+    """φ, q and the error at the least φ, among the bottoms of a scan's dips. φ is −∞ if it still falls as q → 1."""
+    scan = np.linspace(*span, _SCANNED)
+    values = np.nan_to_num([at(inner)[0] for inner in scan], nan=math.inf)
+    if values.argmin() == _SCANNED - 1:
+        return np.array([-math.inf, 1.0, at(span[0])[2]])
+    dips = np.flatnonzero((values[1:-1] < values[:-2]) & (values[1:-1] <= values[2:]))
+    narrow = functools.partial(minimize_scalar, lambda x: at(x)[0], method="bounded", options={"xatol": 1e-7})
+    places = [scan[values.argmin()], *(narrow(bounds=scan[dip : dip + 3 : 2]).x for dip in dips)]  # pyright: ignore[reportAttributeAccessIssue]
+    return min(map(at, places), key=lambda found: found[0])
 
 
-def _error(parts: tuple[Any, Array | None], overlap: Array) -> Any:
-    sine, quadrature = jnp.sqrt((1 - overlap) * (1 + overlap)), Quadrature(jnp.float64(programs.FINENESS))
-    return at_angle(parts[0], overlap, sine, quadrature, parts[1]).generalization_error
+def _profile(program: Callable[..., Array], section: Section, overlap: float, symmetric: bool) -> np.ndarray:
+    def at(inner: float) -> np.ndarray:
+        return np.asarray(program(np.float64(overlap), np.float64(inner)))
 
-
-def _annealed(model: Model, theory: AnnealedTheory) -> Profile:
-    observe, overlap_at = _observer(theory), programs.bind(_shell_overlap, model)
-
-    def profile(overlap: float) -> tuple[float, float]:
-        coordinate = root_between(lambda z: float(overlap_at(np.float64(z))) - overlap, -_FAR, _FAR)
-        return observe(coordinate).free_entropy, math.nan
-
-    return profile
-
-
-def _least(function: Callable[[np.ndarray], np.ndarray], scans: np.ndarray) -> tuple[float, float]:
-    """The minimum over scans that follow one another. It is −∞ if the function still falls as q → 1."""
-    values = np.concatenate([function(scan) for scan in scans])
-    least, place = lowest(function, scans.ravel(), values)
-    return (-math.inf, math.inf) if place == scans[-1, -1] else (least, place)
-
-
-def _explicit(theory: AbstractSymmetric, symmetric: bool) -> Profile:
-    scan = programs.bind(programs.scan_self_overlap, theory)
-    scans = np.linspace(-25, 20, 3 * SCAN.size).reshape(3, -1)
-
-    def profile(overlap: float) -> tuple[float, float]:
-        room = (1 - overlap) * (1 + overlap)
-        at = functools.partial(scan, np.float64(overlap), np.float64(room), np.float64(theory.alpha))
-        if symmetric:  # then (q − R²)/(1 − q) = R
-            return float(at(np.full(SCAN.size, math.log(overlap)))[0]), overlap
-        least, odds = _least(lambda odds: np.asarray(at(odds)), scans)
-        return least, overlap**2 + room / (1 + math.exp(-odds))
-
-    return profile
-
-
-def _ising(theory: AbstractSymmetric, symmetric: bool) -> Profile:
-    observe = _observer(theory)
-    overlap_at = functools.partial(
-        programs.ising_overlap, binary_teacher=has_ising_teacher(theory.teacher, theory.weights)
+    if section.span is None:
+        return at(0.0)
+    return (
+        at(root_between(lambda inner: at(inner)[1] - overlap, *section.span)) if symmetric else _least(at, section.span)
     )
-    scans = np.linspace(-12, 8, 2 * SCAN.size).reshape(2, -1)
-
-    def profile(overlap: float) -> tuple[float, float]:
-        def fields(noise: float) -> Any:
-            """At this ln √q̂, with the R̂ that gives the overlap."""
-            signal = root_between(lambda z: np.asarray(overlap_at(np.array([noise, z])))[0] - overlap, -40, 40)
-            return observe(noise, signal)
-
-        def value(noise: float) -> float:
-            found = fields(noise)
-            return found.entropy if math.isnan(found.free_entropy) else found.free_entropy
-
-        if symmetric:
-            return value(root_between(lambda noise: fields(noise).self_overlap - overlap, -20, 4)), overlap
-        least, noise = _least(np.vectorize(value), scans)
-        return least, fields(noise).self_overlap if math.isfinite(noise) else 1.0
-
-    return profile
-
-
-def _profile(model: Model, alpha: Any, symmetric: bool) -> Profile:
-    if isinstance(model.rule, Annealed):
-        if symmetric:
-            raise ValueError("the annealed theory has no q to set equal to R: leave out symmetric")
-        return _annealed(model, AnnealedTheory(model.teacher, model.weights, model.rule, alpha))
-    loss: Any = loss_of(model)
-    check_survey(model, loss)
-    theory = None if loss is None else ensemble_of(model, loss, alpha)
-    if loss is None or theory is None or (temperature_of(model) == 0 and not loss.least().low < loss.least().high):
-        advice = "use a rule with a cost" if loss is None else "give it a temperature"
-        raise ValueError(f"the students of the rule {type(model.rule).__name__} fill no volume here: {advice}")
-    return (_ising if isinstance(model.weights, Ising) else _explicit)(theory, symmetric)
 
 
 def entropy_profile(
@@ -141,21 +73,28 @@ def entropy_profile(
         ValueError: If a number is out of range, or the rule's student is unique and so has no entropy.
     """
     check_model(model)
-    if isinstance(model.weights, FreeWeights):
-        raise ValueError("an entropy profile needs a fixed norm, spherical or Ising: for free weights, use branches")
     if (load := PARAMETERS["alpha"].convert(alpha)).ndim:
         raise ValueError(f"alpha must be one number, got shape {load.shape}")
-    mixed = isinstance(model.weights, Ising) and not has_ising_teacher(model.teacher, model.weights)
-    end, values = math.sqrt(2 / math.pi) if mixed else 1.0, np.atleast_1d(overlaps)
+    # A version space applies only below its capacity, but its profile is defined at any α.
+    theories = regimes_at(located(model), LEAST_ALPHA, with_theories=True).applying
+    if not (found := [(theory, section) for theory in theories if (section := theory.section()) is not None]):
+        raise ValueError(
+            f"the students of the rule {type(model.rule).__name__} fill no volume here: use a rule with a cost and a "
+            "fixed norm, spherical or Ising, and give it a temperature; or use branches"
+        )
+    (theory, section), values = found[0], np.atleast_1d(overlaps)
+    end = section.farthest
     if values.dtype.kind not in "fiu" or values.ndim > 1 or not values.size or not np.all(np.abs(values) < end - _EDGE):
         raise ValueError(f"overlaps must be a flat list of numbers strictly within ±{end:.6g}, got {overlaps!r:.60}")
     if symmetric and values.min() < _EDGE:
         raise ValueError(f"q = R needs overlaps of at least {_EDGE:g}, got {values.min():g}")
-    free_entropy, self_overlap = np.transpose(
-        list(map(_profile(model, load, symmetric), values.astype(float).tolist()))
+    if symmetric and section.span is None:
+        raise ValueError("the annealed theory has no q to set equal to R: leave out symmetric")
+    program, values = bind(_at_overlap, at_alpha(theory, load)), values.astype(float)
+    columns = np.transpose([_profile(program, section, overlap, symmetric) for overlap in values])
+    fields: dict[str, np.ndarray] = dict(
+        zip(("free_entropy", "self_overlap", "generalization_error"), columns, strict=True)
     )
-    error_at = programs.bind(_error, (model.teacher, wedge_of(model.rule)))
-    errors = [float(error_at(overlap)) for overlap in values.astype(float)]
-    fields = {"free_entropy": free_entropy, "self_overlap": self_overlap, "generalization_error": errors}
-    coords = {"teacher_overlap": values.astype(float), "alpha": float(load)}
-    return make_dataset(fields, {"teacher_overlap": values.size}, coords=coords)
+    return make_dataset(
+        fields, {"teacher_overlap": values.size}, coords={"teacher_overlap": values, "alpha": float(load)}
+    )

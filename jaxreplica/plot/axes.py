@@ -10,7 +10,7 @@ import xarray as xr
 
 from jaxreplica.models import PRESETS
 from jaxreplica.numerics.arguments import unknown_name
-from jaxreplica.solver.solution import FIELD_TYPES
+from jaxreplica.saddle.solution import FIELD_TYPES
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

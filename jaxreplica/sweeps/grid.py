@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica._backend.devices import memory_limit
-from jaxreplica.solver.solution import FIELD_TYPES
+from jaxreplica.saddle.solution import FIELD_TYPES
 
 # Asking for the limit takes longer than solving a hundred points, and any process has room for this many.
 _ALWAYS_FITS = 2**12

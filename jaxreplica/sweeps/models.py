@@ -17,14 +17,14 @@ from jaxreplica.models.model import validate
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import named_arrays
 from jaxreplica.saddle.newton import Solver
-from jaxreplica.solver.regimes import is_light
-from jaxreplica.solver.solution import FIELD_TYPES
-from jaxreplica.solver.solving import PLACE_SIZE, solve_point
-from jaxreplica.solver.states import BRANCHES
+from jaxreplica.saddle.solution import FIELD_TYPES
+from jaxreplica.saddle.states import BRANCHES
+from jaxreplica.solver.point import PLACE_SIZE, solve_point
 from jaxreplica.sweeps.driver import DEFAULT_OPTIONS, SweepOptions, check_options, tabulate
 from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.problem import AbstractProblem, AbstractTask, Source, chosen_fields
+from jaxreplica.theory.regimes import ansatz_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class _Solve(AbstractTask):
         return self.build(dict(ChainMap(*inputs[:-1])) if self.is_ours else inputs[0])
 
     def is_light(self, inputs: list[PyTree]) -> bool:
-        return is_light(self.model(inputs))
+        return ansatz_of(model := self.model(inputs)).is_light(model)
 
     def __call__(self, inputs: list[PyTree], warm_start: Array | None) -> tuple[dict[str, Array], Array | None]:
         model, alpha = self.model(inputs), jnp.asarray(inputs[-1]["alpha"], jnp.float64)

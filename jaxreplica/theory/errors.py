@@ -1,15 +1,16 @@
-"""Errors on fresh examples."""
+"""Errors and losses on fresh examples, for labels ±1 and for real ones."""
 
 from collections.abc import Callable, Sequence
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxreplica.models.outputs import misses, output_edges
-from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.quadrature import panel_average
-from jaxreplica.theory.base import Observables
+from jaxreplica.saddle.solution import Observables
 
 
 def miss_rates(
@@ -69,12 +70,51 @@ def fresh_loss(
     teacher: AbstractTeacher, loss: Callable[[Array], Array], features: Features, cosine: Array, quadrature: Quadrature
 ) -> Array:
     """Σ_y ∫Dt Z*(y; Rt, 1 − R²) V(yt), on unselected inputs. It is infinite if a wall can be hit."""
-    teacher, doubt = teacher.unselected(), (1 - cosine) * (1 + cosine) + 1e-18
+    teacher, variance = teacher.unselected(), (1 - cosine) * (1 + cosine) + 1e-18
 
     def density(t: Array) -> tuple[Array, Array]:
-        weight, cost = teacher.aligned(cosine * t, doubt), loss(t)
+        weight, cost = teacher.aligned(cosine * t, variance), loss(t)
         return weight * jnp.where(cost < jnp.inf, cost, 0.0), jnp.where(cost == jnp.inf, weight, 0.0)
 
-    features = teacher.aligned_features(doubt).scaled(cosine).join(features)
+    features = teacher.aligned_features(variance).scaled(cosine).join(features)
     finite, forbidden = panel_average(density, features=features, quadrature=quadrature)
     return jnp.where(forbidden > 0, jnp.inf, finite)
+
+
+LEAST_VARIANCE = 1e-36
+"""Added to the variance of every residual, so that perfect recovery is a root like any other."""
+
+PERFECT = 1e-26
+"""A squared error below this comes from `LEAST_VARIANCE` alone, if some labels have no noise."""
+
+
+def over_residuals(
+    function: Callable[[Array, Array], list[Array]],
+    teacher: LinearTeacher,
+    error: Array,
+    features: Features,
+    quadrature: Quadrature,
+) -> list[Array]:
+    """Averages of function(residual, the variance of its Gaussian), for a student with this mean squared error."""
+    shares, noises = teacher.label_rule()
+
+    def component(variance: Array) -> list[Array]:
+        width = jnp.sqrt(variance)
+        return panel_average(
+            lambda t: function(width * t, variance), features=features.scaled(width), quadrature=quadrature
+        )
+
+    return [shares @ average for average in jax.vmap(component)(error + noises + LEAST_VARIANCE)]
+
+
+def is_perfect(teacher: LinearTeacher, error: Array) -> Array:
+    """Whether this mean squared error stands for 0."""
+    return (error < PERFECT) & (jnp.min(teacher.label_rule()[1]) == 0)
+
+
+def squared_errors(teacher: LinearTeacher, error: Array) -> Observables:
+    """The fields that follow from the mean squared error alone."""
+    error = jnp.where(is_perfect(teacher, error), 0.0, error)
+    return Observables(
+        generalization_error=error, mean_squared_error=error, prediction_error=error + teacher.noise_variance
+    )

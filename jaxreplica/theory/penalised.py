@@ -4,7 +4,8 @@ e = extr [ Ψ(V̂, m̂, q̂) − V̂Q/2 + m̂m + q̂x/2 + α E M(y, h) ],     M(
 
 where h has variance Q and covariance m with the teacher's field. `responses` has Ψ. For the ridge alone this is
 λQ/2 − (Q − m²)/2x + α E M. The unknowns are the conjugates, which the weights turn into x, m and Q, and the examples
-back into conjugates.
+back into conjugates. Each of those is a derivative of Ψ or of M, by autodiff. They are not assembled as the gradient
+of e, because under a weak penalty its three components are nearly dependent, and one is exchanged for a combination.
 """
 
 import abc
@@ -24,10 +25,10 @@ from jaxreplica.numerics.price import gradient_at_zero, with_slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import REACH, panel_average
 from jaxreplica.saddle.homotopy import descend_path
-from jaxreplica.saddle.newton import Vector
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables
-from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.real_labels import over_residuals, squared_errors
+from jaxreplica.saddle.linear import Vector
+from jaxreplica.saddle.solution import Observables
+from jaxreplica.saddle.theory import AbstractKnownState, AbstractTheory, Unbounded
+from jaxreplica.theory.errors import at_angle, over_residuals, squared_errors
 from jaxreplica.theory.responses import Cavity, Response, respond
 
 _DIVERGED = 1e12  # an x above this is held only by what stands for a penalty of 0
@@ -56,7 +57,7 @@ class Ridge(NamedTuple):
 
 
 class Terrain(NamedTuple):
-    """The energy near a place, and how hard it drives the size, the tilt and 1/x up."""
+    """The energy near a place, and how hard it drives the size, R and 1/x up."""
 
     residual: Vector
     energy: Array
@@ -72,31 +73,31 @@ class AbstractPenalised(AbstractTheory):
     weights: eqx.AbstractVar[FreeWeights]
     loss: eqx.AbstractVar[AbstractLoss]
     alpha: eqx.AbstractVar[Array]
-    has_tilt: ClassVar[bool]
+    has_overlap: ClassVar[bool]
 
     @abc.abstractmethod
     def _guess(self) -> Vector: ...
 
     @abc.abstractmethod
-    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector: ...
+    def _residual_at(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector: ...
 
     @abc.abstractmethod
     def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain: ...
 
     @abc.abstractmethod
-    def coordinates(self, place: Vector) -> Vector:
+    def point_at(self, place: Vector) -> Vector:
         """The coordinates of a place."""
 
     def terrain(self, place: Vector, quadrature: Quadrature) -> Terrain:
         """The equations in the order of extremisation. Where the examples fit, or walls do not, x rests on a bound."""
-        (for_size, for_tilt, for_step), energy = self._terrain(self.coordinates(place), quadrature)
+        (for_size, for_overlap, for_step), energy = self._terrain(self.point_at(place), quadrature)
         low, high = jnp.log(self.weights.quadratic / self._greatest_variance) - 6, jnp.log1p(self.alpha) + 60
         for_step = jnp.clip(for_step, 3 * (low - place[2]), 3 * (high - place[2]))
-        return Terrain(jnp.stack([for_size, for_tilt if self.has_tilt else -place[1], for_step]), energy)
+        return Terrain(jnp.stack([for_size, for_overlap if self.has_overlap else -place[1], for_step]), energy)
 
     @property
-    def strict(self) -> bool:
-        return True
+    def coordinates(self) -> Unbounded:
+        return Unbounded(strict=True)
 
     @property
     def _greatest_variance(self) -> Array | float:
@@ -109,7 +110,7 @@ class AbstractPenalised(AbstractTheory):
         least = self.loss.least()
         if not exact or least is None:
             return jnp.asarray(False)
-        return self.weights.vanishing & least.exists & (point[0 if self.has_tilt else 1] < _LOG_FITTED)
+        return self.weights.vanishing & least.exists & (point[0 if self.has_overlap else 1] < _LOG_FITTED)
 
     def _ridge(self, point: Vector) -> Ridge:
         """Where the examples fit at a ridge of 0, its slope is a difference of terms of order 1e30.
@@ -125,7 +126,7 @@ class AbstractPenalised(AbstractTheory):
         last = jnp.log(self.weights.quadratic)
         first = jnp.maximum(jnp.log(30 * (1 + self.alpha) * self._greatest_variance), last + 1)
         return descend_path(
-            lambda point, log_ridge: self._imbalance(point, Ridge(jnp.exp(log_ridge)), quadrature),
+            lambda point, log_ridge: self._residual_at(point, Ridge(jnp.exp(log_ridge)), quadrature),
             self._guess(),
             first,
             last,
@@ -133,7 +134,7 @@ class AbstractPenalised(AbstractTheory):
         )
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        return self._imbalance(point, self._ridge(point), quadrature)
+        return self._residual_at(point, self._ridge(point), quadrature)
 
     def _report(self, fields: Observables, point: Vector, own: Response, stiffness: Array, jumps: Array) -> Observables:
         """Add the weights' fields, and take a penalty of 0 to its limit."""
@@ -175,9 +176,9 @@ class PenalisedClassifier(AbstractPenalised):
     weights: FreeWeights
     loss: AbstractLoss
     alpha: Array
-    has_tilt: ClassVar[bool] = True
+    has_overlap: ClassVar[bool] = True
 
-    def coordinates(self, place: Vector) -> Vector:
+    def point_at(self, place: Vector) -> Vector:
         return jnp.stack([place[2], place[0] + place[2] - jnp.log(jnp.cosh(place[1])), place[1]])
 
     def _guess(self) -> Vector:
@@ -199,12 +200,12 @@ class PenalisedClassifier(AbstractPenalised):
     def _features(self, features: Features, size: Array, cosine: Array, sine: Array) -> Features:
         return self.teacher.aligned_features(sine**2).scaled(cosine).join(features.scaled(size))
 
-    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
+    def _residual_at(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
         return self._balance(point, ridge, quadrature, mapped=False).residual
 
     def _terrain(self, point: Vector, quadrature: Quadrature) -> Terrain:
-        (for_size, for_step, for_tilt), energy = self._balance(point, self._ridge(point), quadrature, mapped=True)
-        return Terrain(jnp.stack([for_size, for_tilt, for_step]), energy)
+        (for_size, for_step, for_overlap), energy = self._balance(point, self._ridge(point), quadrature, mapped=True)
+        return Terrain(jnp.stack([for_size, for_overlap, for_step]), energy)
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
         return self._balance(point, self._ridge(point), quadrature, mapped=not self.loss.surely_convex).residual
@@ -244,9 +245,9 @@ class PenalisedClassifier(AbstractPenalised):
         ]
         return Terrain(jnp.stack(residual), sum(cost, own.penalty + own.step * (noise - jnp.exp(2 * point[1])) / 2))
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        ridge, log_gain = self._ridge(point)
-        own, size, cosine, sine = self._student(point, ridge, quadrature)
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
+        ridge, log_gain = self._ridge(order)
+        own, size, cosine, sine = self._student(order, ridge, quadrature)
         proximal, fresh = self._proximal(own, size, log_gain), self.teacher.unselected()
 
         def densities(t: Array) -> list[Array]:
@@ -264,7 +265,7 @@ class PenalisedClassifier(AbstractPenalised):
             mean_squared_error=(1 - size * cosine) ** 2 + (size * sine) ** 2,
             field_norm=size,
         )
-        return self._report(fields, point, own, stiffness, proximal.jumps)
+        return self._report(fields, order, own, stiffness, proximal.jumps)
 
 
 class PenalisedRegressor(AbstractPenalised):
@@ -277,9 +278,9 @@ class PenalisedRegressor(AbstractPenalised):
     weights: FreeWeights
     loss: AbstractLoss
     alpha: Array
-    has_tilt: ClassVar[bool] = False
+    has_overlap: ClassVar[bool] = False
 
-    def coordinates(self, place: Vector) -> Vector:
+    def point_at(self, place: Vector) -> Vector:
         return place[::2]
 
     @property
@@ -319,7 +320,7 @@ class PenalisedRegressor(AbstractPenalised):
         means = over_residuals(gradient, self.teacher, own.distance, proximal.features, quadrature)
         return [self.alpha * mean for mean in means]
 
-    def _imbalance(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
+    def _residual_at(self, point: Vector, ridge: Ridge, quadrature: Quadrature) -> Vector:
         own = respond(self._cavity(point, ridge.strength, 0.0), self.weights, quadrature)
         noise, curvature = self._forces(own, ridge.log_gain, quadrature)
         return jnp.stack([jnp.log(noise) / 2 - point[1], jnp.log(curvature)]) - point
@@ -340,9 +341,9 @@ class PenalisedRegressor(AbstractPenalised):
         for_stiffness = jnp.log1p(-jnp.sinh(jnp.where(self.loss.convex, for_size, 0.0)))
         return jnp.where(self.loss.convex, jnp.stack([for_step, for_stiffness]), jnp.stack([for_size, for_step]))
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        ridge, log_gain = self._ridge(point)
-        cavity = self._cavity(point, ridge, self._shift)
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
+        ridge, log_gain = self._ridge(order)
+        cavity = self._cavity(order, ridge, self._shift)
         near, own = (respond(cavity.about(centre), self.weights, quadrature) for centre in (1.0, 0.0))
         proximal = self._proximal(near, log_gain)
 
@@ -359,7 +360,7 @@ class PenalisedRegressor(AbstractPenalised):
             teacher_overlap=own.overlap / jnp.sqrt(own.distance),
             field_norm=jnp.sqrt(own.distance),
         )
-        return self._report(fields, point, own, stiffness, proximal.jumps)
+        return self._report(fields, order, own, stiffness, proximal.jumps)
 
 
 class Unfitted(AbstractKnownState):
@@ -368,7 +369,7 @@ class Unfitted(AbstractKnownState):
     teacher: AbstractTeacher
     loss: AbstractLoss
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
         zero, one, loss, teacher = jnp.float64(0.0), jnp.float64(1.0), self.loss, self.teacher
         real = isinstance(teacher, LinearTeacher)
         fields = squared_errors(teacher, one) if real else at_angle(teacher, zero, one, quadrature)

@@ -3,7 +3,8 @@
 φ = extr [ −I(q̂) + q̂(1 − q)/2 + α G_E(q) ],
 
 where I is the information that b = q̂T + √q̂ z holds about a weight T. Its extremum in q̂ makes 1 − q the variance of T
-given b.
+given b. The equation left is q̂ = −2α ∂G_E/∂q. It is not taken as the gradient of φ, because `evidence` is known only
+up to a factor, which cancels between the two conjugates.
 """
 
 import math
@@ -19,10 +20,10 @@ from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.price import slope, smoothing_gradient
 from jaxreplica.numerics.quadrature import panel_average
-from jaxreplica.saddle.newton import Vector
-from jaxreplica.theory.base import AbstractKnownState, AbstractTheory, Observables, Rank
-from jaxreplica.theory.errors import at_angle
-from jaxreplica.theory.real_labels import LEAST_VARIANCE, is_perfect, over_residuals, squared_errors
+from jaxreplica.saddle.linear import Vector
+from jaxreplica.saddle.solution import Observables
+from jaxreplica.saddle.theory import AbstractCoordinates, AbstractKnownState, AbstractTheory, Chart
+from jaxreplica.theory.errors import LEAST_VARIANCE, at_angle, is_perfect, over_residuals, squared_errors
 
 INFINITE_SCORE = 1e9  # perfect recovery from noise-free real labels has φ = +∞
 
@@ -56,7 +57,7 @@ class _Knowledge(NamedTuple):
     """q, 1 − q, I and γ_S."""
 
     overlap: Array
-    doubt: Array
+    error: Array
     information: Array
     replicon_factor: Array
 
@@ -76,39 +77,51 @@ def _knowledge(prior: Prior, precision: Array, quadrature: Quadrature) -> _Knowl
             # Each component's estimate is measured from the observation, which all of them approach.
             lags = -offsets / (precision * observed.variances)
             lag = jnp.sum(odds * lags, axis=-1, keepdims=True)
-            doubt = jnp.sum(odds * (trust / precision + (lags - lag) ** 2), axis=-1)
+            error = jnp.sum(odds * (trust / precision + (lags - lag) ** 2), axis=-1)
             estimate = jnp.sum(odds * (prior.means + trust * offsets), axis=-1)
-            return [estimate**2, doubt, -jax.nn.logsumexp(parts, axis=-1), doubt**2]
+            return [estimate**2, error, -jax.nn.logsumexp(parts, axis=-1), error**2]
 
         return panel_average(densities, features=observed.features(centre).scaled(width), quadrature=quadrature)
 
-    overlap, doubt, entropy, factor = (prior.shares @ part for part in jax.vmap(component)(*observed[1:]))
-    return _Knowledge(overlap, doubt, entropy - jnp.log(2 * jnp.pi * math.e / precision) / 2, factor)
+    overlap, error, entropy, factor = (prior.shares @ part for part in jax.vmap(component)(*observed[1:]))
+    return _Knowledge(overlap, error, entropy - jnp.log(2 * jnp.pi * math.e / precision) / 2, factor)
 
 
-def _estimate(teacher: AbstractTeacher, overlap: Array, doubt: Array, quadrature: Quadrature) -> Observables:
+def _estimate(teacher: AbstractTeacher, overlap: Array, error: Array, quadrature: Quadrature) -> Observables:
     """The fields of a posterior's mean, whose squared norm and overlap with the teacher are both q."""
     cosine = jnp.sqrt(overlap)
     if isinstance(teacher, LinearTeacher):
-        fields = squared_errors(teacher, doubt)._replace(teacher_overlap=cosine)
+        fields = squared_errors(teacher, error)._replace(teacher_overlap=cosine)
     else:
-        fields = at_angle(teacher, cosine, jnp.sqrt(doubt + 1e-100), quadrature)._replace(mean_squared_error=doubt)
+        fields = at_angle(teacher, cosine, jnp.sqrt(error + 1e-100), quadrature)._replace(mean_squared_error=error)
     return fields._replace(self_overlap=overlap, norm=cosine, field_norm=cosine)
 
 
+class _ByPrecision(AbstractCoordinates):
+    """ln √q̂, of which α is an explicit function."""
+
+    def chart(self, window: tuple[float, float]) -> Chart:
+        # The far end lies past the floors that make perfect recovery a root.
+        return Chart((np.arange(math.log(window[0]) / 2 - 20, math.log(window[1]) / 2 + 48, 0.1),), 0)
+
+
 class PosteriorMean(AbstractTheory):
-    """The Bayes rule for any prior. The coordinate is ln √q̂."""
+    """The Bayes rule for any prior."""
 
     teacher: AbstractTeacher
     prior: Prior
     alpha: Array
+
+    @property
+    def coordinates(self) -> _ByPrecision:
+        return _ByPrecision()
 
     def _examples(self, known: _Knowledge, quadrature: Quadrature) -> list[Array]:
         """−2 ∂G_E/∂q at a fixed teacher, which is q̂/α; G_E up to a constant; and γ_E."""
         teacher = self.teacher
         if isinstance(teacher, LinearTeacher):
             shares, noises = teacher.label_rule()
-            residuals = _Mixture(shares, 0 * shares, known.doubt + noises + LEAST_VARIANCE)
+            residuals = _Mixture(shares, 0 * shares, known.error + noises + LEAST_VARIANCE)
 
             def log_density(residual: Array) -> Array:
                 return jax.nn.logsumexp(residuals.log_parts(residual[..., None]), axis=-1)
@@ -116,20 +129,20 @@ class PosteriorMean(AbstractTheory):
             def terms(r: Array, _: Array) -> list[Array]:
                 return [slope(log_density)(r) ** 2, log_density(r), slope(slope(log_density))(r) ** 2]
 
-            return over_residuals(terms, teacher, known.doubt, residuals.features(0.0), quadrature)
+            return over_residuals(terms, teacher, known.error, residuals.features(0.0), quadrature)
 
-        doubt, scale = known.doubt + 1e-24, jnp.sqrt(known.overlap + 1e-60)
+        error, scale = known.error + 1e-24, jnp.sqrt(known.overlap + 1e-60)
 
         def evidence(mean: Array) -> Array:
-            return teacher.evidence(mean, doubt)
+            return teacher.evidence(mean, error)
 
         def densities(t: Array) -> list[Array]:
-            mean, weight = scale * t, teacher.aligned(scale * t, doubt)
-            along_q, along_r = smoothing_gradient(lambda u: teacher.aligned(u, doubt), evidence, mean, mean)
+            mean, weight = scale * t, teacher.aligned(scale * t, error)
+            along_q, along_r = smoothing_gradient(lambda u: teacher.aligned(u, error), evidence, mean, mean)
             # With q = R the two conjugates are equal. Their ratio keeps the evidence's own scale out of the result.
             return [-2 * along_q, weight * evidence(mean), weight * slope(slope(evidence))(mean) ** 2, along_r]
 
-        features = Features(teacher.evidence_steps(doubt)).scaled(scale)
+        features = Features(teacher.evidence_steps(error)).scaled(scale)
         mutual, value, stiffness, drive = panel_average(densities, features=features, quadrature=quadrature)
         return [drive**2 / mutual + 1e-60, value, stiffness]
 
@@ -148,24 +161,20 @@ class PosteriorMean(AbstractTheory):
         known = _knowledge(self.prior, jnp.exp(2 * point[0]), quadrature)
         return jnp.log(self.alpha * self._examples(known, quadrature)[0]) / 2 - point
 
-    def fields_and_score(self, point: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
+    def scored(self, order: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
         """The fields, and φ up to a term that all states at this α share."""
-        precision, teacher = jnp.exp(2 * point[0]), self.teacher
+        precision, teacher = jnp.exp(2 * order[0]), self.teacher
         known = _knowledge(self.prior, precision, quadrature)
         _, energetic, stiffness = self._examples(known, quadrature)
-        score = precision * known.doubt / 2 - known.information + self.alpha * energetic
+        score = precision * known.error / 2 - known.information + self.alpha * energetic
         if isinstance(teacher, LinearTeacher):
-            score = jnp.where(is_perfect(teacher, known.doubt), INFINITE_SCORE, score)
-        fields = _estimate(teacher, known.overlap, known.doubt, quadrature)
+            score = jnp.where(is_perfect(teacher, known.error), INFINITE_SCORE, score)
+        fields = _estimate(teacher, known.overlap, known.error, quadrature)
         replicon = 1 - self.alpha * stiffness * known.replicon_factor + teacher.evidence_guard()
         return fields._replace(replicon=replicon), score
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
-        return self.fields_and_score(point, quadrature)[0]
-
-    def standing(self, point: Vector, quadrature: Quadrature) -> Rank:
-        fields, score = self.fields_and_score(point, quadrature)
-        return Rank(score, jnp.asarray(fields.generalization_error), jnp.asarray(True))
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
+        return self.scored(order, quadrature)[0]
 
 
 class PriorMean(AbstractKnownState):
@@ -174,6 +183,6 @@ class PriorMean(AbstractKnownState):
     teacher: AbstractTeacher
     prior: Prior
 
-    def observables(self, point: Vector, quadrature: Quadrature) -> Observables:
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
         overlap = (self.prior.shares @ self.prior.means) ** 2
         return _estimate(self.teacher, overlap, 1 - overlap, quadrature)._replace(replicon=1.0)

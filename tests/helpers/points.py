@@ -8,7 +8,7 @@ import pytest
 
 from jaxreplica import Solver, preset, solve
 from jaxreplica.models import PRESETS
-from jaxreplica.theory.base import Observables
+from jaxreplica.saddle.solution import Observables
 
 FIELDS = Observables._fields
 NOISES = ("label_noise", "input_noise", "weight_noise")

@@ -11,7 +11,7 @@ import pytest
 from jaxreplica import Model, SignTeacher, Status, Teacher, preset, simulate, solve
 from jaxreplica.models.rules import Optimal
 from jaxreplica.numerics.price import slope
-from jaxreplica.theory.base import Observables
+from jaxreplica.saddle.solution import Observables
 from tests.helpers.hidden import bell_on_host, hidden_step, in_loop
 
 

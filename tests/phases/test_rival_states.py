@@ -58,7 +58,7 @@ def test_solve_finds_the_traced_state(case, branch):
     kinds = ("dominant",) if branch == "dominant" else ("dominant", "metastable")
     for alpha in alphas:
         present = [
-            span.piece.state(alpha) for span in spans(case) if span.kind in kinds and span.low < alpha < span.high
+            span.segment.state(alpha) for span in spans(case) if span.kind in kinds and span.low < alpha < span.high
         ]
         expected, found = (
             PICK[branch](present, key=lambda state: state["generalization_error"]),

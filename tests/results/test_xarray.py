@@ -10,7 +10,7 @@ import xarray as xr
 
 import jaxreplica
 from jaxreplica import load, save
-from jaxreplica.solver.solution import FIELD_TYPES
+from jaxreplica.saddle.solution import FIELD_TYPES
 
 SAMPLES = Path(__file__).parent / "samples"
 RESULT = load(SAMPLES / "format-1.nc")

@@ -12,7 +12,7 @@ from scipy import integrate, special
 import jaxreplica
 from jaxreplica import Model, SignTeacher, Status, preset, solve
 from jaxreplica.models.rules import CommitteeQueries
-from jaxreplica.theory.committee_queries import learning_curve
+from jaxreplica.theory.queries import learning_curve
 
 
 @jax.jit

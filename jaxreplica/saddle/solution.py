@@ -1,10 +1,37 @@
 """The result of a solve."""
 
 import dataclasses
+import math
+from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+
+class Observables(NamedTuple):
+    """What a theory says of a state: the physical fields of a `Solution`, each given by its name.
+
+    One that is left out is NaN, but for the two norms, which are 1. Every theory must give `generalization_error`.
+    """
+
+    generalization_error: ArrayLike = math.nan
+    prediction_error: ArrayLike = math.nan
+    training_error: ArrayLike = math.nan
+    teacher_overlap: ArrayLike = math.nan
+    self_overlap: ArrayLike = math.nan
+    norm: ArrayLike = 1.0
+    susceptibility: ArrayLike = math.nan
+    achieved_margin: ArrayLike = math.nan
+    free_entropy: ArrayLike = math.nan
+    energy: ArrayLike = math.nan
+    entropy: ArrayLike = math.nan
+    information_gain: ArrayLike = math.nan
+    replicon: ArrayLike = math.nan
+    mean_squared_error: ArrayLike = math.nan
+    training_loss: ArrayLike = math.nan
+    test_loss: ArrayLike = math.nan
+    field_norm: ArrayLike = 1.0
 
 
 class Solution(eqx.Module):
@@ -36,6 +63,8 @@ class Solution(eqx.Module):
         status: A `Status`, as an integer.
         residual: The norm of the saddle-point equations before the last Newton step.
         iterations: How often the equations were evaluated.
+        order_parameters: Those that only some theories have, by name. The names and shapes follow the model's
+            structure, never its values, and a sweep makes each a variable.
     """
 
     _: dataclasses.KW_ONLY
@@ -61,8 +90,20 @@ class Solution(eqx.Module):
     status: Int[Array, "*alpha"]
     residual: Float[Array, "*alpha"]
     iterations: Int[Array, "*alpha"]
+    order_parameters: dict[str, Array] = eqx.field(default_factory=dict)
 
 
-_NOT_REAL = {"stable": np.bool_, "converged": np.bool_, "status": np.int32, "iterations": np.int32}
-FIELD_TYPES = {field.name: np.dtype(_NOT_REAL.get(field.name, np.float64)) for field in dataclasses.fields(Solution)}
-"""The name and type of each field, in order."""
+_DIAGNOSTICS = {"stable": bool, "converged": bool, "status": np.int32, "residual": float, "iterations": np.int32}
+FIELD_TYPES = {
+    name: np.dtype(kind) for name, kind in (dict.fromkeys(Observables._fields, float) | _DIAGNOSTICS).items()
+}
+"""The name and type of each field that every model has, in order."""
+
+
+def is_symmetry_broken(fields: Observables, *, discrete: bool) -> ArrayLike:
+    """Whether replica symmetry fails: the replicon is not positive, or `discrete` students number fewer than one.
+
+    A theory without replicas has no replicon, and makes no such claim.
+    """
+    replicon, entropy = fields.replicon, fields.entropy
+    return (replicon <= 0) | (discrete & (entropy < -1e-9) & (replicon > 0))  # pyright: ignore[reportOperatorIssue]

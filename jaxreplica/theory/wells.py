@@ -1,7 +1,7 @@
 """Every well of a penalised loss that is not convex.
 
-The energy is a Gaussian average, so however V winds, it is smooth in the logarithm of the student's size and in its
-tilt. A grid over those two shows the wells, and a descent from each dip of the grid finds the bottom.
+The energy is a Gaussian average, so however V winds, it is smooth in the logarithm of the student's size and in
+atanh R. A grid over those two shows the wells, and a descent from each dip of the grid finds the bottom.
 """
 
 from typing import NamedTuple
@@ -16,16 +16,16 @@ from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.search import greatest
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.ansatz import Point, Regime
 from jaxreplica.saddle.bracketed import Bracket
+from jaxreplica.saddle.linear import Vector
 from jaxreplica.saddle.marching import Reading, climb
-from jaxreplica.saddle.newton import Vector
-from jaxreplica.solver.roots import Point, Regime
-from jaxreplica.solver.states import find_states, in_doubt
+from jaxreplica.saddle.states import find_states, with_missing_state
 from jaxreplica.theory.penalised import AbstractPenalised
 
 _LOG_SIZES = np.linspace(-6.0, 6.0, 31)  # a well beyond these is reached from the grid's edge
 _FARTHEST = 45.0
-_TILTS = 20
+_OVERLAPS = 20
 _MOST_WELLS = 6
 _MOST_TRIES = 40
 _SETTLED = 0.05
@@ -71,23 +71,25 @@ def _settle(theory: AbstractPenalised, place: Vector, nodes: int) -> tuple[Array
 
 
 def _scan(theory: AbstractPenalised, nodes: int) -> tuple[Array, Array]:
-    """The places of the grid, and the energy at each, over tilts and sizes."""
+    """The places of the grid, and the energy at each, over overlaps and sizes."""
     # The error falls no faster than 1/α.
-    tilts = 1.5 * jnp.sinh(np.linspace(-1, 1, _TILTS) * jnp.arcsinh((jnp.log(2 + theory.alpha) + 1.5) / 1.5))
+    atanh_overlaps = 1.5 * jnp.sinh(
+        np.linspace(-1, 1, _OVERLAPS) * jnp.arcsinh((jnp.log(2 + theory.alpha) + 1.5) / 1.5)
+    )
 
-    def line(tilt: Array) -> tuple[Array, Array]:
+    def line(atanh_overlap: Array) -> tuple[Array, Array]:
         def visit(guess: tuple[Array, Array], log_size: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
             before, trend = guess
-            last, energy = _settle(theory, jnp.stack([log_size, tilt, before + trend]), nodes)
+            last, energy = _settle(theory, jnp.stack([log_size, atanh_overlap, before + trend]), nodes)
             last = jnp.where(jnp.isnan(energy), before + trend, last)
             trend = jnp.where(log_size > _LOG_SIZES[0], jnp.clip(last - before, -1.0, 0.5), trend)
-            return (last, trend), (jnp.stack([log_size, tilt, last]), energy)
+            return (last, trend), (jnp.stack([log_size, atanh_overlap, last]), energy)
 
         # With slopes of order 1, α x² is about Q(1 − R²).
-        first = jnp.log(theory.alpha) / 2 - _LOG_SIZES[0] + jnp.log(jnp.cosh(tilt))
+        first = jnp.log(theory.alpha) / 2 - _LOG_SIZES[0] + jnp.log(jnp.cosh(atanh_overlap))
         return lax.scan(visit, (first, jnp.float64(_LOG_SIZES[0] - _LOG_SIZES[1])), jnp.asarray(_LOG_SIZES))[1]
 
-    return lax.map(line, tilts if theory.has_tilt else jnp.zeros(1))
+    return lax.map(line, atanh_overlaps if theory.has_overlap else jnp.zeros(1))
 
 
 def _dips(theory: AbstractPenalised, nodes: int) -> _Dips:
@@ -125,22 +127,22 @@ def _descend(theory: AbstractPenalised, place: Vector, wanted: ArrayLike, nodes:
     def stride(log_size: Array) -> Array:
         return 0.3 + 0.3 * jnp.maximum(jnp.abs(log_size) - _LOG_SIZES[-1], 0.0)
 
-    return theory.coordinates(climb(read, place, stride, wanted=wanted))
+    return theory.point_at(climb(read, place, stride, wanted=wanted))
 
 
-def with_every_well(candidate: Regime, point: Point) -> Regime:
-    """The candidate with its states. The first continues from a strong ridge, and is the only one of a convex loss."""
-    theory, nodes = candidate.build(point.model, point.alpha), point.solver.nodes
+def with_every_well(regime: Regime, point: Point) -> Regime:
+    """The regime with its states. The first continues from a strong ridge, and is the only one of a convex loss."""
+    theory, nodes = regime.build(point.model, point.alpha), point.solver.nodes
     assert isinstance(theory, AbstractPenalised)
-    wanted = point.valid & candidate.applies
+    wanted = point.valid & regime.applies
     explores = wanted & jnp.logical_not(theory.loss.convex)
     dips = only_if(explores, lambda: _dips(theory, nodes))
     bottoms = lax.map(lambda place: _descend(theory, place, explores, nodes), dips.places)
     first = only_if(wanted, lambda: theory.start(Quadrature(1.0, nodes)))
-    states = find_states(candidate, point, jnp.concatenate([first[None], bottoms]))
+    states = find_states(regime, point, jnp.concatenate([first[None], bottoms]))
 
     # A search that failed matters to the dominant state only if its well could be the deepest.
-    score, _, valid = states.standing
+    score, _, valid = states.rank
     best = -jnp.max(jnp.where(valid, score, -jnp.inf))
     lower = jnp.where(jnp.isfinite(best), best - 1e-7 * (1 + jnp.abs(best)), best)
     lost = ~jnp.isnan(dips.places[:, 0]) & ~valid[1:]
@@ -149,4 +151,4 @@ def with_every_well(candidate: Regime, point: Point) -> Regime:
     status = jnp.where(explores & ~valid, jnp.int32(Status.SINGULAR), states.roots.status)
     states = states._replace(roots=states.roots._replace(status=status))
     minor = jnp.any(lost) | (dips.unseen < jnp.inf)
-    return candidate._replace(states=in_doubt(states, explores & deeper, metastable=explores & minor))
+    return regime.but(states=with_missing_state(states, explores & deeper, metastable=explores & minor))

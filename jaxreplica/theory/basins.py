@@ -14,11 +14,11 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import barrier, choose, loop, only_if
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.ansatz import Point, Regime, States
 from jaxreplica.saddle.bracketed import Bracket
-from jaxreplica.saddle.newton import Vector
-from jaxreplica.solver.roots import Point, Regime, States
-from jaxreplica.solver.states import find_states
-from jaxreplica.theory.base import AbstractTheory
+from jaxreplica.saddle.linear import Vector
+from jaxreplica.saddle.states import find_states
+from jaxreplica.saddle.theory import AbstractTheory
 
 _SIDE = 18  # steps on either side of R = 0
 _MOST_BASINS = 6
@@ -33,7 +33,7 @@ class Profile(NamedTuple):
     The drive is NaN where the coordinate did not settle.
     """
 
-    tilts: Array
+    atanh_overlaps: Array
     inner: Array
     drive: Array
     bounded: Array
@@ -43,7 +43,7 @@ def _profile(theory: AbstractTheory, first: Array, point: Point, wanted: ArrayLi
     """The walk goes outwards from R = 0, to one side and then to the other."""
     count, own = 2 * _SIDE, np.arange(2 * _SIDE)
     # The error falls no faster than 1/α. Steps are shortest near R = 0, which itself may be a root by symmetry.
-    tilts = 1.5 * jnp.sinh(np.linspace(-1, 1, count) * jnp.arcsinh((jnp.log(2 + point.alpha) + 1.5) / 1.5))
+    atanh_overlaps = 1.5 * jnp.sinh(np.linspace(-1, 1, count) * jnp.arcsinh((jnp.log(2 + point.alpha) + 1.5) / 1.5))
 
     def unfinished(state: tuple) -> Array:
         return (state[0] < count) & wanted
@@ -52,11 +52,11 @@ def _profile(theory: AbstractTheory, first: Array, point: Point, wanted: ArrayLi
         done, tries, inner, bracket, found = state
         index = jnp.where(done < _SIDE, _SIDE + done, count - 1 - done)
         quadrature = Quadrature(jnp.where(unfinished(state), _ROUGH, 0.0), point.solver.nodes)
-        here = jnp.stack([tilts[index], inner])
+        here = jnp.stack([atanh_overlaps[index], inner])
         (drive, value), (coupling, slope) = barrier(
             jax.jvp(lambda at: theory.residual(at, quadrature), (here,), (jnp.array([0.0, 1.0]),))
         )
-        bound = jnp.inf if (edge := theory.bound(here)) is None else edge[1]
+        bound = jnp.inf if (edge := theory.coordinates.bound(here)) is None else edge[1]
         correction, bounded = -value / slope, (inner >= bound) & (value > 0)
         step, bracket = bracket.step(inner, value, slope)
         # Where the equation is too steep for Newton's step, a narrow bracket will do.
@@ -65,7 +65,7 @@ def _profile(theory: AbstractTheory, first: Array, point: Point, wanted: ArrayLi
         correction = jnp.where(close & ~bounded, correction, 0.0)
         ended = settled | (tries + 1 >= _MOST_TRIES) | ~jnp.isfinite(step)
         drive = jnp.where(settled, drive + jnp.where(close, coupling * correction, 0.0), jnp.nan)
-        found = choose(ended & (own == index), Profile(tilts, inner + correction, drive, bounded), found)
+        found = choose(ended & (own == index), Profile(atanh_overlaps, inner + correction, drive, bounded), found)
 
         # The next point starts from a line through the last two.
         behind = found.inner[jnp.where(done < _SIDE, index - 1, index + 1)]
@@ -75,13 +75,13 @@ def _profile(theory: AbstractTheory, first: Array, point: Point, wanted: ArrayLi
         inner = jnp.minimum(jnp.where(ended, fresh, inner + step), bound)
         return done + ended, jnp.where(ended, 0, tries + 1), inner, choose(ended, Bracket.unknown(), bracket), found
 
-    blank = Profile(tilts, jnp.zeros(count), jnp.zeros(count), jnp.zeros(count, bool))
+    blank = Profile(atanh_overlaps, jnp.zeros(count), jnp.zeros(count), jnp.zeros(count, bool))
     return loop(unfinished, advance, (jnp.int32(0), jnp.int32(0), first, Bracket.unknown(), blank))[-1]
 
 
 def _starts(profile: Profile) -> tuple[Array, Array, Array]:
     """A start in each basin, padded with NaN; whether each must lead to a root; and whether there was room for all."""
-    places = jnp.stack([profile.tilts, profile.inner], axis=1)
+    places = jnp.stack([profile.atanh_overlaps, profile.inner], axis=1)
     places = jnp.concatenate([places[:1], places, places[-1:]])
     # Beyond the walk's ends the drive points inwards, so a basin that lies there starts from the end.
     drive = jnp.concatenate([jnp.ones(1), profile.drive, -jnp.ones(1)])
@@ -101,15 +101,15 @@ def _starts(profile: Profile) -> tuple[Array, Array, Array]:
     return starts, jnp.any(taken & turns & ~held, axis=1), jnp.sum(chosen) <= _MOST_BASINS
 
 
-def _search(candidate: Regime, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
+def _search(regime: Regime, point: Point, start: Vector, explores: ArrayLike) -> tuple[States, Array]:
     """The states along the walk that begins at a start's second coordinate, and whether the best is surely there."""
-    theory = candidate.build(point.model, point.alpha)
-    profile = _profile(theory, start[1], point, point.valid & candidate.applies & explores)
+    theory = regime.build(point.model, point.alpha)
+    profile = _profile(theory, start[1], point, point.valid & regime.applies & explores)
     starts, required, roomy = _starts(profile)
     starts = jnp.where(explores, starts, jnp.where(np.arange(_MOST_BASINS)[:, None] == 0, start, jnp.nan))
-    states = find_states(candidate, point, starts)
+    states = find_states(regime, point, starts)
 
-    score, _, valid = states.standing
+    score, _, valid = states.rank
     stationary = states.roots.status == Status.CONVERGED
     # A root that is not the least in q hides a state, or a peak without one, that may be as good as its own score.
     outranked = jnp.any(stationary & ~valid & ~(score < jnp.max(jnp.where(valid, score, -jnp.inf))))
@@ -117,22 +117,23 @@ def _search(candidate: Regime, point: Point, start: Vector, explores: ArrayLike)
     return states, ~((outranked | lost) & explores)
 
 
-def with_every_basin(candidate: Regime, point: Point, explores: ArrayLike) -> Regime:
-    """The candidate with its states, for a theory whose coordinates are atanh R and one that is settled at each R.
+def with_every_basin(regime: Regime, point: Point, explores: ArrayLike) -> Regime:
+    """The regime with its states, for a theory whose coordinates are atanh R and one that is settled at each R.
 
     Unless it `explores`, there is one basin, which the theory's own start finds. If the search cannot be sure that it
     has seen the best state, none counts, and the point is singular.
     """
-    theory, wanted = candidate.build(point.model, point.alpha), point.valid & candidate.applies
+    theory, wanted = regime.build(point.model, point.alpha), point.valid & regime.applies
     start = only_if(wanted, lambda: theory.start(Quadrature(1.0, point.solver.nodes)))
-    firsts = jnp.array([start[1], *theory.other_sheets])
+    # At the same R, q may also settle on a glassy state, or on a nearly blind one.
+    firsts = jnp.array([start[1], *((2.5, -4.0) if theory.may_be_undercut else ())])
 
     @jax.jit
     def attempt(count: Array) -> tuple[Array, States, Array]:
-        return count + 1, *_search(candidate, point, jnp.stack([start[0], firsts[count]]), explores)
+        return count + 1, *_search(regime, point, jnp.stack([start[0], firsts[count]]), explores)
 
     blank = jax.tree.map(lambda part: jnp.zeros(part.shape, part.dtype), attempt.eval_shape(jnp.int32(0)))
     _, states, sure = loop(lambda now: wanted & ~now[2] & (now[0] < firsts.size), lambda now: attempt(now[0]), blank)
     status = jnp.where(wanted, states.roots.status, jnp.int32(Status.SINGULAR))
-    standing = states.standing._replace(valid=states.standing.valid & sure)
-    return candidate._replace(states=States(states.roots._replace(status=status), standing))
+    rank = states.rank._replace(valid=states.rank.valid & sure)
+    return regime.but(states=States(states.roots._replace(status=status), rank))
