@@ -11,16 +11,16 @@ from matplotlib.figure import Figure
 import jaxreplica
 from jaxreplica import phase_diagram, plot
 from jaxreplica.cli.entry import run
-from jaxreplica.phases import gathering, programs
+from jaxreplica.phases import landscape
 
 ISING = ["transitions", "gibbs", "--weights", "ising", "--label-noise", "0", "--alpha", "0.5:4"]
 
 
-def test_new_values_compile_nothing_and_short_lists_are_padded():
+def test_new_values_compile_nothing_and_short_lists_are_padded(compilations):
     phase_diagram("gibbs", alpha=(1, 3), wedge=[1.55])
-    compiled = programs._run._cache_size()
+    compiled = len(compilations)
     data = phase_diagram("gibbs", alpha=(1, 3), wedge=[2.5, 1.5])
-    assert programs._run._cache_size() == compiled
+    assert len(compilations) == compiled
     assert data["kind"].values.tolist() == [["none"] * 3, ["spinodal", "first-order", "spinodal"]]
     np.testing.assert_allclose(data["alpha"], [[np.nan] * 3, [2.078661716, 2.148740388, 2.339324947]], rtol=1e-9)
     assert data["complete"].all()
@@ -48,7 +48,7 @@ def test_one_model_gives_csv_and_a_plot_of_its_branches(tmp_path, capsys):
 
 
 def test_unsettled_model_exits_with_one(monkeypatch, capsys):
-    monkeypatch.setattr(gathering, "find_curves", lambda *_: [])
+    monkeypatch.setattr(landscape, "find_curves", lambda *_: [])
     assert run([*ISING, "--temperature", "1"]) == 1
     assert "the dominant state was not found for alpha in [0.5, 4]" in capsys.readouterr().err
 

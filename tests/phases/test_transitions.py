@@ -8,7 +8,7 @@ import pytest
 
 import jaxreplica
 from jaxreplica import preset, transitions
-from jaxreplica.phases import gathering
+from jaxreplica.phases import landscape
 
 CRITICAL = math.sqrt(2 * math.log(2))
 
@@ -119,7 +119,7 @@ def test_annealed_ising_student_of_a_wide_wedge_jumps_to_the_teachers_opposite()
 
 
 def test_missing_state_is_reported(monkeypatch):
-    monkeypatch.setattr(gathering, "_frozen", lambda *_: [])
+    monkeypatch.setattr(landscape, "freezing_points", lambda *_: [])
     with pytest.warns(RuntimeWarning, match="dominant state was not found"):
         events = transitions(ising(0.2, 0.05), (0.1, 3))
     assert events == []
