@@ -18,12 +18,11 @@ from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
 from jaxreplica.optimization.descent import drop_stale_scores, failed
 from jaxreplica.results import make_dataset, named_arrays
+from jaxreplica.saddle.solution import FIELD_TYPES, Observables
 from jaxreplica.solver import Solution, Solver, Status, solve
-from jaxreplica.solver.solution import FIELD_TYPES
 from jaxreplica.sweeps.families import make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.progress import progress_bar
-from jaxreplica.theory.base import Observables
 
 _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
