@@ -26,6 +26,9 @@ plugins:
               - "!^_[^_]"
               - "!^(aligned|aligned_features|evidence_guard|tail_evidence|weight_kind|flip|field_variance|label_rule|noise_variance)$"
               - "!^(penalised|quadratic|linear|vanishing|teacher_prior|shrinkage|sparse|log_partition)$"
+              - "!^(discrete|real_labels|has_own_theory|check|has_basins|but|smooth|smooth_in_temperature|confirm|alone|states)$"
+              - "!^(plan|complete|is_light|order_parameters_like|refines|needs_refining|unrefined|refined|combined|scored)$"
+              - "!^(box|initial|minima|order|gradients|starts|step|named|depth|stability_determinant|has_right_signature)$"
               - "!^(in_range|survey|teacher_space|mixtures|shares|scaled|join)$"
             members_order: __all__
             separate_signature: true
