@@ -15,6 +15,7 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.measurement import Measurement, Report, status_of
 from jaxreplica.simulation.potentials import Shape
 from jaxreplica.simulation.realizations import Realization, perpendicular, unit
+from jaxreplica.simulation.resources import blas_threads_for
 
 _MARGIN_TOLERANCE = 1e-6
 _ROUNDING = 1e-9
@@ -146,7 +147,8 @@ def is_separable(inputs: ArrayLike, labels: ArrayLike) -> bool:
     if not sizes.size or not sizes.all():
         return not sizes.size
     patterns /= sizes
-    return most_stable(patterns / np.linalg.norm(patterns, axis=1, keepdims=True))[1] > 0
+    with blas_threads_for(inputs.shape[1]):
+        return most_stable(patterns / np.linalg.norm(patterns, axis=1, keepdims=True))[1] > 0
 
 
 class _State(NamedTuple):

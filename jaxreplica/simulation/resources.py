@@ -1,5 +1,6 @@
 """How many realizations run at once, and on how many threads."""
 
+import functools
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,6 +51,12 @@ def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> i
     return 1 if on_host else max(1, min(most, room // (8 * numbers)))
 
 
+@functools.cache
+def _blas() -> ThreadpoolController:
+    importlib.import_module("scipy.linalg")  # only a loaded library can be limited, and JAX uses this one too
+    return ThreadpoolController().select(user_api="blas")
+
+
 @contextmanager
 def blas_threads_for(dimension: int) -> Iterator[None]:
     """A context in which BLAS has the threads that suit students of this size.
@@ -58,8 +65,7 @@ def blas_threads_for(dimension: int) -> Iterator[None]:
     other and from XLA: on two cores, Newton's method at N = 200 is six times slower with them.
     """
     most = 1 if dimension <= _LARGEST_SMALL else core_count()  # BLAS itself knows nothing of a container's quota
-    importlib.import_module("scipy.linalg")  # only a loaded library can be limited, and JAX uses this one too
-    libraries = ThreadpoolController().select(user_api="blas")
+    libraries = _blas()
     # A simulation on another thread may hold the limit already, and must be the one to lift it.
     crowded = [library["filepath"] for library in libraries.info() if library["num_threads"] > most]
     with libraries.select(filepath=crowded).limit(limits=most):

@@ -1,6 +1,7 @@
-"""One run of `python -m experiments --quick`, against values that were computed independently."""
+"""Runs of `python -m experiments --quick`, against values that were computed independently."""
 
 import csv
+import functools
 import re
 import subprocess
 import sys
@@ -17,7 +18,13 @@ from experiments.harness.scripts import find_scripts
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = find_scripts()
-QUICK = [script.name for script in SCRIPTS if not script.slow]
+# These compile theories that no other script shares, and that the tests of phases and rules check too.
+DEAR = {"figure_18", "figure_19", "replica_symmetry", "tuned_cost"}
+CHEAP = [script.name for script in SCRIPTS if not script.slow and script.name not in DEAR]
+
+
+def case(script, *values):
+    return pytest.param(script, *values, marks=[pytest.mark.slow] * (script in DEAR))
 
 
 def run(folder, *arguments):
@@ -36,19 +43,22 @@ def out(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def finished(out):
-    return run(out, "--quick")
+def run_of(out):
+    """The finished run that includes a script. Each of the two is made once."""
+    once = functools.cache(lambda dear: run(out, "--quick", *(DEAR if dear else CHEAP)))
+    return lambda script: once(script in DEAR)
 
 
-@pytest.mark.parametrize("script", QUICK)
-def test_no_number_fails(script, out, finished):
+@pytest.fixture
+def finished(run_of, request):
+    return run_of(request.getfixturevalue("script") if "script" in request.fixturenames else CHEAP[0])
+
+
+@pytest.mark.parametrize("script", [*map(case, [*CHEAP, *sorted(DEAR)])])
+def test_no_number_fails_and_a_figure_and_its_data_are_written(script, out, finished):
     found = rows(out, script)
     assert found
     assert [row for row in found.values() if row["verdict"] == "FAILED"] == [], finished.stderr
-
-
-@pytest.mark.parametrize("script", QUICK)
-def test_a_figure_and_its_data_are_written(script, out, finished):
     assert imread(out / f"{script}.png")[..., :3].std() > 0.05
     tables = [path for path in (out / script).iterdir() if path.name != "numbers.csv"]
     assert tables
@@ -68,10 +78,10 @@ def test_a_figure_and_its_data_are_written(script, out, finished):
         ("figure_15", "C(a) of equation (144) as a → 1, at a = 0.9998", 1, 1e-3),
         ("figure_16", "α of the jump", 1.24468399, 1e-7),
         ("figure_16", "R before the jump", 0.69376, 1e-5),
-        ("figure_18", "γ = 1.5: α of the jump", 2.148740388, 1e-7),
-        ("figure_18", "γ = γ_c: α of the jump", 2.728896778, 1e-7),
-        ("figure_18", "γ = 0.4: α of the jump", 5.506634339, 1e-7),
-        ("figure_19", "α of the jump", 1, 1e-8),
+        case("figure_18", "γ = 1.5: α of the jump", 2.148740388, 1e-7),
+        case("figure_18", "γ = γ_c: α of the jump", 2.728896778, 1e-7),
+        case("figure_18", "γ = 0.4: α of the jump", 5.506634339, 1e-7),
+        case("figure_19", "α of the jump", 1, 1e-8),
         ("storage", "storage capacity α_c", 2, 1e-8),
     ],
 )
@@ -79,10 +89,9 @@ def test_landmarks(script, quantity, expected, tolerance, out, finished):
     assert float(rows(out, script)[quantity]["ours"]) == pytest.approx(expected, abs=tolerance)
 
 
-def test_the_screen_shows_both_numbers_and_what_was_left_out(finished):
+def test_the_screen_shows_both_numbers(finished):
     assert re.search(r"α of the jump +1\.245 +1\.24468 +agrees", finished.stdout)
     assert re.search(r"R before the jump +0\.0695 +0\.69376 +differs", finished.stdout)
-    assert f"left out: {', '.join(script.name for script in SCRIPTS if script.slow)}." in finished.stdout
     assert finished.returncode == 0
 
 
