@@ -49,7 +49,7 @@ class MemorySink:
                 values[points.start : points.stop] = fields[name]
 
     def dataset(self, route: dict[str, str]) -> xr.Dataset:
-        return _labelled(self.arrays, self._problem, self._attributes | route)
+        return _labelled(self.arrays, self._problem, self._attributes).assign_attrs(route)
 
 
 class StoreSink:
