@@ -13,7 +13,7 @@ import xarray as xr
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.compiling import compile_ahead
-from jaxreplica.models import PARAMETERS, LinearTeacher, Model, Potential
+from jaxreplica.models import PARAMETERS, Model, Potential
 from jaxreplica.models.model import validate
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.optimization.descent import check_descent, check_integer, descend, drop_stale_scores, failed
@@ -221,7 +221,7 @@ def optimize_potential(
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     doubled = dataclasses.replace(solver, nodes=2 * solver.nodes)
-    real = any(isinstance(one.teacher, LinearTeacher) for one in tasks.models)
+    real = any(one.teacher.real_labels for one in tasks.models)
     family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)
     tasks = tasks.with_rule(family.searched)
     if objective is not typical_error:

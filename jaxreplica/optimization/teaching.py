@@ -82,7 +82,7 @@ class Teaching:
             raise ValueError(f"horizon must be one number in (0, inf), got {horizon!r:.60}")
         check_schedulable(model.teacher)
         selecting = dataclasses.replace(model.teacher, selection_threshold=THRESHOLD.high)
-        model.rule.check(selecting, model.weights)
+        dataclasses.replace(model, teacher=selecting)  # a rule that has no theory for that says so
         return Teaching(model, float(PARAMETERS["alpha"].convert(horizon)), solver)
 
     def require_linear(self) -> None:

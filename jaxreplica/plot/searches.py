@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from jaxreplica.models import Spherical
+from jaxreplica.models import Model
 from jaxreplica.plot import axes
 from jaxreplica.plot.axes import COLOURS, without_tex
 from jaxreplica.results import as_dataset
@@ -49,8 +49,8 @@ def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes"
         name = ", ".join(f"{key.replace('_', ' ')} = {value:g}" for key, value in {"α": alpha, **parameters}.items())
         scaled = 0 < scales[index] < np.inf
         found = (shape - shape[_ANCHOR]) * (scales[index] if scaled else 1.0)
-        if scaled and model.teacher.symmetric and isinstance(model.weights, Spherical):
-            references.append(np.asarray(optimal_potential(model, alpha)(_STABILITIES)))
+        if scaled and (reference := _analytic(model, alpha)) is not None:
+            references.append(reference)
             found += references[-1][_ANCHOR]
             label = "analytic optimum" if len(references) == 1 else None
             ax.plot(_STABILITIES, references[-1], color=colour, linestyle=":", linewidth=2.5, label=label)
@@ -64,6 +64,13 @@ def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes"
         ax.set_ylim(finite.min() - 0.1 * np.ptp(finite), finite.max() + 0.3 * np.ptp(finite))
     axes.finish(ax, "stability", "potential times susceptibility, xV").legend(frameon=False, fontsize="small")
     return ax
+
+
+def _analytic(model: Model, alpha: float) -> np.ndarray | None:
+    try:
+        return None if model.has_own_theory else np.asarray(optimal_potential(model, alpha)(_STABILITIES))
+    except ValueError:  # none is known for this teacher and these weights
+        return None
 
 
 @without_tex

@@ -297,6 +297,11 @@ ALGORITHMS: dict[str, Callable[[Setup], Learner]] = {
 
 def _suitable(model: Model) -> tuple[str, ...]:
     rule = model.rule
+    if model.has_own_theory:
+        raise ValueError(
+            f"no algorithm is known for the ansatz {type(model.ansatz).__name__}: to train the model's teacher, "
+            "weights and rule as the package understands them, leave the ansatz out"
+        )
     if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if isinstance(model.weights, FreeWeights):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxreplica.models import AbstractTeacher, LinearTeacher, Model, Potential, Prior
+from jaxreplica.models import AbstractTeacher, Model, Potential, Prior
 from jaxreplica.models.losses import Hebb, Hinge, Logistic
 from jaxreplica.models.rules import Bayes
 from jaxreplica.numerics.price import slope, with_slope
@@ -153,9 +153,9 @@ def _binary_scores(teacher: AbstractTeacher, labels: Array, means: Array, varian
     return jnp.stack(with_slope(slope(lambda mean: teacher.evidence(labels * mean, variance)))(means))
 
 
-def _channel_of(teacher: AbstractTeacher) -> Channel:
+def _channel_of(teacher: Any) -> Channel:
     """What a label says of its field."""
-    if not isinstance(teacher, LinearTeacher):
+    if not teacher.real_labels:
         return lambda labels, means, variance: np.asarray(_binary_scores(teacher, labels, means, np.asarray(variance)))  # pyright: ignore
     shares, noises = map(np.asarray, teacher.label_rule())
     return lambda labels, means, variance: _scores((means - labels)[:, None], shares, noises + variance)
@@ -186,12 +186,12 @@ def _pass_messages(data: TrainingSet, prior: Prior, channel: Channel, limit: int
     return estimate, False, limit
 
 
-def suitable(model: Model) -> tuple[str, ...]:
+def suitable(model: Any) -> tuple[str, ...]:
     """The algorithms that suit a model with free weights, the default first."""
     if not isinstance(model.rule, Bayes):
         return ("newton",)
-    teacher, prior = model.teacher, model.weights.teacher_prior  # pyright: ignore[reportAttributeAccessIssue]
-    mixtures = (prior.shares, teacher.label_rule()[0]) if isinstance(teacher, LinearTeacher) else ()
+    teacher, prior = model.teacher, model.weights.teacher_prior
+    mixtures = (prior.shares, teacher.label_rule()[0]) if teacher.real_labels else ()
     gaussian = bool(mixtures) and all(np.count_nonzero(shares) == 1 for shares in mixtures)
     return ("posterior-mean",) * gaussian + ("message-passing",)
 

@@ -1,6 +1,7 @@
 """What is reported of a trained student, and its means over realizations."""
 
 import warnings
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxreplica.models import AbstractTeacher, LinearTeacher, Model
+from jaxreplica.models import AbstractTeacher, Model
 from jaxreplica.models.outputs import misses, output_edges, wedge_of
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.status import Status
@@ -116,7 +117,7 @@ def status_of(settled: ArrayLike) -> Array:
 
 def arguments_of(teacher: AbstractTeacher, data: TrainingSet) -> tuple[np.ndarray, np.ndarray | float]:
     """The matrix and the offset that turn weights into what the loss is a function of: residuals, or stabilities."""
-    if isinstance(teacher, LinearTeacher):
+    if teacher.real_labels:
         return -data.inputs, data.labels
     return data.labels[:, None] * data.inputs, 0.0
 
@@ -135,8 +136,8 @@ class FreeMeasurement:
     """Measures students whose norm is free, on the host. Averages over fresh examples follow from their weights."""
 
     def __init__(self, model: Model) -> None:
-        self.teacher = model.teacher
-        self.measure = None if isinstance(self.teacher, LinearTeacher) else Measurement(model)
+        self.teacher: Any = model.teacher
+        self.measure = None if self.teacher.real_labels else Measurement(model)
 
     def __call__(self, data: TrainingSet, weights: np.ndarray, cost: Cost | None = None) -> dict[str, float]:
         """The observables of these weights. Those of training and of the loss need its `cost`."""
@@ -146,7 +147,7 @@ class FreeMeasurement:
         cosine, sine = map(np.asarray, (overlap / size, apart / size) if size else (0.0, 1.0))
         error = (1 - overlap) ** 2 + apart**2
         errors = (
-            (error, error + self.teacher.noise_variance)  # pyright: ignore[reportAttributeAccessIssue]
+            (error, error + self.teacher.noise_variance)
             if self.measure is None
             else _errors(self.measure, cosine, sine)  # pyright: ignore[reportArgumentType]
         )
@@ -155,7 +156,7 @@ class FreeMeasurement:
         if cost is not None:
             matrix, offset = arguments_of(self.teacher, data)
             places = matrix @ weights + offset
-            if isinstance(self.teacher, LinearTeacher):
+            if self.teacher.real_labels:
                 shares, noises = map(np.asarray, self.teacher.label_rule())
                 fresh = shares @ cost(np.sqrt(error + noises)[:, None] * _FIELDS)[0]
                 missed = places**2

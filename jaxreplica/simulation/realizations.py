@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxreplica.models import AbstractTeacher, LinearTeacher, Spectrum
+from jaxreplica.models import AbstractTeacher, Spectrum
 from jaxreplica.models.model import is_ours
 from jaxreplica.models.weights import AbstractWeightSpace
 
@@ -182,7 +182,7 @@ def _compare(teacher: AbstractTeacher, name: str, *, fresh: bool) -> None:
 
 def check_teacher(teacher: AbstractTeacher) -> None:
     """Raise `ValueError` if a subclass would be simulated as another teacher than the one that `solve` sees."""
-    if is_ours(teacher) or isinstance(teacher, LinearTeacher):
+    if is_ours(teacher) or teacher.real_labels:
         return
     name, fresh = type(teacher).__name__, teacher.unselected()
     _compare(teacher, name, fresh=False)

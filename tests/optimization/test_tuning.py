@@ -2,10 +2,28 @@
 
 import math
 
+import jax
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
-from jaxreplica import Spectrum, Status, load, preset, save, solve, tune
+from jaxreplica import (
+    AbstractAnsatz,
+    AbstractFreeEnergy,
+    AbstractRule,
+    Model,
+    Observables,
+    Ranges,
+    Regime,
+    Spectrum,
+    Status,
+    load,
+    plot,
+    preset,
+    save,
+    solve,
+    tune,
+)
 from jaxreplica.optimization.tuning import Box, minimise_in_box
 
 
@@ -83,6 +101,47 @@ def test_the_search_follows_a_curved_valley_and_owns_up_to_corners_and_failures(
 def test_refusals(ranges, given, cause):
     with pytest.raises((ValueError, TypeError), match=cause):
         tune("least-squares", ranges, alpha=2.0, **given)
+
+
+class Target(AbstractRule):
+    place: jax.Array
+
+
+class Drawn(AbstractFreeEnergy):
+    """φ is greatest at m = α (place − [1, 2])."""
+
+    place: jax.Array
+    alpha: jax.Array
+    coordinates = Ranges({"m": "real"}, starts=[{"m": np.zeros(2)}])
+
+    def entropic(self, order, quadrature):
+        return -order["m"] @ order["m"] / 2
+
+    def energetic(self, order, quadrature):
+        return self.alpha * order["m"] @ (self.place - np.array([1.0, 2.0]))
+
+    def observables(self, order, quadrature):
+        return Observables(generalization_error=order["m"] @ order["m"])
+
+
+class Drawing(AbstractAnsatz):
+    def regimes(self, model, alpha, solver):
+        return [Regime(lambda model, alpha: Drawn(model.rule.place, alpha))]
+
+
+@pytest.mark.slow
+def test_a_users_theory_is_tuned_saved_and_drawn_with_its_order_parameters(tmp_path):
+    def model(place):
+        return Model(rule=Target(place), ansatz=Drawing())
+
+    found = tune(model, {"place": (0, 5)}, alpha=[1.0, 2.0])
+    np.testing.assert_allclose(found["m"], [[0.5, -0.5], [1, -1]], rtol=1e-6)
+    first = tune(model, {"place": (0, 5)}, alpha=1.0, objective=lambda best: 1 + best.order_parameters["m"][0] ** 2)
+    assert first["place"] == pytest.approx(1)
+    for result in (found, solve(model(np.float64(1.5)), np.array([1.0, 2.0]))):
+        save(result, tmp_path / "r.csv")
+        np.testing.assert_allclose(load(tmp_path / "r.csv")["m"], found["m"], rtol=1e-6)
+        assert len(plot.curves(result, "m", ax=Figure().subplots()).lines) == 2
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 
-from jaxreplica import Model, Potential, load, plot, preset, simulate
+from jaxreplica import AbstractAnsatz, AbstractRule, Model, Potential, load, plot, preset, simulate
 from jaxreplica.cli.entry import run
 from jaxreplica.simulation import average
 
@@ -48,6 +48,20 @@ def test_a_seed_fixes_each_run_whatever_else_is_asked():
 def test_refusals_name_the_cause(name, parameters, options, cause):
     with pytest.raises(ValueError, match=cause):
         simulate(preset(name, **parameters), **({"alpha": 2.0} | SMALL | options))
+
+
+def test_a_users_theory_and_a_users_rule_are_refused_by_name():
+    class Mine(AbstractAnsatz):
+        def regimes(self, model, alpha, solver):
+            return []
+
+    class Patience(AbstractRule):
+        pass
+
+    with pytest.raises(ValueError, match="the ansatz Mine"):
+        simulate(Model(rule=preset("hebb").rule, ansatz=Mine()), 2.0, **SMALL)
+    with pytest.raises(ValueError, match="the rule Patience"):
+        simulate(Model(rule=Patience()), 2.0, **SMALL)
 
 
 def stepped(stability):
