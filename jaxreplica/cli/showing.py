@@ -17,7 +17,7 @@ from jaxreplica._backend.programs import usual_route
 from jaxreplica.cli.delivery import check_picture, picture, picture_beside
 from jaxreplica.cli.flags import NORMS, check_name, file_path, flag, meaning
 from jaxreplica.models import PARAMETERS, PRESETS
-from jaxreplica.plot import branches, error_bars, fill_figure, phase_diagram
+from jaxreplica.plot import branches, error_bars, fill_figure, overlap_function, phase_diagram
 from jaxreplica.plot.axes import DEFAULT_FIELD
 from jaxreplica.results import load
 
@@ -56,6 +56,8 @@ def plot_command(file: Path, out: Path | None, field: str | None, x: str | None,
             phase_diagram(data, ax=figure.add_subplot())
         elif content == "branches":
             branches(data, shown, ax=figure.add_subplot())
+        elif shown == "overlaps" and not x:
+            overlap_function(data, ax=figure.add_subplot())
         elif "realization" in data.dims and not x:
             error_bars(data, shown, ax=figure.add_subplot())
         else:

@@ -120,7 +120,7 @@ def _table(data: xr.Dataset, field: str, theory: xr.Dataset | None) -> Iterator[
     }
     if theory is not None:
         columns["theory"] = cells(theory[field].values)
-        columns["theory_status"] = states(theory["status"].values, theory["stable"].values)
+        columns["theory_status"] = states(theory, theory["status"].sizes, 0, theory["status"].size)
     return table_lines(columns)
 
 

@@ -2,14 +2,14 @@
 
 import itertools
 import math
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
 
 from jaxreplica.cli.flags import in_flags
 from jaxreplica.models import PRESETS
+from jaxreplica.plot.axes import APPROXIMATE, BROKEN
 from jaxreplica.results import flat_values
 from jaxreplica.solver import Status
 
@@ -17,6 +17,8 @@ _LONGEST_IN_BRIEF = 200
 _ROWS_AT_EACH_END = 10
 _ROWS_AT_ONCE = 2**18
 _NUMBER_WIDTH = len("-1.23457e-05")
+_STATES = np.array([*(status.label for status in Status), BROKEN, APPROXIMATE], object)
+_BROKEN, _APPROXIMATE = len(Status), len(Status) + 1
 _ANSWERS = (Status.CONVERGED, Status.NO_SUCH_STUDENT)
 _POINTS_AT_ONCE = 2**22
 
@@ -35,10 +37,18 @@ def cells(values: np.ndarray, style: str = ".6g") -> list[str]:
     return [str(value).lower() for value in values.tolist()]
 
 
-def states(status: np.ndarray, stable: np.ndarray | bool = True) -> list[str]:
-    """Each status in words, unless the point converged and is not stable."""
-    words = np.array([*(known.label for known in Status), "unstable"], object)
-    return words[np.where((status == Status.CONVERGED) & np.logical_not(stable), -1, status)].tolist()
+def _states(data: xr.Dataset, sizes: Mapping[Hashable, int], start: int, stop: int) -> np.ndarray:
+    """For a run of points, the place in `_STATES` of each: its status, unless it converged and symmetry fails."""
+    status, stable, steps = (
+        flat_values(data.variables[name], sizes, start, stop) if name in data else usual
+        for name, usual in (("status", 0), ("stable", True), ("rsb_steps", 0))
+    )
+    return np.where(status != Status.CONVERGED, status, np.where(steps > 0, _BROKEN, np.where(stable, 0, _APPROXIMATE)))
+
+
+def states(data: xr.Dataset, sizes: Mapping[Hashable, int], start: int, stop: int) -> list[str]:
+    """The last column of a table, for a run of points."""
+    return _STATES[_states(data, sizes, start, stop)].tolist()
 
 
 def grid_table(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False) -> Iterator[str]:
@@ -57,13 +67,12 @@ def grid_table(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False) 
     shown = [(0, _ROWS_AT_EACH_END), (count - _ROWS_AT_EACH_END, count)] if cut else [(0, count)]
     runs = [run for first, last in shown for run in itertools.pairwise([*range(first, last, _ROWS_AT_ONCE), last])]
 
-    def column(spell: Callable[..., list[str]], *names: Hashable) -> Iterator[str]:
-        for run in runs:
-            yield from spell(*(flat_values(data[name].variable, sizes, *run) for name in names))
+    def column(name: Hashable) -> Iterator[str]:
+        return (cell for run in runs for cell in cells(flat_values(data[name].variable, sizes, *run)))
 
     axes = [name for name, axis in data["status"].coords.items() if name != "alpha" and axis.ndim]
-    columns = {str(name): column(cells, name) for name in (*axes, "alpha", *own, *fields) if name != "status"}
-    lines = table_lines(columns | {"status": column(states, "status", *{"stable"} & set(data))})
+    columns = {str(name): column(name) for name in (*axes, "alpha", *own, *fields) if name != "status"}
+    lines = table_lines(columns | {"status": (state for run in runs for state in states(data, sizes, *run))})
     if cut:
         yield from itertools.islice(lines, 1 + _ROWS_AT_EACH_END)
         yield f"... {count - 2 * _ROWS_AT_EACH_END:,} more rows; --format table or --format csv prints them all"
@@ -71,20 +80,18 @@ def grid_table(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False) 
 
 
 def summarize(data: xr.Dataset) -> tuple[str, bool]:
-    """One line that counts failed and unstable points and gives advice, and whether any point failed."""
+    """One line that counts the points that failed or break symmetry and gives advice, and whether any failed."""
     size, sizes = data["status"].size, data["status"].sizes
-    tally, unstable = Counter(), 0
-    for start in range(0, size, _POINTS_AT_ONCE):
-        stop = min(start + _POINTS_AT_ONCE, size)
-        codes = flat_values(data.variables["status"], sizes, start, stop)
-        tally.update({status: np.count_nonzero(codes == status) for status in Status})
-        if "stable" in data:
-            stable = flat_values(data.variables["stable"], sizes, start, stop)
-            unstable += np.count_nonzero((codes == Status.CONVERGED) & ~stable)
-    counts = +tally
+    runs = itertools.pairwise([*range(0, size, _POINTS_AT_ONCE), size])
+    tally = np.sum([np.bincount(_states(data, sizes, *run), minlength=_STATES.size) for run in runs], axis=0).tolist()
+    counts = {status: tally[status] for status in Status if tally[status]}
     failures = {status: count for status, count in counts.items() if status not in _ANSWERS}
 
-    stability = f"{unstable:,} unstable" if "stable" in data else "stability not computed"
+    stability = f"{tally[_BROKEN] + tally[_APPROXIMATE]:,} with broken symmetry"
+    if tally[_APPROXIMATE]:
+        stability += f", of which {tally[_APPROXIMATE]:,} in the symmetric approximation"
+    if not {"stable", "rsb_steps"} & set(data):
+        stability = "stability not computed"
     line = f"{size:,} point{'s' * (size != 1)}: {sum(failures.values()):,} failed, {stability}."
     for status, count in counts.items():
         if status != Status.CONVERGED:

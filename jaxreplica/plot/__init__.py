@@ -3,7 +3,7 @@
 from jaxreplica.plot.axes import COLOURS
 from jaxreplica.plot.phases import branches, phase_diagram
 from jaxreplica.plot.searches import potentials, thresholds
-from jaxreplica.plot.sweeps import curves, draw, error_bars, fill_figure, heat_map
+from jaxreplica.plot.sweeps import curves, draw, error_bars, fill_figure, heat_map, overlap_function
 
 __all__ = [
     "COLOURS",
@@ -13,6 +13,7 @@ __all__ = [
     "error_bars",
     "fill_figure",
     "heat_map",
+    "overlap_function",
     "phase_diagram",
     "potentials",
     "thresholds",

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's palette, which survives colour blindness. Its yellow, faint on white, comes last.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
+APPROXIMATE, BROKEN = "symmetric approximation", "broken symmetry"
+SYMMETRY_STYLES: dict[str, dict[str, Any]] = {
+    BROKEN: {"linestyle": "-", "linewidth": 6, "alpha": 0.25, "solid_capstyle": "round", "zorder": 1.9},
+    APPROXIMATE: {"linestyle": "--"},
+}
 DEFAULT_FIELD = "generalization_error"
 # The ratio of largest to smallest from which a logarithmic scale is worth having.
 _WIDE = 30
@@ -30,6 +35,7 @@ _SYMBOLS = {
     "generalization_error": "generalization error ε",
     "teacher_overlap": "teacher overlap R",
     "self_overlap": "self-overlap q",
+    "overlaps": "overlap q of two students",
 }
 _OF_REAL_LABELS = {
     "generalization_error": "mean squared error against the teacher",
@@ -74,12 +80,15 @@ def other_dims(data: xr.Dataset, field: str, along: Hashable | None) -> list[Has
     return sorted(dims, key=lambda dim: -data.sizes[dim])
 
 
-def unstable(data: xr.Dataset, field: str) -> xr.DataArray:
-    """Where the field has a value that is flagged unstable."""
-    values = data[field]
-    if "stable" not in data or not set(data["stable"].dims) <= set(values.dims):
-        return xr.zeros_like(values, dtype=bool)
-    return np.isfinite(values) & (data["stable"] == 0)  # pyright: ignore[reportReturnType]
+def symmetry_failures(data: xr.Dataset, field: str) -> tuple[xr.DataArray, xr.DataArray]:
+    """Where the field is a symmetric approximation, and where it is that of a solution with broken symmetry."""
+    present: Any = np.isfinite(data[field])
+
+    def flag(name: str, usual: int) -> xr.DataArray | int:
+        return data[name] if name in data and set(data[name].dims) <= set(present.dims) else usual
+
+    broken = present & (flag("rsb_steps", 0) > 0)
+    return present & (flag("stable", 1) == 0) & ~broken, broken
 
 
 def spans_decades(values: np.ndarray) -> bool:

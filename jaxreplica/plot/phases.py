@@ -8,7 +8,7 @@ import scipy
 import xarray as xr
 
 from jaxreplica.plot import axes
-from jaxreplica.plot.axes import COLOURS, DEFAULT_FIELD, without_tex
+from jaxreplica.plot.axes import APPROXIMATE, BROKEN, COLOURS, DEFAULT_FIELD, SYMMETRY_STYLES, without_tex
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,7 +19,6 @@ _PIECES: dict[str, dict[str, Any]] = {
     "metastable": {"color": COLOURS[1], "linewidth": 1.4, "linestyle": "-."},
     "unstable": {"color": "0.45", "linewidth": 1.2, "linestyle": ":"},
 }
-_BROKEN = "replica symmetry fails"
 _NAMED = "jaxreplica-branches"
 _EVENTS: dict[str, dict[str, Any]] = {
     "first-order": {"color": COLOURS[0], "marker": "o", "linewidth": 2.0, "zorder": 3},
@@ -40,7 +39,7 @@ def _require(data: xr.Dataset, names: tuple[str, ...], origin: str) -> None:
 def _legend(ax: "Axes") -> None:
     """One entry for each label, however many lines carry it. The keys to the kinds of line come last."""
     handles, names = ax.get_legend_handles_labels()
-    pairs = sorted(zip(names, handles, strict=True), key=lambda pair: pair[0] in (*_PIECES, _BROKEN))
+    pairs = sorted(zip(names, handles, strict=True), key=lambda pair: pair[0] in (*_PIECES, *SYMMETRY_STYLES))
     if entries := dict(pairs):
         ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small")
 
@@ -59,7 +58,7 @@ def _logarithmic(ax: "Axes") -> None:
 def branches(
     data: xr.Dataset, field: str = DEFAULT_FIELD, *, label: str | None = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Draw a field against α along every solution: dominant ones bold, and dashed where replica symmetry fails.
+    """Draw a field against α along every solution: dominant ones bold, with broken symmetry marked as by `curves`.
 
     Args:
         data: A result of `jaxreplica.branches`.
@@ -87,12 +86,13 @@ def branches(
         for number in np.unique(data["branch"].values[data["kind"].values == kind]):
             piece = data.isel(point=data["branch"].values == number)
             alpha, height = piece["alpha"].values, piece[field].values.astype(float)
-            broken = axes.unstable(piece, field).values & (kind == "dominant")
-            # A lone point at an end is a capacity or an instability, where the replicon is 0.
-            draw(alpha, np.where(broken, np.nan, height), kind, style)
-            if (broken[1:] & broken[:-1]).any():
-                beside = np.convolve(broken, np.ones(3))[1:-1] > 0
-                draw(alpha, np.where(beside, height, np.nan), _BROKEN, style | {"linestyle": "--"})
+            shaky, broken = (mask.values & (kind == "dominant") for mask in axes.symmetry_failures(piece, field))
+            draw(alpha, np.where(shaky, np.nan, height), kind, style)
+            for key, where in ((APPROXIMATE, shaky), (BROKEN, broken)):
+                # A lone point at an end is a capacity or an instability, where the replicon is 0.
+                if (where[1:] & where[:-1]).any():
+                    beside = np.convolve(where, np.ones(3))[1:-1] > 0
+                    draw(alpha, np.where(beside, height, np.nan), key, style | SYMMETRY_STYLES[key])
     if data["alpha"].max() > 200 * data["alpha"].min() and data["alpha"].max() > 20:
         _logarithmic(ax)
     _legend(ax)

@@ -8,8 +8,9 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica.plot import axes
-from jaxreplica.plot.axes import COLOURS, DEFAULT_FIELD, without_tex
+from jaxreplica.plot.axes import APPROXIMATE, BROKEN, COLOURS, DEFAULT_FIELD, SYMMETRY_STYLES, without_tex
 from jaxreplica.results import AbstractStorable, as_dataset
+from jaxreplica.solver import Solution, Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
 
 
 _CURVE = "jaxreplica-curve"
-_UNSTABLE = "unstable"
 # A step is a jump if it is this many times as tall and as steep as the steps beside it, and this share of the range.
 _JUMP_RATIO, _JUMP_SHARE = 5.0, 0.02
 _MOST_PANELS = 12
@@ -38,7 +38,8 @@ def curves(
 ) -> "Axes":
     """Draw a field against one coordinate, with a curve for each value of the others.
 
-    Unstable stretches are dashed, and failed points and jumps are gaps. Scattered points are not joined.
+    A stretch with broken symmetry lies on a pale band, and a symmetric approximation to one is dashed. Failed points
+    and jumps are gaps. Scattered points are not joined.
 
     Args:
         data: A result of `sweep`, of `load` or of a search.
@@ -71,12 +72,13 @@ def curves(
         line = {"color": colour if color is None else color, "linewidth": linewidth, "markersize": 4}
         _draw_curve(ax, curve, field, x, line, style)
 
-    # The key to the dashes is drawn afresh, so that it stays last in the legend.
-    keys = [line for line in ax.lines if line.get_label() == _UNSTABLE and not np.size(line.get_xdata())]
-    for key in keys:
-        key.remove()
-    if keys or axes.unstable(data, field).any():
-        ax.plot([], [], color="0.4", linestyle="--", label=_UNSTABLE)
+    # The keys to the kinds of line are drawn afresh, so that they stay last in the legend.
+    for key, where in zip((APPROXIMATE, BROKEN), axes.symmetry_failures(data, field), strict=True):
+        earlier = [line for line in ax.lines if line.get_label() == key and not np.size(line.get_xdata())]
+        for line in earlier:
+            line.remove()
+        if earlier or where.any():
+            ax.plot([], [], color="0.4", label=key, **SYMMETRY_STYLES[key])
     heights = np.concatenate([np.asarray(line.get_ydata(), dtype=float) for line in ax.lines])
     ax.set_yscale("log" if axes.spans_decades(heights) else "linear")
     if axes.spaced_by_ratio(data[x].values):
@@ -113,18 +115,20 @@ def _draw_curve(
     across = curve[x].values.ravel()
     order = np.argsort(across, kind="stable")
     across, height = across[order], curve[field].values.ravel()[order].astype(float)
-    shaky = axes.unstable(curve, field).values.ravel()[order]
     joined = not _scattered(curve, order)
     gaps = _jumps(across, height)
     across, height = np.insert(across, gaps, across[gaps]), np.insert(height, gaps, np.nan)
-    shaky, present = np.insert(shaky, gaps, False), np.isfinite(height)
+    shaky, broken = (
+        np.insert(mask.values.ravel()[order], gaps, False) for mask in axes.symmetry_failures(curve, field)
+    )
+    present = np.isfinite(height)
     firm = present & ~shaky
 
     def beside(mask: np.ndarray) -> np.ndarray:
         padded = np.pad(mask, 1)
         return (padded[:-2] | padded[2:]) & joined
 
-    # A point with no neighbour has no line, so it gets a marker: filled if stable and hollow if not.
+    # A point with no neighbour has no line, so it gets a marker: hollow for an approximation, else filled.
     alone = present & ~beside(present)
     solid = line | style | {"linestyle": "-" if joined else "none"}
     marks = {"marker": "o", "markevery": alone} if (alone & firm).any() else {}
@@ -133,6 +137,9 @@ def _draw_curve(
         dashed = line | {"linestyle": "--" if joined else "none", "markerfacecolor": "none"}
         marks = {"marker": "o", "markevery": alone} if (alone & shaky).any() else {}
         ax.plot(across, np.where(shaky | (firm & beside(shaky)), height, np.nan), **dashed, **marks)
+    if broken.any():
+        band = line | SYMMETRY_STYLES[BROKEN] | {"linestyle": solid["linestyle"], "marker": "o", "markersize": 8}
+        ax.plot(across, np.where(broken, height, np.nan), **band, markevery=broken & ~beside(broken))
 
 
 def _scattered(curve: xr.Dataset, order: np.ndarray) -> bool:
@@ -155,7 +162,7 @@ def heat_map(
 ) -> "Axes":
     """Draw a field over two axes in colour, with a colour bar.
 
-    Unstable regions are hatched, inside a dashed line. Failed points are grey.
+    A region with broken symmetry is dotted, and a symmetric approximation to one is hatched. Failed points are grey.
 
     Args:
         data: A result of `sweep` or `load` in which exactly two axes vary.
@@ -180,7 +187,7 @@ def heat_map(
     def plane(values: xr.DataArray) -> np.ndarray:
         return values.squeeze().transpose(*data[y].dims, along).values[np.ix_(rows, columns)]
 
-    values, shaky = plane(data[field]).astype(float), plane(axes.unstable(data, field))
+    values, regions = plane(data[field]).astype(float), map(plane, axes.symmetry_failures(data, field))
     log_x, log_y = axes.spaced_by_ratio(across), axes.spaced_by_ratio(up)
     ax = axes.axes_or_new(ax)
     ax.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear", facecolor="0.85")
@@ -195,11 +202,12 @@ def heat_map(
     ax.figure.colorbar(mesh, ax=ax, label=axes.axis_label(field, data))
 
     keys = []
-    if shaky.any():
-        ax.contourf(across, up, shaky, levels=[0.5, 1.5], colors="none", hatches=["//"])
-        keys.append(Patch(facecolor="none", hatch="///", label="unstable"))
-        if not shaky.all():
-            ax.contour(across, up, shaky, levels=[0.5], colors="white", linestyles="--")
+    for key, hatch, region in zip((APPROXIMATE, BROKEN), "/.", regions, strict=True):
+        if region.any():
+            ax.contourf(across, up, region, levels=[0.5, 1.5], colors="none", hatches=[2 * hatch])
+            keys.append(Patch(facecolor="none", hatch=3 * hatch, label=key))
+            if not region.all():
+                ax.contour(across, up, region, levels=[0.5], colors="white", linestyles="--")
     if not np.isfinite(values).all():
         keys.append(Patch(facecolor="0.85", edgecolor="0.4", label="no value"))
     if keys:
@@ -291,6 +299,44 @@ def _share_colours(panels: "list[Axes]", values: np.ndarray) -> None:
         scale = (LogNorm if axes.spans_decades(finite) else Normalize)(finite.min(), finite.max())
         for mesh in meshes:
             mesh.set_norm(scale)
+
+
+@without_tex
+def overlap_function(data: xr.Dataset | Solution, *, label: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Draw Parisi's function q(m): two students have an overlap of at most q with the probability m.
+
+    It is level for a symmetric solution. In a ground state the horizontal axis is βm, and q rises to 1.
+
+    Args:
+        data: A `Solution`, or a result of `sweep`, with `overlaps` and `breakpoints`. Up to eight points are drawn.
+        label: The name in the legend. Several points add their own values to it.
+        ax: Where to draw. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    data = as_dataset(data)
+    if not {"overlaps", "breakpoints", "status"} <= set(data):
+        raise ValueError("this plot needs the fields overlaps and breakpoints, of a model whose symmetry may break")
+    places = np.argwhere(np.atleast_1d(data["status"] == Status.CONVERGED))
+    if not len(places):
+        raise ValueError("no point has converged, so there is no overlap function to draw")
+    shown = places[np.linspace(0, len(places) - 1, min(len(places), len(COLOURS))).round().astype(int)]
+    data = data.assign_coords({dim: data[dim] for dim in data["status"].dims if not data[dim].coords})
+    points = [data.isel(dict(zip(data["status"].dims, place, strict=False))) for place in shown]
+    steps = [point["breakpoints"].values[np.isfinite(point["breakpoints"].values)] for point in points]
+    frozen = [bool(len(one) and point["overlaps"][len(one)] == 1) for point, one in zip(points, steps, strict=True)]
+    end = max(1.0, *(1.2 * one[-1] for one, cold in zip(steps, frozen, strict=True) if cold), 0.0)
+    ax = axes.axes_or_new(ax)
+    for point, breakpoints, colour in zip(points, steps, _colours(len(points), len(ax.patches)), strict=True):
+        varying = [name for name in point.coords if point[name].size == 1 < data[name].size]
+        name = ", ".join(filter(None, [label, axes.describe(point, varying)])) or None
+        heights = point["overlaps"].values[: breakpoints.size + 1]
+        ax.stairs(heights, [0, *breakpoints, end], baseline=None, color=colour, linewidth=1.5, label=name)
+    axes.finish(ax, "m, or βm in a ground state" if any(frozen) else "m", "overlaps").set_title(axes.title(data))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
+    return ax
 
 
 @without_tex

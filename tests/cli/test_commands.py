@@ -29,8 +29,7 @@ def test_the_readmes_sweep_prints_a_table_and_draws(command, tmp_path):
     assert code == 0
     assert names == ["temperature", "alpha", "generalization_error", "training_error", "teacher_overlap", "status"]
     assert [row[:2] for row in (rows[0], rows[49], rows[50])] == [["0.2", "0.1"], ["0.2", "100"], ["0.5", "0.1"]]
-    unstable = sum(row[-1] == "unstable" for row in rows)
-    assert err == f"100 points: 0 failed, {unstable} unstable.\n"
+    assert err.startswith(f"100 points: 0 failed, {sum(row[-1] != 'converged' for row in rows)} with broken symmetry")
     assert (tmp_path / "curves.png").read_bytes().startswith(PNG)
 
 
@@ -64,13 +63,16 @@ def test_a_long_table_is_shortened_only_if_the_results_go_elsewhere(flags, lines
 
 @pytest.mark.parametrize(("status", "failed"), [(Status.ITERATION_LIMIT, 1), (Status.NO_SUCH_STUDENT, 0)])
 def test_only_a_failed_point_exits_with_1_and_results_are_still_written(status, failed, command, monkeypatch):
-    data = jaxreplica.sweep("annealed", alpha=[1, 2, 3], temperature=1)
-    data["status"][0], data["stable"][:2], data["generalization_error"][0] = status, False, np.nan
+    data = jaxreplica.sweep("annealed", alpha=[1, 2, 3, 4], temperature=1)
+    data["rsb_steps"] = "alpha", [np.nan, 0, np.inf, 0]
+    data["status"][0], data["stable"][:3], data["generalization_error"][0] = status, False, np.nan
     monkeypatch.setattr(solving, "sweep", lambda *args, **kwargs: data)
     code, out, err = command("sweep annealed --alpha 1,2,3 --out r.csv")
     assert code == failed
-    assert err == f'3 points: {failed} failed, 1 unstable. 1 with status "{status.label}": {in_flags(status.advice)}\n'
-    assert [row.split("  ")[-1] for row in out.splitlines()] == ["status", status.label, "unstable", "converged"]
+    counts = f"4 points: {failed} failed, 2 with broken symmetry, of which 1 in the symmetric approximation."
+    assert err == f'{counts} 1 with status "{status.label}": {in_flags(status.advice)}\n'
+    states = [status.label, "symmetric approximation", "broken symmetry", "converged"]
+    assert [row.split("  ")[-1] for row in out.splitlines()] == ["status", *states]
     xr.testing.assert_identical(jaxreplica.load("r.csv"), data)
 
 

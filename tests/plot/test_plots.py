@@ -9,6 +9,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from jaxreplica import plot
+from jaxreplica.results import make_dataset
 
 
 def results(**axes):
@@ -33,7 +34,7 @@ def legend(ax):
 def test_curves_are_labelled_and_scaled(ax):
     data = results(temperature=[0.0, 0.5], alpha=np.geomspace(0.1, 100, 20), label_noise=0.0)
     assert plot.curves(data, ax=ax) is ax
-    assert legend(ax) == ["temperature = 0", "temperature = 0.5", "unstable"]
+    assert legend(ax) == ["temperature = 0", "temperature = 0.5", "symmetric approximation"]
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("examples per weight α", "generalization error ε")
     assert ax.get_title() == "gibbs: label noise = 0"
@@ -50,6 +51,33 @@ def test_unstable_points_are_dashed_and_failed_ones_are_gaps(ax):
     assert np.isfinite(dashed.get_ydata()).tolist() == [False, False, False, True, True, True]
 
 
+def test_a_solution_that_breaks_the_symmetry_is_a_solid_line_on_a_band(ax):
+    data = results(alpha=[1.0, 5, 20, 30], temperature=[0.0, 0.1])
+    data["rsb_steps"] = xr.where(data["stable"], 0, np.inf)
+    solid, band, _ = plot.curves(data.sel(temperature=0), ax=ax).lines
+    assert (np.isfinite(solid.get_ydata()).all(), solid.get_linestyle()) == (True, "-")
+    assert np.isfinite(band.get_ydata()).tolist() == [False, False, True, True]
+    assert legend(ax)[-1] == "broken symmetry"
+    assert legend(plot.heat_map(data, ax=Figure().subplots())) == ["broken symmetry"]
+
+
+def test_the_overlap_function_has_a_step_at_each_breakpoint(ax):
+    fields = {
+        "overlaps": [[0.5, 0.5, 0.5], [0.6, 0.8, 0.8], [np.nan] * 3, [0.7, 0.9, 1.0]],
+        "breakpoints": [[np.nan] * 2, [0.3, np.nan], [np.nan] * 2, [2.0, 5.0]],
+        "status": [0, 0, 1, 0],
+    }
+    data = make_dataset(fields, {"alpha": 4}, coords={"alpha": [1.0, 2, 3, 4]})
+    stairs = [patch.get_data()[:2] for patch in plot.overlap_function(data, ax=ax).patches]
+    expected = [[[0.5], [0, 6]], [[0.6, 0.8], [0, 0.3, 6]], [[0.7, 0.9, 1], [0, 2, 5, 6]]]
+    assert [[part.tolist() for part in one] for one in stairs] == expected
+    assert (legend(ax), "βm" in ax.get_xlabel()) == (["alpha = 1", "alpha = 2", "alpha = 4"], True)
+    warm = plot.overlap_function(data.sel(alpha=2), ax=Figure().subplots())
+    assert (warm.patches[0].get_data().edges.tolist(), warm.get_xlabel()) == ([0, 0.3, 1], "m")
+    with pytest.raises(ValueError, match="needs the fields overlaps"):
+        plot.overlap_function(results(alpha=[1.0]), ax=ax)
+
+
 def test_a_second_dataset_gets_a_new_colour(ax):
     for label in ("first", "second"):
         plot.curves(results(alpha=np.linspace(0.1, 9, 9)).assign_attrs(label=label), ax=ax)
@@ -62,7 +90,7 @@ def test_curves_can_be_named_and_styled_and_the_key_to_the_dashes_stays_last(ax)
     plot.curves(results(alpha=[1.0, 5, 20, 30]), label="first", ax=ax)
     plot.curves(results(alpha=[1.0, 5], temperature=[0.0, 1.0]), label="second", ax=ax)
     plot.curves(results(alpha=[1.0, 5]), label="", color="red", linewidth=0.5, ax=ax)
-    assert legend(ax) == ["first", "second, temperature = 0", "second, temperature = 1", "unstable"]
+    assert legend(ax) == ["first", "second, temperature = 0", "second, temperature = 1", "symmetric approximation"]
     assert (ax.lines[-2].get_color(), ax.lines[-2].get_linewidth()) == ("red", 0.5)
 
 
@@ -124,7 +152,7 @@ def test_a_dense_grid_is_a_heat_map_in_sorted_order(ax):
     expected = data["generalization_error"].sortby(["alpha", "temperature"]).transpose("temperature", "alpha")
     np.testing.assert_array_equal(ax.collections[0].get_array(), expected)
     assert ax.get_ylabel() == "temperature T"
-    assert legend(ax) == ["unstable"]
+    assert legend(ax) == ["symmetric approximation"]
 
 
 def test_a_crowded_grid_is_split_into_panels():

@@ -89,7 +89,7 @@ def test_a_free_energy_is_solved_on_the_workers(client, tmp_path):
 def test_the_command_line_streams_from_a_scheduler(client, tmp_path, capsys):
     line = f"sweep annealed --alpha 0:9:401 --temperature 0:1:11 --no-progress --scheduler {client.scheduler.address}"
     assert run([*line.split(), "--out", str(tmp_path / "r.zarr")]) == 0
-    assert capsys.readouterr().err == "4,411 points: 0 failed, 0 unstable.\n"
+    assert capsys.readouterr().err == "4,411 points: 0 failed, 0 with broken symmetry.\n"
     assert_agrees(load(tmp_path / "r.zarr"))
 
 
