@@ -15,7 +15,8 @@ import numpy as np
 
 from jaxreplica.results import package_version
 from jaxreplica.sweeps.problem import AbstractProblem, Fields
-from jaxreplica.sweeps.runner import PIECES_A_WORKER, Receiver, Runner, Settings, cut, dispatch
+from jaxreplica.sweeps.runner import FLAGGED_A_PIECE, PIECES_A_WORKER, Runner, Settings, cut, dispatch
+from jaxreplica.sweeps.second_stage import Advance, Receiver, part_of, second_stage
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 64, 2**16
 _SHORTEST_FOR_A_KERNEL = 2**12
@@ -38,7 +39,12 @@ def connect(address: str) -> Any:
 
 
 def run_on_cluster(
-    client: Any, problem: AbstractProblem, settings: Settings, runs: Sequence[range], receive: Receiver
+    client: Any,
+    problem: AbstractProblem,
+    settings: Settings,
+    runs: Sequence[range],
+    receive: Receiver,
+    advance: Advance,
 ) -> dict[str, str]:
     """Solve the runs of points, give each finished piece to `receive`, and return the attributes of the route.
 
@@ -62,8 +68,7 @@ def run_on_cluster(
     routes: dict[str, set[str]] = {}
     owners: dict[str, set[int]] = {}
 
-    def unpack(points: range, piece: _Piece) -> None:
-        receive(points, piece.fields)
+    def unpack(piece: _Piece) -> Fields:
         for name, text in piece.attributes.items():
             routes.setdefault(name, set()).add(text)
         for card in piece.cards:
@@ -71,6 +76,18 @@ def run_on_cluster(
                 advice = "start one worker for each GPU, each with its own CUDA_VISIBLE_DEVICES"
                 warnings.warn(f"several workers share {card}; {advice}", RuntimeWarning, stacklevel=2)
             sharers.add(piece.process)
+        return piece.fields
+
+    def ahead() -> int:
+        return PIECES_A_WORKER * max(1, threads())
+
+    def refine(numbers: np.ndarray, first: Fields, take: Receiver) -> None:
+        def submit(run: range) -> Any:
+            return client.submit(_refine_piece, job, numbers[run.start : run.stop], part_of(first, run), pure=False)
+
+        # Where workers have GPUs, each wants a full batch.
+        sizes = (unit, _LONGEST_PIECE) if owners else (1, max(unit, FLAGGED_A_PIECE))
+        dispatch(submit, cut([range(len(numbers))], max(1, threads()), *sizes), ahead, take)
 
     try:
         if not (at_first := threads()):
@@ -81,12 +98,13 @@ def run_on_cluster(
             job = client.submit(_Job, pickled, settings, package_version(), _signature(problem), pure=False)
         unit = settings.tile_size or (_SHORTEST_FOR_A_KERNEL if settings.kernel else _SHORTEST_PIECE)
         pieces = cut(runs, max(at_first, PIECES_A_WORKER), unit, _LONGEST_PIECE)
-        dispatch(
-            lambda piece: client.submit(_solve_piece, job, piece.start, piece.stop, pure=False),
-            pieces,
-            lambda: PIECES_A_WORKER * max(1, threads()),
-            unpack,
-        )
+        with second_stage(refine, ahead() * unit, receive, advance) as put:
+            dispatch(
+                lambda piece: client.submit(_solve_piece, job, piece.start, piece.stop, pure=False),
+                pieces,
+                ahead,
+                lambda points, piece: put(points, unpack(piece)),
+            )
     except (RuntimeError, ModuleNotFoundError) as error:
         # A scheduler's own error reaches the client only as the text of its traceback.
         if "No module named" not in (cause := f"{error} {error.__cause__}") and "deserialization" not in cause:
@@ -155,3 +173,10 @@ def _solve_piece(job: _Job, start: int, stop: int) -> _Piece:
         with _compiling:
             runner = _runner(job)
         return _Piece(runner(range(start, stop)), runner.program.attributes, os.getpid(), _cards(runner.devices))
+
+
+def _refine_piece(job: _Job, numbers: np.ndarray, first: Fields) -> Fields:
+    with jax.enable_x64(True):
+        with _compiling:
+            runner = _runner(job)
+        return runner.refined(numbers, first)

@@ -16,7 +16,7 @@ from jaxreplica.results import is_store_name
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.sweeps.cluster import run_on_cluster
 from jaxreplica.sweeps.grid import check_fits
-from jaxreplica.sweeps.problem import AbstractProblem, Fields
+from jaxreplica.sweeps.problem import AbstractProblem
 from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.sweeps.runner import Runner, Settings
 from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
@@ -131,11 +131,12 @@ def solve_grid(problem: AbstractProblem, sink: Sink, options: SweepOptions) -> d
     size = problem.grid.size
     with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs))) as bar:
 
-        def receive(points: range, fields: Fields) -> None:
-            sink.put(points, fields)
-            bar.update(len(points))
+        def advance(points: int, refining: bool) -> None:
+            if refining and problem.refinement:
+                bar.set_postfix_str(problem.refinement.note, refresh=False)
+            bar.update(points)
 
         if runner is None:
-            return run_on_cluster(options.client, problem, settings, runs, receive)
-        runner.run(runs, receive, sink.arrays)
+            return run_on_cluster(options.client, problem, settings, runs, sink.put, advance)
+        runner.run(runs, sink.put, advance, sink.arrays)
         return runner.program.attributes

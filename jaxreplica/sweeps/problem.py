@@ -23,6 +23,9 @@ from jaxreplica.sweeps.grid import Grid
 Fields = dict[str, np.ndarray]
 """Results by name, with the points along the first axis."""
 
+FLAG = "needs refining"
+"""The result by which a first stage asks for the second. It is in no dataset."""
+
 _FARTHEST_ROOT = 0.1
 
 
@@ -83,6 +86,9 @@ class AbstractTask(abc.ABC):
         task has no use for one.
         """
 
+    note = ""
+    """What a progress bar says while this task runs as a second stage."""
+
     @property
     def is_ours(self) -> bool:
         """Whether it runs no code of a user's, so that its `repr` says all about it."""
@@ -117,6 +123,15 @@ class GridSolver:
     start_size: int
     generation: int
 
+    @staticmethod
+    def of(
+        task: AbstractTask, inputs: list[PyTree], fields: Mapping[str, ShapeDtypeStruct], start_size: int = 0
+    ) -> "GridSolver":
+        """For inputs of these types, and the user's code as it is now."""
+        leaves, structure = jax.tree.flatten(inputs)
+        code = 0 if task.is_ours else generation()
+        return GridSolver(task, structure, tuple(leaves), tuple(fields.items()), start_size, code)
+
     @property
     def name(self) -> str | None:
         return repr(self) if self.task.is_ours else None
@@ -144,6 +159,10 @@ class GridSolver:
     def leaf_counts(self) -> list[int]:
         """How many leaves each source gives."""
         return [part.num_leaves for part in self.structure.children()]
+
+    def traced(self) -> Any:
+        """The task's program."""
+        return jax.make_jaxpr(lambda inputs: self.task(inputs, None))(self.structure.unflatten(self.leaves))
 
     def tables(self, chunk: int) -> list[ShapeDtypeStruct]:
         cursor = ShapeDtypeStruct((1 + 3 * len(self.leaf_counts),), np.int64)
@@ -186,6 +205,8 @@ class AbstractProblem(abc.ABC):
         fields: The shape and type of each result that is wanted, at one point. One is `status`.
         own_dims: The names of some fields' own dimensions.
         start_size: The length of a warm start, or 0 if each point starts afresh.
+        refinement: The second stage, for the points that the task gives a true `FLAG`. Its one input is the pair of
+            the task's inputs and its fields.
         attributes: What the dataset says of it.
         identity: What a store must have in common with it, beside the grid, the solver and the fingerprint.
     """
@@ -197,20 +218,34 @@ class AbstractProblem(abc.ABC):
     fields: dict[str, ShapeDtypeStruct]
     own_dims: Mapping[str, Sequence[str]] | None = None
     start_size: int = 0
+    refinement: AbstractTask | None = None
     attributes: dict[str, str]
     identity: dict[str, str]
 
     @abc.abstractmethod
     def __reduce__(self) -> tuple[Any, ...]: ...
 
+    def inputs(self, points: np.ndarray) -> list[PyTree]:
+        """Those of the points with these numbers."""
+        values = self.grid.take(points)
+        return [source.make(values, len(points)) for source in self.sources]
+
+    @functools.cached_property
+    def input_types(self) -> list[PyTree]:
+        """The shapes and types of one point's inputs."""
+        return jax.tree.map(lambda leaf: ShapeDtypeStruct(leaf.shape[1:], leaf.dtype), self.inputs(np.zeros(1, int)))
+
     @functools.cached_property
     def rows(self) -> GridSolver:
-        """The function to compile."""
-        values = self.grid.take(np.zeros(1, int))
-        leaves, structure = jax.tree.flatten([source.make(values, 1) for source in self.sources])
-        kinds = tuple(ShapeDtypeStruct(leaf.shape[1:], leaf.dtype) for leaf in leaves)
-        code = 0 if self.task.is_ours else generation()
-        return GridSolver(self.task, structure, kinds, tuple(self.fields.items()), self.start_size, code)
+        """The first stage's function to compile."""
+        flag = {FLAG: ShapeDtypeStruct((), np.bool_)} if self.refinement else {}
+        return GridSolver.of(self.task, self.input_types, self.fields | flag, self.start_size)
+
+    @functools.cached_property
+    def refining_rows(self) -> GridSolver:
+        """The second stage's."""
+        assert self.refinement is not None
+        return GridSolver.of(self.refinement, [(self.input_types, self.fields)], self.fields)
 
     @functools.cached_property
     def fingerprint(self) -> tuple[str, bool]:
@@ -222,9 +257,10 @@ class AbstractProblem(abc.ABC):
                 return jax.tree.leaves([source.make(values, 1) for source in self.sources])
 
         preparation, hasher = jax.make_jaxpr(prepare)(self.grid.take(np.zeros(1, int))), Hasher()
-        solve = jax.make_jaxpr(lambda inputs: self.task(inputs, None))(self.rows.structure.unflatten(self.rows.leaves))
-        keywords = [digest(name) for name in sorted(self.grid.numbers)]
-        return digest(hasher.program(preparation, keywords, 0), hasher.program(solve, [], 0)).hex(), hasher.calls_python
+        parts = [hasher.program(preparation, [digest(name) for name in sorted(self.grid.numbers)], 0)]
+        for stage in (self.rows, self.refining_rows) if self.refinement else (self.rows,):
+            parts.append(hasher.program(stage.traced(), [], 0))
+        return digest(parts).hex(), hasher.calls_python
 
     def empty(self, points: int) -> Fields:
         """Room for the fields of so many points."""

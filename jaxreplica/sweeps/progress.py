@@ -17,6 +17,7 @@ def progress_bar(total: int, *, shown: bool, done: int = 0, unit: str = "points"
         unit_scale=total >= 1000,
         delay=_QUIET_SECONDS,
         mininterval=0.1 if on_terminal else _QUIET_SECONDS,
+        miniters=0,  # points differ a thousandfold in cost, so their number says nothing of when to draw
         leave=False,
         disable=not (shown and (on_terminal or in_logs)),
     )

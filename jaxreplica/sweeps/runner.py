@@ -6,6 +6,7 @@ each result once, to where the dataset wants it.
 
 import itertools
 import queue
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -16,16 +17,18 @@ import numpy as np
 from jaxreplica._backend.devices import default_devices
 from jaxreplica._backend.programs import FEWEST_LIGHT_POINTS, Program, compile_program
 from jaxreplica.sweeps.grid import Grid
-from jaxreplica.sweeps.problem import AbstractProblem, Fields
+from jaxreplica.sweeps.problem import FLAG, AbstractProblem, Fields, GridSolver
+from jaxreplica.sweeps.second_stage import Advance, Receiver, part_of, second_stage
 from jaxreplica.sweeps.warm_starts import Subgrid, no_starts
 
-Receiver = Callable[[range, Fields], None]
 T = TypeVar("T")
 
 # Several pieces for each worker, so that none idles while another finishes a slow stretch of the grid.
 PIECES_A_WORKER = 4
 # Enough work for the threads to go on with while a block is being written.
 _POINTS_AHEAD = 2**17
+# A core takes this many flagged points at once: enough to hide the call, and few enough for progress to show.
+FLAGGED_A_PIECE = 16
 _SHORTEST_TAPER = 256  # a call costs about as much as a hundred cheap points
 
 
@@ -77,47 +80,86 @@ class Runner:
 
     Attributes:
         devices: The devices that share the work.
-        program: What runs on them.
+        program: The first stage. The second is compiled when a point first needs it.
     """
 
     def __init__(self, problem: AbstractProblem, settings: Settings) -> None:
-        self._problem, self.devices = problem, tuple(settings.devices or default_devices())
-        self.program = compile_program(
-            problem.rows, problem.grid.size, self.devices, tile=settings.tile_size, kernel=settings.kernel
-        )
+        self._problem, self._settings, self._compiling = problem, settings, threading.Lock()
+        self.devices = tuple(settings.devices or default_devices())
+        self.program = self._compile(problem.rows, problem.grid.size)
         self._workers = settings.workers or self.program.workers
         self._feed = _Feed(self.program, problem, problem.grid, self._starts())
 
+    def _compile(self, rows: GridSolver, points: int) -> Program:
+        with self._compiling:
+            return compile_program(
+                rows, points, self.devices, tile=self._settings.tile_size, kernel=self._settings.kernel
+            )
+
+    def _second_program(self) -> Program:
+        """Its tile is sized for a quarter of the grid, which is a usual share of flagged points."""
+        return self._compile(self._problem.refining_rows, self._problem.grid.size // 4)
+
     def __call__(self, points: range, into: Fields | None = None) -> Fields:
-        """The fields at these consecutive points, on the host: in the arrays of the whole grid, or in new ones."""
-        own = slice(points.start, points.stop)
-        fields = {name: values[own] for name, values in into.items()} if into else self._problem.empty(len(points))
+        """The first stage at consecutive points, on the host: in the arrays of the whole grid, or in new ones."""
+        fields = part_of(into, points) if into else self._problem.empty(len(points))
+        if self._problem.refinement:
+            fields[FLAG] = np.empty(len(points), bool)
         self._feed.solve(points, [*fields.values(), None] if self._problem.start_size else [*fields.values()])
         return fields
 
-    def run(self, runs: Sequence[range], receive: Receiver, into: Fields | None = None) -> None:
-        """Solve runs of points on all the workers, and give each finished piece to `receive` on this thread."""
-        self._on_threads(lambda piece: self(piece, into), runs, receive, in_place=into is not None)
+    def refined(self, numbers: np.ndarray, first: Fields) -> Fields:
+        """The second stage at the points with these numbers, from their first fields."""
+        program, fields = self._second_program(), self._problem.empty(len(numbers))
+        for start in range(0, len(numbers), program.chunk):
+            run = range(len(numbers))[start : start + program.chunk]
+            # A source that runs JAX is asked for few different numbers of points.
+            padded = np.resize(numbers[run.start : run.stop], program.length_for(len(run)))
+            leaves = jax.tree.leaves((self._problem.inputs(padded), part_of(first, run)))
+            tables = [np.array([0, 1, 0, len(run)]), *(leaf[: len(run)] for leaf in leaves)]
+            program([*itertools.starmap(program.put, enumerate(tables))], len(run), [*part_of(fields, run).values()])
+        return fields
 
-    def _on_threads(
+    def run(self, runs: Sequence[range], receive: Receiver, advance: Advance, into: Fields | None = None) -> None:
+        """Solve runs of points on all the workers, and give each finished piece to `receive` on this thread."""
+
+        def refine(numbers: np.ndarray, first: Fields, take: Receiver) -> None:
+            def solve(run: range) -> Fields:
+                return self.refined(numbers[run.start : run.stop], part_of(first, run))
+
+            program = self._second_program()
+            unit, most = program.piece_sizes(len(numbers), may_be_long=False)
+            sizes = unit, max(unit, FLAGGED_A_PIECE) if program.on_cores else most
+            self._on_threads(solve, [range(len(numbers))], take, sizes)
+
+        enough = PIECES_A_WORKER * self._workers * max(FLAGGED_A_PIECE, self.program.unit)
+        with second_stage(refine, enough, receive, advance) as put:
+            self._first_stage(lambda piece: self(piece, into), runs, put, in_place=into is not None)
+
+    def _first_stage(
         self, solve: Callable[[range], T], runs: Sequence[range], receive: Callable[[range, T], None], *, in_place: bool
     ) -> None:
         """Pieces that are solved `in_place` take no memory of their own, and so may be long."""
         if self.program.is_light and len(runs) == 1 and len(runs[0]) <= FEWEST_LIGHT_POINTS:
-            return receive(runs[0], solve(runs[0]))  # starting a thread would take longer
+            receive(runs[0], solve(runs[0]))  # starting a thread would take longer
+        else:
+            self._on_threads(solve, runs, receive, self.program.piece_sizes(sum(map(len, runs)), may_be_long=in_place))
 
+    def _on_threads(
+        self,
+        solve: Callable[[range], T],
+        runs: Sequence[range],
+        receive: Callable[[range, T], None],
+        sizes: tuple[int, int],
+    ) -> None:
         def work(piece: range) -> T:
             with jax.enable_x64(True):  # the caller may have it only as a context, which is a thread's own
                 return solve(piece)
 
-        unit, most = self.program.piece_sizes(sum(map(len, runs)), may_be_long=in_place)
-        pieces, ahead = (
-            cut(runs, self._workers, unit, most),
-            max(PIECES_A_WORKER * self._workers, _POINTS_AHEAD // most),
-        )
+        ahead = max(PIECES_A_WORKER * self._workers, _POINTS_AHEAD // sizes[1])
         pool = ThreadPoolExecutor(self._workers, thread_name_prefix="jaxreplica")
         try:
-            dispatch(lambda piece: pool.submit(work, piece), pieces, lambda: ahead, receive)
+            dispatch(lambda piece: pool.submit(work, piece), cut(runs, self._workers, *sizes), lambda: ahead, receive)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -129,12 +171,12 @@ class Runner:
         feed, roots = _Feed(self.program, self._problem, subgrid.grid, blank), np.empty((subgrid.grid.size, size))
 
         def solve(piece: range) -> None:
-            feed.solve(piece, [*[None] * len(self._problem.fields), roots[piece.start : piece.stop]])
+            feed.solve(piece, [*[None] * len(self._problem.rows.fields), roots[piece.start : piece.stop]])
 
         solve(range(1))
         if np.isinf(roots[0, 0]):
             return blank
-        self._on_threads(solve, [range(1, len(roots))], lambda *_: None, in_place=True)
+        self._first_stage(solve, [range(1, len(roots))], lambda *_: None, in_place=True)
         return subgrid.tables(roots, on_host=self.program.on_cores)
 
 

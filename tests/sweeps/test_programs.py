@@ -76,6 +76,7 @@ def test_a_cpu_solves_point_by_point_and_agrees_with_tiles(build, axes):
     assert_agree(one_by_one, tiled)
 
 
+@slow
 def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
     usual = preset("annealed", temperature=0.3)
     model = Model(teacher=Sorting(teacher_threshold=0.0), rule=usual.rule)
@@ -88,6 +89,7 @@ def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
     assert not capfd.readouterr().err
 
 
+@slow
 def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
     expected = sweep("annealed", alpha=ALPHA)
     assert serial.is_offered(CPU[0])

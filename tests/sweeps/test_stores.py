@@ -284,7 +284,7 @@ NUDGED = np.linspace(0, 2, 3000) + 1e-12 * (np.arange(3000) == 1500)
         (lambda table: family(table=table), None, NUDGED),
         (lambda warp: family(warp=warp), jnp.tanh, jnp.sin),
         (lambda temperature: preset("annealed", temperature=temperature), 0.3, 0.3 + 1e-16),
-        (with_teacher, 0.1, 0.2),
+        pytest.param(with_teacher, 0.1, 0.2, marks=pytest.mark.slow),
         pytest.param(with_potential, 1, 2, marks=pytest.mark.slow),
     ],
     ids=["a table", "a function", "a number", "a method", "a potential"],
