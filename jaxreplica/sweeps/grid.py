@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica._backend.devices import memory_limit
+from jaxreplica.models import PARAMETERS
 from jaxreplica.saddle.solution import FIELD_TYPES
 
 # Asking for the limit takes longer than solving a hundred points, and any process has room for this many.
@@ -73,7 +74,7 @@ def make_grid(axes: Mapping[str, Any], *, fields: int = len(FIELD_TYPES)) -> Gri
 
     The memory must hold so many `fields`: none, for a grid that is streamed.
     """
-    words = {name: word for name, value in axes.items() if (word := _word(value)) is not None}
+    words = {name: word for name, value in axes.items() if (word := _word(name, value)) is not None}
     given = {name: _variable(name, value) for name, value in axes.items() if name not in words}
     sizes: dict[Hashable, int] = {}
     for name, axis in given.items():
@@ -103,10 +104,12 @@ def make_grid(axes: Mapping[str, Any], *, fields: int = len(FIELD_TYPES)) -> Gri
     return Grid(sizes, numbers, words, coordinates)
 
 
-def _word(value: Any) -> str | None:
+def _word(name: str, value: Any) -> str | None:
+    """A text, or a whole number that is one of a parameter's words."""
     if isinstance(value, xr.DataArray | np.ndarray) and value.ndim == 0:
         value = value.item()
-    return str(value) if isinstance(value, str) else None
+    listed = isinstance(value, int | np.integer) and name in PARAMETERS and bool(PARAMETERS[name].choices)
+    return str(value) if isinstance(value, str) or listed else None
 
 
 def _variable(name: str, value: Any) -> xr.Variable:

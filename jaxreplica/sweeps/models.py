@@ -5,25 +5,27 @@ from collections import ChainMap
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from jax import Array
-from jaxtyping import PyTree
+from jaxtyping import ArrayLike, PyTree
 
+from jaxreplica._backend.compiling import remembered
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.model import validate
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import named_arrays
 from jaxreplica.saddle.newton import Solver
-from jaxreplica.saddle.solution import FIELD_TYPES
+from jaxreplica.saddle.solution import FIELD_TYPES, Solution
 from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver.point import PLACE_SIZE, solve_point
 from jaxreplica.sweeps.driver import DEFAULT_OPTIONS, SweepOptions, check_options, tabulate
 from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
-from jaxreplica.sweeps.problem import AbstractProblem, AbstractTask, Source, chosen_fields
+from jaxreplica.sweeps.problem import FLAG, AbstractProblem, AbstractTask, GridSolver, Source, chosen_fields
 from jaxreplica.theory.regimes import ansatz_of
 
 
@@ -45,16 +47,63 @@ class _Solve(AbstractTask):
     def is_light(self, inputs: list[PyTree]) -> bool:
         return ansatz_of(model := self.model(inputs)).is_light(model)
 
-    def __call__(self, inputs: list[PyTree], warm_start: Array | None) -> tuple[dict[str, Array], Array | None]:
-        model, alpha = self.model(inputs), jnp.asarray(inputs[-1]["alpha"], jnp.float64)
+    def solve(self, inputs: list[PyTree], warm_start: Array | None) -> tuple[Solution, ArrayLike, Array | None]:
+        """The first stage's solution, whether it needs the second, and the point's own warm start."""
+        ansatz, alpha = ansatz_of(model := self.model(inputs)), inputs[-1]["alpha"]
         try:
-            solution, own = solve_point(model, alpha, self.branch, self.solver, warm_start, derivatives=False)
+            first, own = solve_point(model, alpha, self.branch, self.solver, warm_start, derivatives=False)
         except jax.errors.UnexpectedTracerError as error:
             raise TypeError(
                 "the model holds a swept number where JAX cannot find it: make it a field of your module, "
                 "and give it to a custom_jvp function as an argument"
             ) from error
-        return named_arrays(solution), own
+        return ansatz.unrefined(model, first), ansatz.refines(model) and ansatz.needs_refining(model, alpha, first), own
+
+    def __call__(self, inputs: list[PyTree], warm_start: Array | None) -> tuple[dict[str, Array], Array | None]:
+        solution, needs, own = self.solve(inputs, warm_start)
+        return named_arrays(solution) | {FLAG: jnp.asarray(needs)}, own
+
+    def blank(self, inputs: list[PyTree]) -> Solution:
+        """A solution of this model's structure."""
+        ansatz = ansatz_of(model := self.model(inputs))
+        fields: dict[str, Any] = {name: jnp.zeros((), kind) for name, kind in FIELD_TYPES.items()}
+        named = {name: jnp.zeros(kind.shape) for name, kind in ansatz.order_parameters_like(model).items()}
+        return ansatz.unrefined(model, Solution(**fields, order_parameters=named))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Refine(AbstractTask):
+    """The ansatz's second stage at one point."""
+
+    first: _Solve
+    note = "broken symmetry; rsb=0 is the quick approximation"
+
+    @property
+    def is_ours(self) -> bool:
+        return self.first.is_ours
+
+    def is_light(self, inputs: list[PyTree]) -> bool:
+        return False
+
+    def __call__(self, inputs: list[PyTree], warm_start: Array | None) -> tuple[dict[str, Array], None]:
+        ((inputs, fields),) = inputs
+        ansatz, alpha = ansatz_of(model := self.first.model(inputs)), inputs[-1]["alpha"]
+        names = named_arrays(blank := self.first.blank(inputs))
+        if names.keys() <= fields.keys():
+            first = jax.tree.structure(blank).unflatten([fields[name] for name in names])
+        else:  # the sweep has kept only some fields
+            first = self.first.solve(inputs, None)[0]
+        return named_arrays(ansatz.combined(first, ansatz.refined(model, alpha, first, self.first.solver))), None
+
+
+def _structure_of(rows: GridSolver) -> tuple[Solution, bool]:
+    """The shapes and types of a solution, and whether there is a second stage. No solve is traced for them."""
+
+    def describe(inputs: list[PyTree]) -> tuple[Solution, bool]:
+        assert isinstance(rows.task, _Solve)
+        return rows.task.blank(inputs), bool(ansatz_of(model := rows.task.model(inputs)).refines(model))
+
+    return eqx.filter_eval_shape(describe, rows.structure.unflatten(rows.leaves))
 
 
 class ModelProblem(AbstractProblem):
@@ -84,10 +133,12 @@ class ModelProblem(AbstractProblem):
         else:
             self.sources = [Source(family.keywords, prepare, traces=not isinstance(what, Model)), Source.of("alpha")]
             validate(family.build(jax.tree.map(lambda leaf: leaf[0], prepare(grid.take(np.zeros(1, int)), 1))))
-        known = {name: jax.ShapeDtypeStruct((), kind) for name, kind in FIELD_TYPES.items()}
+        like, refines = remembered(_structure_of, GridSolver.of(task, self.input_types, {}))
+        known, self.own_dims = named_arrays(like), getattr(like, "own_dims", None)
         if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in known]:
             raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
         self.fields, self.start_size = chosen_fields(known, fields), PLACE_SIZE
+        self.refinement = _Refine(task) if refines else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ModelProblem, self._arguments
@@ -109,9 +160,9 @@ def sweep(
             and `DataArray`s broadcast by the names of their dimensions.
 
     Returns:
-        A dataset with each field of a `Solution`, or those of `options.fields`, over the dimensions in the order
-        given. A point that failed has NaN observables and says why in `status`. With a store, the fields are read
-        from it as they are used.
+        A dataset with each field and each order parameter of a `Solution`, or those of `options.fields`, over the
+        dimensions in the order given. A point that failed has NaN observables and says why in `status`. With a store,
+        the fields are read from it as they are used.
 
     Raises:
         ValueError: A name is unknown, a value is out of range, the results cannot fit in memory, or the store

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import distributed
 import numpy as np
 import pytest
+import staged
 import xarray as xr
 from energies import assert_exact, sweep_wells
 
@@ -86,6 +87,11 @@ def test_a_free_energy_is_solved_on_the_workers(client, tmp_path):
     assert sum(worker.state.executed_count for worker in client.cluster.workers.values()) > 10
 
 
+def test_the_workers_share_the_second_stage_of_a_users_ansatz(client, tmp_path):
+    options = SweepOptions(client=client, store=tmp_path / "r.zarr")
+    staged.assert_exact(sweep(staged.staged, **staged.AXES, options=options))
+
+
 def test_the_command_line_streams_from_a_scheduler(client, tmp_path, capsys):
     line = f"sweep annealed --alpha 0:9:401 --temperature 0:1:11 --no-progress --scheduler {client.scheduler.address}"
     assert run([*line.split(), "--out", str(tmp_path / "r.zarr")]) == 0
@@ -147,6 +153,7 @@ def test_a_sweep_outlives_a_worker_and_all_that_it_held(client, tmp_path, monkey
 def test_other_processes_get_the_very_same_model_or_refuse(client_of_processes):
     here, options = os.getpid(), SweepOptions(client=client_of_processes)
     assert_agrees(sweep(lambda temperature: preset("annealed", temperature=temperature), **AXES, options=options))
+    staged.assert_exact(sweep(staged.staged, **staged.AXES, options=options))
     with pytest.raises(ValueError, match="a worker builds another model"):
         sweep(lambda: preset("annealed", temperature=1.0 + (os.getpid() == here)), alpha=1, options=options)
 
