@@ -20,14 +20,14 @@ from jaxreplica.numerics import Step
 from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced, values_of
 from jaxreplica.numerics.gauss_rules import gauss_legendre
-from jaxreplica.numerics.guards import freeze
+from jaxreplica.numerics.guards import Variation, freeze
 from jaxreplica.numerics.kinks import FAR, MOST_CENTRES, MOST_KINKS, Kinks, Room, find_kinks
 from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.search import ascending, bisect, first_true, implicit_elementwise, sort
 from jaxreplica.numerics.special import normal_density, normal_mass
 
 _KINKS = Parameter("kinks", "")
-_LEAST_CHANCE = 1e-14  # what the Bayes rule grants a label that cannot occur
+_EVIDENCE_FLOOR = 1e-14  # what the Bayes rule grants a label that cannot occur
 _MOST_PANELS = 200
 _PROBES = np.linspace(-3.01, 2.99, 61)
 _COMPLAINTS = {
@@ -36,9 +36,9 @@ _COMPLAINTS = {
     "outside": "lies outside [0, 1] at u = {:.4g}",
     "rough": "has a very sharp step near u = {:.4g}, or a kink there that a loop or a callback hides: write the step "
     "as a jump, or list the kink's exact place in kinks=",
-    "lopsided": "is declared symmetric, but P(u) + P(−u) is not 1 at u = {:.4g}",
+    "asymmetric": "is declared symmetric, but P(u) + P(−u) is not 1 at u = {:.4g}",
     "falling": "is declared monotone, but falls at u = {:.4g}",
-    "restless": f"crosses 1/2 more than {_MOST_PANELS} times",
+    "oscillating": f"crosses 1/2 more than {_MOST_PANELS} times",
 }
 
 
@@ -94,11 +94,11 @@ class Teacher(AbstractTeacher):
         room = Room.of(switches, hints.size)
         count = (panels or max(12, 6 * room.centres, room.kinks + 4)) + _blind_stops(switches).size
         if (numbers := values_of((self.probability, hints))) is not None:
-            places, edges, centres, faults = at_once(_census, *numbers)
+            places, edges, centres, faults = at_once(_examine, *numbers)
             _refuse(faults, symmetric=symmetric, monotone=monotone)
             room, count = Room(max(room.kinks, places.size), max(room.centres, centres)), max(count, edges.size + 1)
             if not jax.tree.leaves(self.probability):  # it never changes, so it needs no spare room
-                laid, symmetric = (jnp.asarray(places), jnp.asarray(edges)), bool(np.isnan(faults["lopsided"]))
+                laid, symmetric = (jnp.asarray(places), jnp.asarray(edges)), bool(np.isnan(faults["asymmetric"]))
         self.kinks, self.centres, self.declared = hints, room.centres, (symmetric, monotone)
         self.places, self.edges = laid or _locate(self.probability, hints, room, count)[:2]
 
@@ -111,7 +111,7 @@ class Teacher(AbstractTeacher):
     def in_range(self) -> Array:
         """Whether the scan finds no fault. It is repeated here, as the numbers may have been replaced."""
         faults = _faults(*freeze((self._chance, self.edges, self.places)))
-        waived = {"lopsided": not self.symmetric, "falling": not self.monotone, "changes": True}
+        waived = {"asymmetric": not self.symmetric, "falling": not self.monotone, "changes": True}
         places = jnp.stack([place for name, place in faults.items() if not waived.get(name)])
         return jnp.all(jnp.isnan(places)) & jnp.all(_KINKS.holds(self.kinks))
 
@@ -131,10 +131,10 @@ class Teacher(AbstractTeacher):
         return _likelihood(self, label, jnp.asarray(mean), jnp.asarray(variance))
 
     def evidence(self, mean: Array, variance: Array) -> Array:
-        return jnp.log(self.likelihood(1, mean, variance) + _least_chance(self._chance))
+        return jnp.log(self.likelihood(1, mean, variance) + _evidence_floor(self._chance))
 
     def tail_evidence(self, mean: Array, variance: Array) -> tuple[Array, Array]:
-        return self.evidence(mean, variance), self.likelihood(1, mean, variance) > 1e7 * _LEAST_CHANCE
+        return self.evidence(mean, variance), self.likelihood(1, mean, variance) > 1e7 * _EVIDENCE_FLOOR
 
     def steps(self, variance: Array) -> list[Step]:
         left, right = panel_ends(*freeze((self.edges, self.places)))
@@ -146,7 +146,7 @@ class Teacher(AbstractTeacher):
         if not self.places.size:
             return self.steps(variance)
         below, above = (
-            freeze(self._chance(self.places.clip(max=FARTHEST) + jnp.array([[-1e-12], [1e-12]]))) + _LEAST_CHANCE
+            freeze(self._chance(self.places.clip(max=FARTHEST) + jnp.array([[-1e-12], [1e-12]]))) + _EVIDENCE_FLOOR
         )
         rise = jnp.log(above / below)
         bend = knee(Step(self.places, jnp.sqrt(variance)), -jnp.abs(rise) - 1e-9)
@@ -156,7 +156,7 @@ class Teacher(AbstractTeacher):
         ]
 
     def noiseless(self) -> AbstractTeacher:
-        return _Switching(*_switches(self), self.symmetric)
+        return _Noiseless(*_label_changes(self), self.symmetric)
 
     def sample(self, key: PRNGKeyArray, field: Array) -> Array:
         return jnp.where(jax.random.uniform(key, field.shape) < self._chance(field), 1.0, -1.0)
@@ -170,7 +170,7 @@ def _locate(probability: Callable[[Array], Array], hints: Array, room: Room, pan
     return found.places, jnp.where(found.complete, lay_panels(chance, freeze(found), panels), jnp.nan), found.centres
 
 
-def _census(probability: Callable[[Array], Array], hints: Array) -> tuple[np.ndarray, np.ndarray, int, dict[str, Any]]:
+def _examine(probability: Callable[[Array], Array], hints: Array) -> tuple[np.ndarray, np.ndarray, int, dict[str, Any]]:
     """For known numbers: the kinks and edges that P needs, how many narrow features it has, and its faults."""
     room = Room(max(MOST_KINKS, hints.size), MOST_CENTRES)
     places, edges, centres = jax.device_get(_locate(probability, hints, room, _MOST_PANELS))
@@ -179,12 +179,12 @@ def _census(probability: Callable[[Array], Array], hints: Array) -> tuple[np.nda
     padded = jnp.asarray(np.pad(places, (0, -places.size % 8), constant_values=FAR))
     faults = jax.device_get(_faults(Elementwise(probability), edges[: needed + -needed % 16], padded))
     changes = int(faults["changes"])
-    faults["restless"] = 0.0 if changes > _MOST_PANELS else np.nan
+    faults["oscillating"] = 0.0 if changes > _MOST_PANELS else np.nan
     return places, edges[: max(needed, changes - 1)], int(np.sum(centres < FAR)), faults
 
 
 def _refuse(faults: dict[str, Any], *, symmetric: bool, monotone: bool) -> None:
-    waived = {"lopsided": not symmetric, "falling": not monotone}
+    waived = {"asymmetric": not symmetric, "falling": not monotone}
     for name, complaint in _COMPLAINTS.items():
         if not (waived.get(name) or np.isnan(faults[name])):
             raise ValueError(f"the teacher's probability {complaint.format(round(float(faults[name]), 4) + 0.0)}")
@@ -198,26 +198,24 @@ def _likelihood(teacher: Teacher, label: int, mean: Array, variance: Array) -> A
 
 
 @eqx.filter_custom_jvp
-def _least_chance(chance: Elementwise) -> Array:
+def _evidence_floor(chance: Elementwise) -> Array:
     """The floor under P. A slope in a number that lifts P off 0 would depend on that floor, and so is NaN."""
-    return jnp.float64(_LEAST_CHANCE)
+    return jnp.float64(_EVIDENCE_FLOOR)
 
 
-@_least_chance.def_jvp
-def _least_chance_jvp(primals: tuple[Elementwise], tangents: tuple[Any]) -> tuple[Array, Array]:
-    leaves, structure = jax.tree.flatten(freeze(primals[0]))
-    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+@_evidence_floor.def_jvp
+def _evidence_floor_jvp(primals: tuple[Elementwise], tangents: tuple[Any]) -> tuple[Array, Array]:
+    varied, floor = Variation(freeze(primals[0]), tangents[0]), _evidence_floor(*primals)
 
     def impossible(moved: dict[int, Array]) -> Array:
-        values = structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(_PROBES)
-        return jnp.sum(jnp.where(values < 100 * _LEAST_CHANCE, values, 0.0))
+        values = varied.at(moved)(_PROBES)
+        return jnp.sum(jnp.where(values < 100 * _EVIDENCE_FLOOR, values, 0.0))
 
-    lifts = jax.jacfwd(impossible)({i: leaves[i] for i in changes}) if changes else {}
-    terms = (jnp.sum(jnp.where(jnp.abs(lifts[i]) > 1e-7, jnp.nan, 0.0) * change) for i, change in changes.items())
-    return _least_chance(*primals), sum(terms, jnp.float64(0.0))
+    lifts = jax.jacfwd(impossible)(varied.leaves) if varied.leaves else {}
+    return floor, varied.tangent(floor, {i: jnp.where(abs(lift) > 1e-7, jnp.nan, 0.0) for i, lift in lifts.items()})
 
 
-def _says_plus(chance: Elementwise, field: Array) -> Array:
+def _likelier_is_plus(chance: Elementwise, field: Array) -> Array:
     """The likelier label, where a tie goes to the field's sign."""
     lead = chance(field) - 0.5
     return jnp.where(jnp.abs(lead) < 3e-16, field > 0, lead > 0)
@@ -227,7 +225,7 @@ def _scan_labels(chance: Elementwise, edges: Array, kinks: Array) -> tuple[Array
     """Rising fields, and whether the likelier label at each is +1."""
     rows = scan_points(edges, kinks)
     fields = jnp.where(jnp.isnan(rows), lax.cummax(jnp.nan_to_num(rows[:, -1], nan=-FARTHEST))[:, None], rows).ravel()
-    return fields, _says_plus(chance, fields)
+    return fields, _likelier_is_plus(chance, fields)
 
 
 @eqx.filter_jit
@@ -235,21 +233,21 @@ def _faults(chance: Elementwise, edges: Array, kinks: Array) -> dict[str, Array]
     """A field at which each thing is wrong, or NaN; and how often the likelier label `changes`."""
     found: Faults = find_faults(chance, edges, kinks)
     changes = jnp.count_nonzero(jnp.diff(_scan_labels(chance, edges, kinks)[1]))
-    whole = {"restless": changes > edges.size + 1, "crowded": jnp.isnan(edges[0])}
+    whole = {"oscillating": changes > edges.size + 1, "crowded": jnp.isnan(edges[0])}
     return (
         found._asdict() | {name: jnp.where(fault, 0.0, jnp.nan) for name, fault in whole.items()} | {"changes": changes}
     )
 
 
 @eqx.filter_jit
-def _switches(teacher: Teacher) -> tuple[Array, Array]:
+def _label_changes(teacher: Teacher) -> tuple[Array, Array]:
     """Where the likelier label changes, padded with far fields, and that label before the first change."""
     frozen, chance = freeze(teacher), teacher._chance
     fields, plus = _scan_labels(frozen._chance, frozen.edges, frozen.places)
     # A monotone P that rests at 1/2 can still change thrice, by the rule for ties.
     room = 3 if teacher.monotone else teacher.edges.size + 1
     index = first_true(jnp.diff(plus), room)
-    places = bisect(lambda u: _says_plus(frozen._chance, u) == plus[index], fields[index], fields[index + 1])[1]
+    places = bisect(lambda u: _likelier_is_plus(frozen._chance, u) == plus[index], fields[index], fields[index + 1])[1]
     on_kink = jnp.abs(places[:, None] - frozen.places) < 1e-12
     crosses = (index >= 0) & ~on_kink.any(axis=1) & (jnp.abs(frozen._chance.derivative(places)) > 1e-12)
     moving = implicit_elementwise(lambda u: jnp.where(crosses, chance(u) - 0.5, u - places), places)
@@ -258,7 +256,7 @@ def _switches(teacher: Teacher) -> tuple[Array, Array]:
     return jnp.where(index >= 0, moving, 10 * FARTHEST), plus[0]
 
 
-class _Switching(AbstractTeacher):
+class _Noiseless(AbstractTeacher):
     """A teacher without noise, whose label changes at some rising fields."""
 
     places: Array
@@ -363,7 +361,7 @@ class Faults(NamedTuple):
     undefined: Array
     outside: Array
     rough: Array
-    lopsided: Array
+    asymmetric: Array
     falling: Array
 
 

@@ -27,9 +27,9 @@ from jaxreplica.numerics.proximal import (
     ProximalMap,
     Wells,
     general_proximal,
+    inner_integral,
     local_minimisers,
     smooth_pieces,
-    smoothing,
 )
 from jaxreplica.numerics.quadrature import REACH
 from jaxreplica.numerics.search import implicit_elementwise
@@ -87,7 +87,7 @@ class AbstractPotential(AbstractHeatedLoss):
         function, wells, proximal = Elementwise(self), self.wells(log_step), self.proximal(log_step)
 
         def averages(mean: Array) -> tuple[Array, Array]:
-            rule = smoothing(function, wells, beta, mean, variance, quadrature, cut_at_zero=True)
+            rule = inner_integral(function, wells, beta, mean, variance, quadrature, cut_at_zero=True)
             return rule.average(mean, variance, rule.cost), rule.average(mean, variance, rule.points < 0)
 
         # Heat blurs the ground state's features over √v, but ln Z turns faster where two far peaks trade places.
@@ -99,9 +99,9 @@ class AbstractPotential(AbstractHeatedLoss):
         return Thermal(
             Features(steps),
             [Step(proximal.zero, width)],
-            lambda mean: smoothing(function, wells, beta, mean, variance, quadrature).log_integral,
+            lambda mean: inner_integral(function, wells, beta, mean, variance, quadrature).log_integral,
             averages,
-            distortion=lambda mean: smoothing(function, wells, beta, mean, variance, quadrature).distortion(
+            distortion=lambda mean: inner_integral(function, wells, beta, mean, variance, quadrature).distortion(
                 mean, variance
             ),
         )

@@ -1,4 +1,4 @@
-"""Keep the failure of one point out of the values and derivatives of the others, without hiding it."""
+"""Control which derivatives pass, so that one point's failure stays out of the others' without being hidden."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -24,6 +24,25 @@ def freeze(tree: T) -> T:
 def freeze_unless(used: Array, tree: T) -> T:
     """The same pytree. Where `used` is false no derivative passes, not even a NaN."""
     return _map_floats(lambda leaf: jnp.where(used, leaf, lax.stop_gradient(leaf)), tree)
+
+
+class Variation:
+    """The leaves of a pytree that have tangents, by their numbers, for a custom rule that takes a Jacobian in them."""
+
+    def __init__(self, tree: PyTree, tangents: PyTree) -> None:
+        self._leaves, self._structure = jax.tree.flatten(tree)
+        changes = enumerate(self._structure.flatten_up_to(tangents))
+        self._changes = {i: change for i, change in changes if change is not None}
+        self.leaves: dict[int, Array] = {i: self._leaves[i] for i in self._changes}
+
+    def at(self, moved: dict[int, Array]) -> PyTree:
+        """The pytree with other values of those leaves."""
+        return self._structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(self._leaves)])
+
+    def tangent(self, value: Array, jacobian: dict[int, Array]) -> Array:
+        """That of a value with this Jacobian."""
+        terms = ((jacobian[i] * change).sum(range(value.ndim, jacobian[i].ndim)) for i, change in self._changes.items())
+        return sum(terms, jnp.zeros_like(value))
 
 
 def _zeros_along(x: Array) -> Array:

@@ -22,6 +22,7 @@ from jaxtyping import Array, PyTree
 
 from jaxreplica._backend.control import loop
 from jaxreplica._backend.switches import Kind, Switches
+from jaxreplica.numerics.guards import Variation
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.search import bisect
 
@@ -231,12 +232,7 @@ def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -
     NaN for a hidden kink that leaves the fixed place of its hint.
     """
     signals, places = primals[0], _following(*primals)
-    leaves, structure = jax.tree.flatten(signals)
-    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
-    varied = {i: leaves[i] for i in changes}
-
-    def at(moved: dict[int, Array]) -> _Signals:
-        return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])
+    varied = Variation(signals, tangents[0])
 
     def velocities(place: Array) -> dict[int, Array]:
         x = jnp.where(place < FAR, place, 0.0)
@@ -255,17 +251,15 @@ def _following_jvp(primals: tuple[_Signals, Array], tangents: tuple[Any, Any]) -
             parting = compared[column] & (jnp.abs(each - each[first]) > 1e-6 * (1 + jnp.abs(each[first])))
             return jnp.where(jnp.any(parting, axis=0), jnp.nan, each[first])
 
-        speeds = jax.tree.map(velocity, jax.jacfwd(lambda moved: at(moved)(x))(varied))
+        speeds = jax.tree.map(velocity, jax.jacfwd(lambda moved: varied.at(moved)(x))(varied.leaves))
         if not signals.hints.size or tangents[0].hints is not None:
             return speeds
-        flat, restore = ravel_pytree(varied)
-        still, moved, x = lax.stop_gradient((signals, at(restore(trial_move(flat))), x))
+        flat, restore = ravel_pytree(varied.leaves)
+        still, moved, x = lax.stop_gradient((signals, varied.at(restore(trial_move(flat))), x))
         strays = jnp.any(jump_is_lost(still.sides(x), moved.sides(x))) & (place < FAR) & ~jnp.any(compared)
         return {i: jnp.where(strays, jnp.nan, speed) for i, speed in speeds.items()}
 
-    found = jax.vmap(velocities)(places) if changes else {}
-    terms = ((found[i] * change).sum(range(1, found[i].ndim)) for i, change in changes.items())
-    return places, sum(terms, jnp.zeros_like(places))
+    return places, varied.tangent(places, jax.vmap(velocities)(places) if varied.leaves else {})
 
 
 def _signals(switches: Switches, hints: Array | None) -> _Signals:

@@ -263,7 +263,7 @@ class Wells(NamedTuple):
     cuts: Array | None = None
 
 
-class Smoothing(NamedTuple):
+class InnerIntegral(NamedTuple):
     """A rule for each mean: its points, their weights, V and −βV there."""
 
     points: Array
@@ -351,7 +351,7 @@ def _cut(left: Array, right: Array, cuts: Array) -> tuple[Array, Array]:
     )
 
 
-def smoothing(
+def inner_integral(
     function: Elementwise,
     wells: Wells,
     beta: Array,
@@ -360,7 +360,7 @@ def smoothing(
     quadrature: Quadrature,
     *,
     cut_at_zero: bool = False,
-) -> Smoothing:
+) -> InnerIntegral:
     """A Gauss–Legendre panel on each side of each peak. Only edges that rest on a well's end carry derivatives."""
     # The depth follows the fineness so that the nodes move, and an error of this rule shows between two levels.
     fineness = lax.stop_gradient(jnp.asarray(quadrature.fineness))
@@ -384,4 +384,4 @@ def smoothing(
     cost = function(points)
     absent = (cost == jnp.inf) | (weights <= 0)
     cost = jnp.where(absent, 0.0, cost)
-    return Smoothing(points, jnp.where(absent, 0.0, weights), cost, -beta * cost)
+    return InnerIntegral(points, jnp.where(absent, 0.0, weights), cost, -beta * cost)

@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from jaxreplica._backend.control import GPU_KERNEL, loop, sum_over_lanes, target
 from jaxreplica._backend.traced import shared
 from jaxreplica.numerics.gauss_rules import gauss_legendre
+from jaxreplica.numerics.guards import Variation
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.special import normal_density
 
@@ -155,22 +156,13 @@ def _sum_panels_jvp(primals: tuple[Any, _Mesh], tangents: tuple[Any, Any]) -> tu
     # The number of panels is dynamic, and reverse mode cannot pass such a loop. So the Jacobian is summed over the
     # panels by this same function and applied afterwards, which works in both modes and to any order.
     panel, mesh = primals
-    leaves, structure = jax.tree.flatten(panel)
-    changes = {i: change for i, change in enumerate(structure.flatten_up_to(tangents[0])) if change is not None}
+    varied, outputs = Variation(panel, tangents[0]), len(jax.tree.leaves(panel.out_struct))
 
     def with_jacobian(*place: Array) -> tuple[PyTree, PyTree]:
-        def evaluate(moved: dict[int, Array]) -> PyTree:
-            return structure.unflatten([moved.get(i, leaf) for i, leaf in enumerate(leaves)])(*place)
-
-        return _value_and_jacobian(evaluate, {i: leaves[i] for i in changes}, len(jax.tree.leaves(panel.out_struct)))
+        return _value_and_jacobian(lambda moved: varied.at(moved)(*place), varied.leaves, outputs)
 
     value, jacobian = _sum_panels(eqx.filter_closure_convert(with_jacobian, *mesh.panel_arguments), mesh)
-
-    def apply(part: Array, rows: dict[int, Array]) -> Array:
-        terms = ((rows[i] * change).sum(range(part.ndim, rows[i].ndim)) for i, change in changes.items())
-        return sum(terms, jnp.zeros_like(part))
-
-    return value, jax.tree.map(apply, value, jacobian)
+    return value, jax.tree.map(varied.tangent, value, jacobian)
 
 
 def _value_and_jacobian(

@@ -115,10 +115,15 @@ def log_ndtr(x: ArrayLike) -> Array:
     return _log_ndtr(_real(x))
 
 
+def _in_lower_tail(low: Array, high: Array) -> tuple[Array, Array]:
+    """The upper and the lower end of an interval of the same mass whose middle is not above 0."""
+    mirror = low + high > 0
+    return jnp.where(mirror, -low, high), jnp.where(mirror, -high, low)
+
+
 def log_normal_mass(low: Array, high: Array) -> Array:
     """ln(N(high) − N(low)) for finite low < high, taken from the nearer tail."""
-    mirror = low + high > 0
-    near, far = log_ndtr(jnp.where(mirror, -low, high)), log_ndtr(jnp.where(mirror, -high, low))
+    near, far = map(log_ndtr, _in_lower_tail(low, high))
     return near + jnp.log(-jnp.expm1(far - near))
 
 
@@ -223,14 +228,13 @@ def normal_mass(low: Array | None, high: Array | None) -> Array:
     """N(high) − N(low), taken from the nearer tail. One end may be None, for infinite."""
     if low is None or high is None:
         return ndtr(-low if low is not None else high)  # pyright: ignore[reportArgumentType]
-    mirror = low + high > 0
-    return ndtr(jnp.where(mirror, -low, high)) - ndtr(jnp.where(mirror, -high, low))
+    near, far = map(ndtr, _in_lower_tail(low, high))
+    return near - far
 
 
 def log_mass_with_tail(low: Array, high: Array, tail: Array) -> Array:
     """ln(N(high) − N(low) + N(−tail)), for low ≤ high ≤ tail. The interval may be empty."""
-    mirror = low + high > 0
-    near, far = log_ndtr(jnp.where(mirror, -low, high)), log_ndtr(jnp.where(mirror, -high, low))
+    near, far = map(log_ndtr, _in_lower_tail(low, high))
     beyond = log_ndtr(-tail)
     top = jax.lax.stop_gradient(jnp.maximum(near, beyond))
     return top + jnp.log(jnp.exp(near - top) - jnp.exp(far - top) + jnp.exp(beyond - top))
