@@ -20,7 +20,7 @@ from jaxreplica.numerics import Step
 from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import Elementwise, as_pytree, is_traced, values_of
 from jaxreplica.numerics.gauss_rules import gauss_legendre
-from jaxreplica.numerics.guards import Variation, freeze
+from jaxreplica.numerics.guards import Variation, freeze, spoil_change
 from jaxreplica.numerics.kinks import FAR, MOST_CENTRES, MOST_KINKS, Kinks, Room, find_kinks
 from jaxreplica.numerics.quadrature import knee
 from jaxreplica.numerics.search import ascending, bisect, first_true, implicit_elementwise, sort
@@ -212,7 +212,8 @@ def _evidence_floor_jvp(primals: tuple[Elementwise], tangents: tuple[Any]) -> tu
         return jnp.sum(jnp.where(values < 100 * _EVIDENCE_FLOOR, values, 0.0))
 
     lifts = jax.jacfwd(impossible)(varied.leaves) if varied.leaves else {}
-    return floor, varied.tangent(floor, {i: jnp.where(abs(lift) > 1e-7, jnp.nan, 0.0) for i, lift in lifts.items()})
+    terms = (jnp.sum(spoil_change(varied.changes[i], jnp.abs(lift) > 1e-7)) for i, lift in lifts.items())
+    return floor, sum(terms, jnp.zeros_like(floor))
 
 
 def _likelier_is_plus(chance: Elementwise, field: Array) -> Array:

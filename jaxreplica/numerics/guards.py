@@ -32,8 +32,8 @@ class Variation:
     def __init__(self, tree: PyTree, tangents: PyTree) -> None:
         self._leaves, self._structure = jax.tree.flatten(tree)
         changes = enumerate(self._structure.flatten_up_to(tangents))
-        self._changes = {i: change for i, change in changes if change is not None}
-        self.leaves: dict[int, Array] = {i: self._leaves[i] for i in self._changes}
+        self.changes = {i: change for i, change in changes if change is not None}
+        self.leaves: dict[int, Array] = {i: self._leaves[i] for i in self.changes}
 
     def at(self, moved: dict[int, Array]) -> PyTree:
         """The pytree with other values of those leaves."""
@@ -41,13 +41,24 @@ class Variation:
 
     def tangent(self, value: Array, jacobian: dict[int, Array]) -> Array:
         """That of a value with this Jacobian."""
-        terms = ((jacobian[i] * change).sum(range(value.ndim, jacobian[i].ndim)) for i, change in self._changes.items())
+        terms = ((jacobian[i] * change).sum(range(value.ndim, jacobian[i].ndim)) for i, change in self.changes.items())
         return sum(terms, jnp.zeros_like(value))
 
 
 def _zeros_along(x: Array) -> Array:
     """Zeros that are batched whenever x is. A custom rule's value and tangent must be batched alike."""
     return jnp.where(x > 0, 0.0, 0.0)
+
+
+def spoil_change(change: Array, undefined: Array) -> Array:
+    """For a custom rule: NaN where a tangent is not 0 and the slope is `undefined`, and 0 elsewhere."""
+
+    def spoil(_: object, change: Array) -> Array:
+        return jnp.where(change != 0, jnp.nan, 0.0)
+
+    # Multiplying by NaN would also spoil a tangent of 0, and the zero cotangent of an entry that nobody asked for. A
+    # linear solve is the one public operation whose transpose may be any function.
+    return lax.custom_linear_solve(lambda y: y, jnp.where(undefined, change, 0.0), spoil, symmetric=True)
 
 
 @jax.custom_jvp
@@ -57,15 +68,7 @@ def _spoil_slope(x: Array, undefined: Array) -> Array:
 
 @_spoil_slope.defjvp
 def _spoil_slope_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    x, undefined = primals
-
-    def spoil(_: object, change: Array) -> Array:
-        return jnp.where(change != 0, jnp.nan, 0.0)
-
-    # Multiplying by NaN would also spoil the zero cotangent of an entry that nobody asked for. A linear solve is
-    # the one public operation whose transpose may be any function.
-    change = jnp.where(undefined, tangents[0], 0.0)
-    return _spoil_slope(x, undefined), lax.custom_linear_solve(lambda y: y, change, spoil, symmetric=True)
+    return _spoil_slope(*primals), spoil_change(tangents[0], primals[1])
 
 
 @jax.custom_jvp
