@@ -10,7 +10,7 @@ import xarray as xr
 from jaxreplica.cli.flags import in_flags
 from jaxreplica.models import PRESETS
 from jaxreplica.plot.axes import APPROXIMATE, BROKEN
-from jaxreplica.results import flat_values
+from jaxreplica.results.datasets import flat_values, runs
 from jaxreplica.solver import Status
 
 _LONGEST_IN_BRIEF = 200
@@ -65,14 +65,14 @@ def grid_table(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False) 
     count = math.prod(sizes.values())
     cut = brief and count > _LONGEST_IN_BRIEF
     shown = [(0, _ROWS_AT_EACH_END), (count - _ROWS_AT_EACH_END, count)] if cut else [(0, count)]
-    runs = [run for first, last in shown for run in itertools.pairwise([*range(first, last, _ROWS_AT_ONCE), last])]
+    parts = [run for ends in shown for run in runs(*ends, _ROWS_AT_ONCE)]
 
     def column(name: Hashable) -> Iterator[str]:
-        return (cell for run in runs for cell in cells(flat_values(data[name].variable, sizes, *run)))
+        return (cell for run in parts for cell in cells(flat_values(data[name].variable, sizes, *run)))
 
     axes = [name for name, axis in data["status"].coords.items() if name != "alpha" and axis.ndim]
     columns = {str(name): column(name) for name in (*axes, "alpha", *own, *fields) if name != "status"}
-    lines = table_lines(columns | {"status": (state for run in runs for state in states(data, sizes, *run))})
+    lines = table_lines(columns | {"status": (state for run in parts for state in states(data, sizes, *run))})
     if cut:
         yield from itertools.islice(lines, 1 + _ROWS_AT_EACH_END)
         yield f"... {count - 2 * _ROWS_AT_EACH_END:,} more rows; --format table or --format csv prints them all"
@@ -82,8 +82,8 @@ def grid_table(data: xr.Dataset, fields: Sequence[str], *, brief: bool = False) 
 def summarize(data: xr.Dataset) -> tuple[str, bool]:
     """One line that counts the points that failed or break symmetry and gives advice, and whether any failed."""
     size, sizes = data["status"].size, data["status"].sizes
-    runs = itertools.pairwise([*range(0, size, _POINTS_AT_ONCE), size])
-    tally = np.sum([np.bincount(_states(data, sizes, *run), minlength=_STATES.size) for run in runs], axis=0).tolist()
+    parts = runs(0, size, _POINTS_AT_ONCE)
+    tally = np.sum([np.bincount(_states(data, sizes, *run), minlength=_STATES.size) for run in parts], axis=0).tolist()
     counts = {status: tally[status] for status in Status if tally[status]}
     failures = {status: count for status, count in counts.items() if status not in _ANSWERS}
 

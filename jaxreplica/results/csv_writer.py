@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxreplica.numerics.status import Status
-from jaxreplica.results.datasets import flat_values
+from jaxreplica.results.datasets import flat_values, runs
 from jaxreplica.results.metadata import as_json, encode_header
 
 ROW_COLUMN = "jaxreplica_row"
@@ -26,12 +26,11 @@ _INNER_FORMULA = r"""(?=[ "]*['=+@-])"""
 _NEEDS_QUOTES = re.compile('[,;\t|"\r\n\v\f\x1c-\x1e\x85\u2028\u2029]')
 _MOST_ENTRIES = 1000
 _ROWS_AT_ONCE = 10_000
-_POINTS_AT_ONCE = 2**20
 # Variables over different dimensions are repeated along the others. Past both of these, that is a mistake.
 _MANY_ROWS, _MANY_REPEATS = 10**6, 100
 
 
-def escape(text: str) -> str:
+def _escape(text: str) -> str:
     """Put an apostrophe before text that another program could take for a formula or a value, or could trim."""
     safe = text[:1].isalpha() and text == text.strip() and text.lower() not in _KEYWORDS and not _DATE.fullmatch(text)
     text = re.sub(f"([;\t]){_INNER_FORMULA}", r"\1'", text)
@@ -44,16 +43,16 @@ def unescape(cell: str, version: int) -> str:
     return text if version == 1 else re.sub(f"([;\t])'{_INNER_FORMULA}", r"\1", text)
 
 
-def quote(cell: str) -> str:
+def _quote(cell: str) -> str:
     """Keep a cell whole, whichever separators and line ends a reader knows."""
     return '"' + cell.replace('"', '""') + '"' if _NEEDS_QUOTES.search(cell) else cell
 
 
-def spell(values: np.ndarray, names: Sequence[str] = ()) -> list[str]:
+def _spell(values: np.ndarray, names: Sequence[str] = ()) -> list[str]:
     """The cells of a column. Floats keep every digit, and integer codes with `names` become words."""
     items: list[Any] = values.tolist()
     if values.dtype.kind in "UO":
-        cells = {item: quote(escape(item)) for item in set(items) if isinstance(item, str)}
+        cells = {item: _quote(_escape(item)) for item in set(items) if isinstance(item, str)}
         return [cells.get(item, "") for item in items]
     if values.dtype.kind == "b":
         return ["true" if item else "false" for item in items]
@@ -79,14 +78,10 @@ def write_csv(data: xr.Dataset, stream: TextIO) -> None:
     metadata = _metadata(data, spread)
     names = {"status": [status.label for status in Status]}
 
-    stream.write(",".join([*(quote(escape(str(name))) for name in columns), ROW_COLUMN, METADATA_COLUMN]) + "\n")
-    for start in range(0, count, _ROWS_AT_ONCE):
-        rows = range(start, min(start + _ROWS_AT_ONCE, count))
-        cells = [
-            spell(flat_values(column, sizes, start, rows.stop), names.get(str(name), ()))
-            for name, column in columns.items()
-        ]
-        ends = [f"{row + 1},{'' if row else metadata}\n" for row in rows]
+    stream.write(",".join([*(_quote(_escape(str(name))) for name in columns), ROW_COLUMN, METADATA_COLUMN]) + "\n")
+    for run in runs(0, count, _ROWS_AT_ONCE):
+        cells = [_spell(flat_values(column, sizes, *run), names.get(str(name), ())) for name, column in columns.items()]
+        ends = [f"{row + 1},{'' if row else metadata}\n" for row in range(*run)]
         stream.writelines(map(",".join, zip(*cells, ends, strict=True)))
 
 
@@ -128,7 +123,7 @@ def _metadata(data: xr.Dataset, spread: dict[str, Any]) -> str:
     )
     # Whatever a change of encoding does to the text, it does to the second copy, which `load` compares with the first.
     header = header.replace(";", r"\u003b").removesuffix("}") + f',"characters_as_text":"{characters}"}}'
-    return quote(header)
+    return _quote(header)
 
 
 def _characters(data: xr.Dataset) -> str:
@@ -164,8 +159,4 @@ def _layout(name: str, variable: xr.Variable, data: xr.Dataset) -> dict[str, Any
 
 
 def _minus_infinities(variable: xr.Variable) -> int:
-    size, sizes = variable.size, variable.sizes
-    parts = (
-        flat_values(variable, sizes, at, min(at + _POINTS_AT_ONCE, size)) for at in range(0, size, _POINTS_AT_ONCE)
-    )
-    return sum(int(np.isneginf(part).sum()) for part in parts)
+    return sum(int(np.isneginf(flat_values(variable, variable.sizes, *run)).sum()) for run in runs(0, variable.size))

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import itertools
 import json
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -136,11 +137,6 @@ def with_plain_types(data: xr.Dataset) -> xr.Dataset:
     return xr.Dataset({name: changed.get(name, data.variables[name]) for name in data.data_vars}, axes, data.attrs)
 
 
-def is_text(variable: xr.Variable) -> bool:
-    """Whether a variable of plain types holds text, and nothing else."""
-    return variable.dtype.kind == "U" or (variable.dtype.kind == "O" and not pd.isna(variable.values).any())
-
-
 def _plain_values(name: str, variable: xr.Variable) -> np.ndarray:
     """Numbers, or else objects that are text, or NaN where it is missing."""
     values = np.asarray(variable.values).astype(object)
@@ -171,6 +167,11 @@ def boxes(shape: Shape, start: int, stop: int) -> Iterator[tuple[slice, ...]]:
         for inner in boxes(shape[1:], offset, min(row, end - first * row)):
             yield (slice(first, first + max(whole, 1)), *inner)
         start = end
+
+
+def runs(start: int, stop: int, most: int = 2**22) -> Iterator[tuple[int, int]]:
+    """Where each run of at most so many points starts and stops. By default a run of floats has 32 MB."""
+    return itertools.pairwise([*range(start, stop, most), stop])
 
 
 def flat_values(variable: xr.Variable, sizes: Mapping[Hashable, int], start: int, stop: int) -> np.ndarray:

@@ -26,7 +26,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from jaxreplica._backend.atomic import check_room, copy_permissions, temporary_name
-from jaxreplica.results.datasets import Shape, boxes, flat_values, is_text, with_plain_types
+from jaxreplica.results.datasets import Shape, boxes, flat_values, runs, with_plain_types
 from jaxreplica.results.metadata import (
     FORMAT_VERSION,
     HEADER,
@@ -43,7 +43,6 @@ _GROUP_FILES = (_METADATA_FILE, ".zgroup")
 _CHUNK_NAMES = {"name": "default", "configuration": {"separator": "."}}
 _FOREIGN = "it is not a store that jaxreplica wrote"
 _DAMAGED = "its metadata or coordinates are damaged; copy or compute it again"
-_POINTS_AT_ONCE = 2**22
 
 Key = tuple[Any, ...]
 # An interruption loses about a block, and each block costs a file for every field.
@@ -183,8 +182,7 @@ def _open_copy(path: Path) -> xr.Dataset:
     check = functools.partial(_check_stamp, path, stamp)
     data = data.assign({name: _guarded(data, name, path, check) for name in data.data_vars})
     if (status := data.variables.get("status")) is not None and status.dtype.kind in "if":
-        runs = itertools.pairwise([*range(0, status.size, _POINTS_AT_ONCE), status.size])
-        blank = sum(int((flat_values(status, status.sizes, *run) < 0).sum()) for run in runs)
+        blank = sum(int((flat_values(status, status.sizes, *run) < 0).sum()) for run in runs(0, status.size))
         _check_finished(status.size - blank, status.size, "copy the store again once its sweep has ended")
     return data
 
@@ -335,7 +333,7 @@ def _check_storable(names: list[Hashable], coordinates: Mapping[Hashable, xr.Var
         if not isinstance(name, str) or name in ("", _METADATA_FILE) or name[0] == "." or set(name) & set("/\\\0"):
             raise ValueError(f"an axis or a field in a store cannot be called {name!r}; rename it")
     for name, axis in coordinates.items():
-        if axis.dtype.kind not in "fiub" and not is_text(axis):
+        if axis.dtype.kind not in "fiubUO" or (axis.dtype.kind == "O" and axis.isnull().any()):
             raise ValueError(f"a store holds real numbers, booleans and text, but {name} is of type {axis.dtype}")
 
 

@@ -30,7 +30,7 @@ from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.status import Status
 from jaxreplica.simulation import classical, free_weights, gibbs_measure, queries
 from jaxreplica.simulation.classical import descend
-from jaxreplica.simulation.gibbs_measure import Billiard, Effort, Leapfrog, enumerate_students
+from jaxreplica.simulation.gibbs_measure import Billiard, Leapfrog, Sampler, enumerate_students
 from jaxreplica.simulation.measurement import Measurement, Report
 from jaxreplica.simulation.potentials import is_walled, shape_of
 from jaxreplica.simulation.realizations import SHARP, Realization, unit
@@ -65,10 +65,9 @@ class Setup:
         """What measures students of norm 1."""
         return Measurement(self.model)
 
-    @property
-    def effort(self) -> Effort:
-        """How long a sampler may run."""
-        return Effort(self.samples, self.limit)
+    def sampler(self, move: Billiard | Leapfrog, potential: Any) -> Sampler:
+        """Chains that make this move."""
+        return Sampler(move, potential, self.measure, self.samples, self.limit)
 
     @property
     def rule(self) -> Any:
@@ -76,13 +75,9 @@ class Setup:
         return self.model.rule
 
 
-def _temperature_of(rule: object) -> float:
-    """T, which is 0 for a rule that has none."""
-    return _number(getattr(rule, "temperature", None))
-
-
-def _number(value: Array | None) -> float:
-    return 0.0 if value is None else float(value)
+def _number(rule: object, name: str) -> float:
+    """A rule's temperature or margin, which is 0 if it has none."""
+    return 0.0 if (value := getattr(rule, name, None)) is None else float(value)
 
 
 @eqx.filter_jit
@@ -140,7 +135,7 @@ def _both_from(students: ArrayLike) -> np.ndarray:
 
 
 def _margin(rule: Any) -> float:
-    if (margin := _number(rule.margin)) < 0:
+    if (margin := _number(rule, "margin")) < 0:
         raise ValueError(
             f"a negative margin ({margin:g}) cannot be simulated at temperature 0, where the version space may be in "
             "pieces: give a temperature"
@@ -148,26 +143,27 @@ def _margin(rule: Any) -> float:
     return margin
 
 
-def _hard_walls(margin: float) -> Billiard:
-    return Billiard(jnp.asarray([margin]), jnp.asarray([-_HARD]))
+def _hard_walls(setup: Setup, margin: float) -> Sampler:
+    walls = Billiard(jnp.asarray([margin]), jnp.asarray([-_HARD]))
+    return setup.sampler(walls, ErrorCounting(margin=jnp.asarray(margin)))
 
 
 def _version_space(setup: Setup, margin: float, summary: Callable[..., Report]) -> Learner:
     """Both chains start from the most stable student, which is in the version space if any student is."""
-    shared = _hard_walls(margin), ErrorCounting(margin=jnp.asarray(margin)), setup.measure, setup.effort
+    sampler = _hard_walls(setup, margin)
 
     def learn(batch: Realization, students: np.ndarray, possible: np.ndarray) -> Report:
         # An impossible one still rides in its batch, with no walls to hit.
         free = batch._replace(patterns=jnp.asarray(np.asarray(batch.patterns) * possible[:, None, None]))
-        return _batched(summary, (free, _both_from(np.where(possible[:, None], students, batch.teacher))), *shared)
+        return _batched(summary, (free, _both_from(np.where(possible[:, None], students, batch.teacher))), sampler)
 
     return _where_stored(lambda margins: margins > margin, learn)
 
 
-def _far_apart(realization: Realization, summary: Callable[..., Report], *shared: Any) -> Report:
+def _far_apart(realization: Realization, summary: Callable[..., Report], sampler: Sampler) -> Report:
     start_key, key = jax.random.split(realization.key)
     starts = jnp.stack([realization.teacher, unit(jax.random.normal(start_key, realization.teacher.shape))])
-    return summary(realization._replace(key=key), starts, *shared)
+    return summary(realization._replace(key=key), starts, sampler)
 
 
 def _thermal(setup: Setup, potential: Any, beta: float, summary: Callable[..., Report]) -> Learner:
@@ -178,10 +174,10 @@ def _thermal(setup: Setup, potential: Any, beta: float, summary: Callable[..., R
         move = Billiard(jnp.asarray(edges), jnp.asarray(beta * (above - below)))
     else:
         move = Leapfrog(potential, jnp.asarray(beta))
-    shared = move, potential, setup.measure, setup.effort
+    sampler = setup.sampler(move, potential)
     if not is_walled(potential):
-        return lambda batch: _batched(_far_apart, (batch,), summary, *shared)
-    return _inside_wall(potential, lambda batch, starts, _: _batched(summary, (batch, _both_from(starts)), *shared))
+        return lambda batch: _batched(_far_apart, (batch,), summary, sampler)
+    return _inside_wall(potential, lambda batch, starts, _: _batched(summary, (batch, _both_from(starts)), sampler))
 
 
 def _inside_wall(potential: Any, learn: Callable[..., Report]) -> Learner:
@@ -194,7 +190,7 @@ def _inside_wall(potential: Any, learn: Callable[..., Report]) -> Learner:
 def _sampler(setup: Setup) -> Learner:
     """The Gibbs measure of the model's rule."""
     rule = setup.rule
-    if temperature := _temperature_of(rule):
+    if temperature := _number(rule, "temperature"):
         return _thermal(setup, rule, 1 / temperature, gibbs_measure.sample)
     if wedge_of(rule) is not None:
         raise ValueError(
@@ -223,10 +219,6 @@ def _bayes_point(setup: Setup) -> Learner:
     return _version_space(setup, 0.0, gibbs_measure.centre_of_mass)
 
 
-def _from_hebb(realization: Realization, *shared: Any) -> Report:
-    return descend(realization, unit(realization.patterns.sum(axis=0)), *shared)
-
-
 def _descent(setup: Setup) -> Learner:
     """Gradient descent. Where it finds that a whole version space ties for the minimum, that space is sampled."""
     rule, shape = setup.rule, shape_of(setup.rule)
@@ -234,12 +226,13 @@ def _descent(setup: Setup) -> Learner:
         raise ValueError("a potential with a jump cannot be minimised by descent: smooth it, or give a temperature")
     shared = rule, shape, setup.measure, setup.limit
 
-    def minimise(batch: Realization) -> Report:
-        return _batched(_from_hebb, (batch,), *shared)
+    def from_hebb(batch: Realization) -> Report:
+        return _batched(descend, (batch, unit(batch.patterns.sum(axis=1))), *shared)
 
-    first = minimise
-    if shape.walled:
-        first = _inside_wall(rule, lambda batch, starts, _: _batched(descend, (batch, starts), *shared))
+    def from_most_stable(batch: Realization, students: np.ndarray, _: np.ndarray) -> Report:
+        return _batched(descend, (batch, students), *shared)
+
+    first = _inside_wall(rule, from_most_stable) if shape.walled else from_hebb
     low, high = np.asarray(shape.least).tolist()
     if not (0 <= low < high == np.inf):
         return first
@@ -257,7 +250,7 @@ def _descent(setup: Setup) -> Learner:
 
 
 def _enumeration(setup: Setup) -> Learner:
-    shared = setup.rule, np.asarray(_temperature_of(setup.rule)), setup.measure
+    shared = setup.rule, np.asarray(_number(setup.rule, "temperature")), setup.measure
     return lambda batch: _batched(enumerate_students, (batch,), *shared)
 
 
@@ -267,12 +260,11 @@ def _hebb_queries(setup: Setup) -> Learner:
 
 def _committee(setup: Setup) -> Learner:
     """Let a committee of two choose the questions, then sample the version space that they leave."""
-    move = _hard_walls(0.0)
-    shared = move, ErrorCounting(margin=jnp.asarray(0.0)), setup.measure, setup.effort
+    sampler = _hard_walls(setup, 0.0)
 
     def learn(batch: Realization) -> Report:
-        asked, students = _batched(queries.committee_questions, (batch,), move)
-        return _batched(gibbs_measure.sample, (asked, _both_from(students)), *shared)
+        asked, students = _batched(queries.committee_questions, (batch,), sampler.move)
+        return _batched(gibbs_measure.sample, (asked, _both_from(students)), sampler)
 
     return learn
 
@@ -318,7 +310,7 @@ def _suitable(model: Model) -> tuple[str, ...]:
     if type(model.weights) is not Spherical:
         raise ValueError(f"only spherical, Ising and free weights can be simulated, not {type(model.weights).__name__}")
     cold = next(names for kind, names in _COLD.items() if isinstance(rule, kind))
-    return ("sampler",) if _temperature_of(rule) else cold
+    return ("sampler",) if _number(rule, "temperature") else cold
 
 
 def choose_algorithm(model: Model, asked: str | None) -> str:

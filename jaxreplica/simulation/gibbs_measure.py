@@ -1,14 +1,14 @@
 """Averages over the Gibbs measure at finite N: by two Markov chains on the sphere, or over all Ising students."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxreplica._backend.control import loop
 from jaxreplica.numerics.price import with_slope
@@ -168,9 +168,12 @@ class Leapfrog(eqx.Module):
 Move = Billiard | Leapfrog
 
 
-class Effort(NamedTuple):
-    """The students that each chain keeps, and the most that it may draw over all rounds."""
+class Sampler(NamedTuple):
+    """How students are drawn and measured. Each chain keeps so many `samples`, and may draw up to the `limit`."""
 
+    move: Move
+    potential: Callable[[Array], Array]
+    measure: Measurement
     samples: int
     limit: Array
 
@@ -205,9 +208,8 @@ def _run_block(realization: Realization, state: _Chains, move: Move, gram: Array
     def advance(state: tuple[Array, Array], given: tuple[Array, ...]) -> tuple[tuple[Array, Array], Array]:
         (student, log_length), (noise, cooled, rate) = state, given
         jitter, uniform = lax.erfc(noise[:2] / np.sqrt(2)) / 2
-        student, adaptation = move(
-            patterns, gram, student, noise[2:], jnp.exp(log_length) * (0.5 + jitter), cooled, uniform
-        )
+        length = jnp.exp(log_length) * (0.5 + jitter)
+        student, adaptation = move(patterns, gram, student, noise[2:], length, cooled, uniform)
         return (student, jnp.minimum(log_length + rate * adaptation, LONGEST)), student
 
     def chain(start: Array, log_length: Array, noise: Array, cooled: Array) -> tuple[Array, Array]:
@@ -217,32 +219,24 @@ def _run_block(realization: Realization, state: _Chains, move: Move, gram: Array
     return jax.vmap(chain)(state.students, state.log_lengths, noise, jnp.where(number == 0, cooling, 1.0))
 
 
-def _run_chains(
-    realization: Realization,
-    starts: Float[Array, "2 N"],
-    move: Move,
-    potential: Callable[[Array], Array],
-    effort: Effort,
-    enough: Callable[[Array], ArrayLike],
-) -> _Chains:
+def _run_chains(realization: Realization, starts: Array, sampler: Sampler, enough: Callable[[Array], Any]) -> _Chains:
     """Run rounds of 1, 2, 4, … blocks, until the chains have mixed within one and their means are `enough`.
 
     Earlier rounds count as warm-up. A longer round is thinned, so that it needs no more memory or compilation.
     """
-    samples, gram = effort.samples, gram_of(realization.patterns) if isinstance(move, Billiard) else None
+    move, potential, _, samples, limit = sampler
+    gram = gram_of(realization.patterns) if isinstance(move, Billiard) else None
 
     def advance(state: _Chains) -> _Chains:
         students, log_lengths = _run_block(realization, state, move, gram)
         block, index = jnp.divmod((np.arange(samples) + 1) * state.blocks - 1, samples)
         kept = jnp.where((block == state.done)[:, None], students[:, index], state.kept)
         means = jnp.where(state.done == 0, 0.0, state.means) + students.mean(axis=1) / state.blocks
-        mixing, over = (
-            _mixing(realization, kept, _energies(realization, kept, potential)),
-            state.done + 1 == state.blocks,
-        )
+        mixing = _mixing(realization, kept, _energies(realization, kept, potential))
+        over = state.done + 1 == state.blocks
         settled = (mixing < _MIXED) & enough(means)
         # More moves cannot help a chain that has made none.
-        last = settled | ~jnp.isfinite(mixing) | ((4 * state.blocks - 1) * samples > effort.limit)
+        last = settled | ~jnp.isfinite(mixing) | ((4 * state.blocks - 1) * samples > limit)
         blocks, done = jnp.where(over & ~last, 2 * state.blocks, state.blocks), jnp.where(over, 0, state.done + 1)
         return _Chains(students[:, -1], log_lengths, kept, means, blocks, done, over & last, mixing, settled)
 
@@ -279,38 +273,21 @@ def _report(chains: _Chains) -> Report:
     }
 
 
-def sample(
-    realization: Realization,
-    starts: Array,
-    move: Move,
-    potential: Callable[[Array], Array],
-    measure: Measurement,
-    effort: Effort,
-) -> Report:
-    """Thermal averages."""
-    chains = _run_chains(realization, starts, move, potential, effort, lambda _: True)
-    return (
-        measure(realization, chains.kept)
-        | _report(chains)
-        | {"energy": _energies(realization, chains.kept, potential).mean()}
-    )
+def sample(realization: Realization, starts: Array, sampler: Sampler) -> Report:
+    """Thermal averages, from two starts."""
+    chains = _run_chains(realization, starts, sampler, lambda _: True)
+    energy = _energies(realization, chains.kept, sampler.potential).mean()
+    return sampler.measure(realization, chains.kept) | _report(chains) | {"energy": energy}
 
 
-def centre_of_mass(
-    realization: Realization,
-    starts: Array,
-    move: Move,
-    potential: Callable[[Array], Array],
-    measure: Measurement,
-    effort: Effort,
-) -> Report:
+def centre_of_mass(realization: Realization, starts: Array, sampler: Sampler) -> Report:
     """The mean of the samples, as one student. It has converged if sampling noise is a small part of its length²."""
 
     def is_quiet(means: Array) -> Array:
         return jnp.sum((means[0] - means[1]) ** 2) < _NOISE_IN_CENTRE * jnp.sum(means.sum(axis=0) ** 2)
 
-    chains = _run_chains(realization, starts, move, potential, effort, is_quiet)
-    return measure(realization, unit(chains.means.sum(axis=0))) | _report(chains)
+    chains = _run_chains(realization, starts, sampler, is_quiet)
+    return sampler.measure(realization, unit(chains.means.sum(axis=0))) | _report(chains)
 
 
 def _corners(count: int) -> np.ndarray:
