@@ -19,9 +19,10 @@ from typing import TYPE_CHECKING, NamedTuple
 import click
 import xarray as xr
 
+from jaxreplica._backend.atomic import check_writable, replacing
 from jaxreplica.cli.flags import Decorator, file_path, together
 from jaxreplica.plot.axes import NO_TEX
-from jaxreplica.results import check_destination, check_writable, is_store_name, replacing, save, write_csv
+from jaxreplica.results import check_destination, is_store_name, save, write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -30,15 +30,18 @@ from jaxreplica.saddle.solution import FIELD_TYPES
 from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver import Solver
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
+from jaxreplica.theory.regimes import ansatz_of
 
 _USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]
 _STATES = ("overlap_below", "overlap_above", "error_below", "error_above")
 
 
-def _field_names(text: str | None) -> list[str] | None:
-    names = None if text is None else [name.strip().replace("-", "_") for name in text.split(",")]
-    for name in names or ():
-        check_name("field", name, FIELD_TYPES)
+def _field_names(text: str | None, source: Source, axes: dict[str, Any]) -> list[str]:
+    names = [] if text is None else [name.strip().replace("-", "_") for name in text.split(",")]
+    if others := [name for name in names if name not in FIELD_TYPES]:
+        model = source.model(**{name: np.ravel(values).item(0) for name, values in axes.items() if name != "alpha"})
+        for name in others:
+            check_name("field", name, [*FIELD_TYPES, *ansatz_of(model).order_parameters_like(model)])
     return names
 
 
@@ -91,11 +94,12 @@ def sweep_command(
     outputs = Outputs(**flags)
     store = outputs.out if outputs.out and is_store_name(outputs.out) else None
     axes = read_axes(typed, streamed=store is not None)
-    only = _field_names(kept)
-    fields = _field_names(columns) or only or _USUAL_COLUMNS
+    source = Source.of(preset, axes)
+    only = _field_names(kept, source, axes) or None
+    fields = _field_names(columns, source, axes) or only or _USUAL_COLUMNS
     if only and (absent := [name for name in fields if name not in (*only, "status")]):
         raise ValueError(f"--fields shows {absent[0]}, which --only leaves out; add it there")
-    floats = sum(FIELD_TYPES[name].kind == "f" for name in set(only or FIELD_TYPES))
+    floats = sum(name not in FIELD_TYPES or FIELD_TYPES[name].kind == "f" for name in set(only or FIELD_TYPES))
     check_outputs(outputs, numbers=max(1, floats * math.prod(map(np.size, axes.values()))), streams=True)
     if outputs.plot:
         try:
@@ -103,13 +107,12 @@ def sweep_command(
         except ValueError:
             raise ValueError("this grid is too big for --plot; draw slices of it later, with plot --at") from None
 
-    what, label = Source.of(preset, axes)
     options = SweepOptions(
         solver=solver,
         branch=branch,
         fields=only,
         progress=not outputs.no_progress,
-        label=label,
+        label=source.label,
         store=store,
         workers=workers,
     )
@@ -118,7 +121,7 @@ def sweep_command(
         nullcontext() if scheduler is None else connect(scheduler) as client,
         importing_matplotlib() if outputs.plot else nullcontext(),
     ):
-        data = sweep(what, options=dataclasses.replace(options, client=client), **axes)
+        data = sweep(source.what, options=dataclasses.replace(options, client=client), **axes)
 
     summary, failed = summarize(data)
     brief = outputs.format is None and bool(outputs.out or outputs.plot)

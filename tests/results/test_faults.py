@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import jaxreplica
-from jaxreplica.results import check_destination, replacing
+from jaxreplica._backend.atomic import replacing
+from jaxreplica.results import check_destination
 
 SAMPLES = Path(__file__).parent / "samples"
 DATA = xr.Dataset({"energy": ("alpha", [1.0, 2.0])}, {"alpha": [0.5, 1.0]})

@@ -13,8 +13,8 @@ import zarr
 from scipy.optimize import minimize_scalar
 
 import jaxreplica
-from jaxreplica.results import StoreWriter, flat_values, make_dataset
-from jaxreplica.results.datasets import boxes
+from jaxreplica.results import StoreWriter, make_dataset
+from jaxreplica.results.datasets import boxes, flat_values
 from jaxreplica.results.stores import block_edges, block_shape
 from jaxreplica.sweeps.grid import make_grid
 
