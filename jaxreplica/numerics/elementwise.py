@@ -180,22 +180,23 @@ def values_of(tree: Any) -> Any:
     return None if is_traced(tree) else tree
 
 
-def differentiate_forwards(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
-    """function(inputs), with derivatives of any order, in both modes, taken from its forward-mode Jacobian.
+def differentiate_forwards(function: Callable[..., PyTree], inputs: PyTree, *constants: PyTree) -> PyTree:
+    """function(inputs, *constants), with derivatives of any order, in both modes, from its forward-mode Jacobian.
 
     Args:
         function: May contain a `while_loop`. It must close over nothing that is traced.
         inputs: A pytree of floating-point arrays.
+        *constants: Pytrees of arrays, in which it is not differentiated.
     """
     flat, restore = ravel_pytree(inputs)
 
-    def plain(flat: Array) -> PyTree:
-        return function(restore(flat))
+    def plain(flat: Array, *constants: PyTree) -> PyTree:
+        return function(restore(flat), *constants)
 
-    def jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[PyTree, PyTree]:
-        jacobian, value = differentiate_forwards(jax.jacfwd(lambda x: (plain(x),) * 2, has_aux=True), primals[0])
+    def jvp(primals: tuple, tangents: tuple) -> tuple[PyTree, PyTree]:
+        jacobian, value = differentiate_forwards(jax.jacfwd(lambda *x: (plain(*x),) * 2, has_aux=True), *primals)
         return value, jax.tree.map(lambda rows: rows @ tangents[0], jacobian)
 
     wrapped = jax.custom_jvp(plain)
     wrapped.defjvp(jvp)
-    return wrapped(flat)
+    return wrapped(flat, *constants)

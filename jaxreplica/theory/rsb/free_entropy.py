@@ -146,6 +146,14 @@ class BrokenSymmetry(eqx.Module):
     rule: AbstractCounting
     alpha: Array
 
+    @property
+    def temperature(self) -> Array:
+        return jnp.float64(0.0) if self.rule.temperature is None else self.rule.temperature
+
+    @property
+    def is_cold(self) -> Array:
+        return self.temperature == 0
+
     def _unit(self, ground: Array) -> Array:
         """The factor of V in f_k."""
         return jnp.where(ground, 1.0, self.rule.finite_beta)

@@ -1,0 +1,207 @@
+"""From the symmetric solution to k steps, one step at a time. Each solution gives the start of the next."""
+
+import enum
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxreplica._backend.control import choose
+from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, Point
+from jaxreplica.theory.rsb.limit import ACCURACY, distance, extrapolate, summary
+from jaxreplica.theory.rsb.newton import Outcome, Root, Search, blank_root, find_root
+
+MOST_STEPS = 10
+
+FAINT = 3e-3
+"""A replicon this close to 0 moves the fields by under 1e-6, and the equations of its step drown in rounding."""
+
+_ATTEMPTS = 3
+_LEAST_SPLIT = 2e-3
+_LEAST_JUMP = 3e-2
+
+
+class Symmetric(NamedTuple):
+    """The symmetric solution, in the units of `BrokenSymmetry`.
+
+    Attributes:
+        summary: As `limit.summary` gives it.
+        ground: Whether q = 1.
+        replicon: Its replicon.
+        may_jump: Whether a distant step may take over, whatever the replicon is.
+    """
+
+    summary: Array
+    ground: Array
+    replicon: Array
+    may_jump: Array
+
+
+class Ending(enum.IntEnum):
+    """Why a climb ended."""
+
+    CLIMBING = 0
+    STEPS = 1  # the last root is the answer: it has the steps that were asked for, or more would not lower φ
+    LIMIT = 2  # the continuous limit is known well enough
+    FAILED = 3
+
+
+class Climb(NamedTuple):
+    """The state of a climb.
+
+    Attributes:
+        roots: Those of the last three numbers of steps, along the first axis. One without steps is the symmetric one.
+        known: How many of them, from the last, have steps and are of the last one's regime.
+        estimate: The continuous limit of their summaries.
+        start: The start of the next search.
+        attempt: How many searches for that many steps have failed.
+        outcome: That of the last search.
+        passes: The passes along the chain so far.
+        ending: An `Ending`.
+    """
+
+    roots: Root
+    known: Array
+    estimate: Array
+    start: Point
+    attempt: Array
+    outcome: Array
+    passes: Array
+    ending: Array
+
+    @property
+    def last(self) -> Root:
+        return jax.tree.map(lambda part: part[-1], self.roots)
+
+
+def _profile(point: Point) -> tuple[Array, Array]:
+    """For each step, ln(χ_{i−1}/χ_i) and −ln(1/m_i − 1/m_{k+1}). Both are smooth in i."""
+    used, step = np.arange(point.room) < point.steps, np.arange(point.room)
+    periods = jnp.sum(jnp.where(used & (step >= step[:, None]), jnp.exp(-point.gaps), 0.0), axis=1)
+    return jax.nn.softplus(point.splits), -jnp.log(jnp.where(used, periods, 1.0))
+
+
+def _with_profile(point: Point, drops: Array, heights: Array) -> Point:
+    """A point with one more step."""
+    used = np.arange(point.room) <= point.steps
+    periods = jnp.where(used, jnp.exp(-heights), 0.0)
+    parts = (jnp.expm1(drops), 1 / (periods - jnp.append(periods[1:], 0.0)))
+    inner = jnp.log(jnp.where(used, jnp.stack(parts), 1.0)).ravel()
+    return Point(jnp.concatenate([point.coordinates[:1], inner, point.coordinates[-1:]]), point.steps + 1, point.ground)
+
+
+def _resampled(point: Point) -> Point:
+    """One more step on the same profile. A single step has none, so its two halves are as they typically come out."""
+    (drops, heights), steps, step = _profile(point), point.steps, np.arange(point.room)
+    shrink = (steps + 0.4) / (steps + 1.4)
+    place = (step + 0.5) * shrink - 0.5
+    below = jnp.clip(jnp.floor(place).astype(jnp.int32), 0, jnp.maximum(steps - 2, 0))
+
+    def between(values: Array) -> Array:
+        return values[below] + (values[below + 1] - values[below]) * (place - below)
+
+    rise = 0.55 * jnp.sqrt(jnp.maximum(drops[0], 1.0 * point.ground))
+    halves = drops[0] * jnp.where(step == 0, 0.56, 0.5 + 0.035 * drops[0]), heights[0] + (step - 0.3) * rise
+    return _with_profile(point, *choose(steps == 1, halves, (jnp.exp(between(jnp.log(drops))) * shrink, between(heights))))
+
+
+def _split(point: Point, level: Array, replicon: Array) -> Point:
+    """A small step that parts one level in two. Its breakpoint lies between those of the steps on either side."""
+    (drops, heights), step = _profile(point), np.arange(point.room)
+    below, above = jnp.maximum(level - 1, 0), jnp.minimum(level, point.steps - 1)
+    drop = jnp.minimum(-2 * replicon, 0.4 * jnp.minimum(drops[below], drops[above]))
+    reach = jnp.where(point.ground, 0.6, jnp.minimum(0.5, 2 * drop))
+    height = (heights[below] + heights[above]) / 2 + reach * (1.0 * (level == point.steps) - (level == 0))
+
+    def inserted(values: Array, value: Array) -> Array:
+        return jnp.where(step < level, values, jnp.where(step == level, value, jnp.roll(values, 1)))
+
+    drops = drops - drop * 0.3 * (1.0 * (step == below) + (step == above))
+    return _with_profile(point, inserted(drops, drop), inserted(heights, height))
+
+
+def _first_step(symmetric: Symmetric, temperature: Array, attempt: Array) -> Point:
+    """A start for one step with the symmetric R and χ_0: a distant one, one of the replicon's size, or one between."""
+    tilt, chi, ground = symmetric.summary[0], symmetric.summary[-1], symmetric.ground
+    room = jnp.cosh(tilt) ** -2
+    distant = symmetric.may_jump & (symmetric.replicon > -1) & (attempt == 0)
+    # Deep in the glass βm is about 4, and beside the capacity m is of the order of χ.
+    excess = 0.3 * (room - chi) / chi
+    excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
+    excess = jnp.where(ground, jnp.minimum(0.25, 0.35 * room / chi), jnp.where(distant, 0.1, excess))
+    split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
+    split = jnp.where(distant, 10.0, split * jnp.where(attempt == 2, 3.0, jnp.where(ground & (attempt == 1), 0.1, 1.0)))
+    spread = chi * (~ground + excess * split / (1 + split))
+    first = jnp.log(jnp.maximum(room - spread, 0.1 * room) / chi)
+    inner = jnp.where(np.arange(MOST_STEPS) == 0, jnp.log(jnp.stack([split, 1 / excess]))[:, None], 0.0)
+    return Point(jnp.concatenate([first[None], inner.ravel(), tilt[None]]), jnp.int32(1), ground)
+
+
+def _past_capacity(point: Point) -> Point:
+    """The ground state that takes over from a vanished version space. Both have the same q_i and m_i/χ_i."""
+    shift = point.coordinates[0] + 2.0
+    coordinates = point.coordinates + shift * np.concatenate([[-1.0], np.repeat([0.0, 1.0], point.room), [0.0]])
+    return Point(jnp.where(point.used, coordinates, 0.0), point.steps, jnp.asarray(True))
+
+
+def climb(
+    theory: BrokenSymmetry, symmetric: Symmetric, wanted: Array, tolerance: float, fineness: float, most_iterations: int
+) -> Climb:
+    """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
+    full = jnp.isinf(wanted)
+
+    def advance(state: Climb) -> Climb:
+        start, previous = state.start, state.last
+        first = start.steps == 1
+        replicons = jnp.where(np.arange(MOST_STEPS + 1) <= previous.point.steps, previous.state.replicons, jnp.inf)
+        stable = jnp.min(replicons) > -FAINT
+        search = Search(
+            start,
+            careful=first | (state.attempt > 0) | (start.ground != previous.point.ground),
+            least_split=jnp.where(stable, _LEAST_JUMP, _LEAST_SPLIT),
+            tolerance=jnp.where(start.steps >= wanted, 3, 100) * tolerance,
+        )
+        root = find_root(theory, search, fineness, most_iterations)
+
+        before = jnp.where(first, symmetric.summary, summary(previous.point, previous.state))
+        own, alike = summary(root.point, root.state), root.point.ground == previous.point.ground
+        # More steps cannot raise φ. A root that does is a saddle of another kind.
+        lower = jnp.where(alike, own[1] <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3), own[1] < 1e-9)
+        found = (root.outcome == Outcome.FOUND) & lower
+        roots = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state.roots, root)
+        known = jnp.minimum(jnp.where(alike, state.known, 0) + 1, 3)
+        estimate = extrapolate(jax.vmap(summary)(roots.point, roots.state), start.steps, known)
+        # One step is some fifty times nearer to the limit than none. After that the estimates must agree.
+        error = jnp.where(alike, distance(state.estimate, estimate) * jnp.where(first, 0.1, 1.0), jnp.inf)
+        firm = jnp.min(jnp.where(np.arange(MOST_STEPS + 1) <= start.steps, root.state.replicons, jnp.inf)) > 0
+        ending = jnp.where(full & (error < 0.7 * ACCURACY), jnp.where(firm, Ending.STEPS, Ending.LIMIT), Ending.CLIMBING)
+        ending = jnp.where(start.steps >= wanted, Ending.STEPS, ending)
+        ending = jnp.where((ending == Ending.CLIMBING) & (start.steps == MOST_STEPS), Ending.FAILED, ending)
+        higher = Climb(roots, known, estimate, _resampled(root.point), 0, root.outcome, state.passes, ending)
+
+        attempt, emptied = state.attempt + 1, root.outcome == Outcome.EMPTY
+        # The second attempt parts the least stable level, and the third takes the first's start again, with care.
+        parted = _split(previous.point, jnp.argmin(replicons), jnp.minimum(jnp.min(replicons), -FAINT))
+        again = choose(attempt == 1, parted, _resampled(previous.point))
+        again = choose(first, _first_step(symmetric, theory.temperature, attempt), again)
+        # A ground state always has an unstable top, whose step may still be too small to matter.
+        merged = root.outcome == Outcome.MERGED
+        stands = jnp.where(first, merged & (stable | symmetric.ground), stable)
+        ending = jnp.where(stands, Ending.STEPS, jnp.where(attempt < _ATTEMPTS, Ending.CLIMBING, Ending.FAILED))
+        retry = state._replace(start=again, attempt=attempt, outcome=root.outcome, ending=ending)
+        retry = choose(emptied, state._replace(start=_past_capacity(root.point)), retry)
+        return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
+
+    start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0)), jnp.int32(0)
+    base = blank_root(theory, start._replace(steps=zero))
+    base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
+    roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
+    state = Climb(roots, zero, symmetric.summary, start, zero, zero, zero, jnp.int32(Ending.CLIMBING))
+    return lax.while_loop(lambda state: state.ending == Ending.CLIMBING, advance, state)
+
+
+def _typed_as(model: Climb, state: Climb) -> Climb:
+    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), model, state)
