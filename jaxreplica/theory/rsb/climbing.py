@@ -19,7 +19,8 @@ MOST_STEPS = 10
 FAINT = 3e-3
 """A replicon this close to 0 moves the fields by under 1e-6, and the equations of its step drown in rounding."""
 
-_ATTEMPTS = 3
+_ATTEMPTS = 4
+_BARELY_OVER = 1e-5  # a share of errors so small that breaking moves it by under 1e-7, if the capacity stays
 _LEAST_SPLIT = 2e-3
 _LEAST_JUMP = 3e-2
 
@@ -32,12 +33,14 @@ class Symmetric(NamedTuple):
         ground: Whether q = 1.
         replicon: Its replicon.
         may_jump: Whether a distant step may take over, whatever the replicon is.
+        convex: Whether the version space is, so that its capacity is the symmetric one.
     """
 
     summary: Array
     ground: Array
     replicon: Array
     may_jump: Array
+    convex: Array
 
 
 class Ending(enum.IntEnum):
@@ -56,6 +59,7 @@ class Climb(NamedTuple):
         roots: Those of the last three numbers of steps, along the first axis. One without steps is the symmetric one.
         known: How many of them, from the last, have steps and are of the last one's regime.
         estimate: The continuous limit of their summaries.
+        change: How far the last step moved the summary.
         start: The start of the next search.
         attempt: How many searches for that many steps have failed.
         outcome: That of the last search.
@@ -66,6 +70,7 @@ class Climb(NamedTuple):
     roots: Root
     known: Array
     estimate: Array
+    change: Array
     start: Point
     attempt: Array
     outcome: Array
@@ -123,6 +128,12 @@ def _split(point: Point, level: Array, replicon: Array) -> Point:
     return _with_profile(point, inserted(drops, drop), inserted(heights, height))
 
 
+def _capped(point: Point) -> Point:
+    """A further step far above the others. Beside the capacity, a ground state may gain most from such a one."""
+    (drops, heights), new = _profile(point), np.arange(point.room) == point.steps
+    return _with_profile(point, jnp.where(new, 1.1, drops), jnp.where(new, heights[point.steps - 1] + 2.2, heights))
+
+
 def _first_step(symmetric: Symmetric, temperature: Array, attempt: Array) -> Point:
     """A start for one step with the symmetric R and χ_0: a distant one, one of the replicon's size, or one between."""
     tilt, chi, ground = symmetric.summary[0], symmetric.summary[-1], symmetric.ground
@@ -133,7 +144,7 @@ def _first_step(symmetric: Symmetric, temperature: Array, attempt: Array) -> Poi
     excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
     excess = jnp.where(ground, jnp.minimum(0.25, 0.35 * room / chi), jnp.where(distant, 0.1, excess))
     split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
-    split = jnp.where(distant, 10.0, split * jnp.where(attempt == 2, 3.0, jnp.where(ground & (attempt == 1), 0.1, 1.0)))
+    split = jnp.where(distant, 10.0, split * jnp.array([1.0, 1.0, 3.0, 0.1])[attempt])
     spread = chi * (~ground + excess * split / (1 + split))
     first = jnp.log(jnp.maximum(room - spread, 0.1 * room) / chi)
     inner = jnp.where(np.arange(MOST_STEPS) == 0, jnp.log(jnp.stack([split, 1 / excess]))[:, None], 0.0)
@@ -152,6 +163,7 @@ def climb(
 ) -> Climb:
     """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
     full = jnp.isinf(wanted)
+    load = jnp.where(theory.is_cold, 0.0, theory.alpha / theory.temperature)
 
     def advance(state: Climb) -> Climb:
         start, previous = state.start, state.last
@@ -175,22 +187,24 @@ def climb(
         known = jnp.minimum(jnp.where(alike, state.known, 0) + 1, 3)
         estimate = extrapolate(jax.vmap(summary)(roots.point, roots.state), start.steps, known)
         # One step is some fifty times nearer to the limit than none. After that the estimates must agree.
-        error = jnp.where(alike, distance(state.estimate, estimate) * jnp.where(first, 0.1, 1.0), jnp.inf)
+        error = jnp.where(alike, distance(state.estimate, estimate, load) * jnp.where(first, 0.1, 1.0), jnp.inf)
         firm = jnp.min(jnp.where(np.arange(MOST_STEPS + 1) <= start.steps, root.state.replicons, jnp.inf)) > 0
         ending = jnp.where(full & (error < 0.7 * ACCURACY), jnp.where(firm, Ending.STEPS, Ending.LIMIT), Ending.CLIMBING)
         ending = jnp.where(start.steps >= wanted, Ending.STEPS, ending)
         ending = jnp.where((ending == Ending.CLIMBING) & (start.steps == MOST_STEPS), Ending.FAILED, ending)
-        higher = Climb(roots, known, estimate, _resampled(root.point), 0, root.outcome, state.passes, ending)
+        change = jnp.where(alike, distance(before, own, load), jnp.inf)
+        higher = Climb(roots, known, estimate, change, _resampled(root.point), 0, root.outcome, state.passes, ending)
 
         attempt, emptied = state.attempt + 1, root.outcome == Outcome.EMPTY
-        # The second attempt parts the least stable level, and the third takes the first's start again, with care.
         parted = _split(previous.point, jnp.argmin(replicons), jnp.minimum(jnp.min(replicons), -FAINT))
-        again = choose(attempt == 1, parted, _resampled(previous.point))
+        again = choose(attempt == 1, parted, choose(attempt == 2, _resampled(previous.point), _capped(previous.point)))
         again = choose(first, _first_step(symmetric, theory.temperature, attempt), again)
         # A ground state always has an unstable top, whose step may still be too small to matter.
-        merged = root.outcome == Outcome.MERGED
-        stands = jnp.where(first, merged & (stable | symmetric.ground), stable)
-        ending = jnp.where(stands, Ending.STEPS, jnp.where(attempt < _ATTEMPTS, Ending.CLIMBING, Ending.FAILED))
+        slight = symmetric.ground & symmetric.convex & (symmetric.summary[3] < _BARELY_OVER)
+        symmetric_stands = (root.outcome == Outcome.VANISHED) | (stable & (root.outcome == Outcome.MERGED)) | slight
+        ending = jnp.where(attempt < _ATTEMPTS, Ending.CLIMBING, Ending.FAILED)
+        ending = jnp.where(full & (state.change < 0.3 * ACCURACY), Ending.LIMIT, ending)
+        ending = jnp.where(jnp.where(first, symmetric_stands, stable), Ending.STEPS, ending)
         retry = state._replace(start=again, attempt=attempt, outcome=root.outcome, ending=ending)
         retry = choose(emptied, state._replace(start=_past_capacity(root.point)), retry)
         return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
@@ -199,7 +213,7 @@ def climb(
     base = blank_root(theory, start._replace(steps=zero))
     base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
     roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
-    state = Climb(roots, zero, symmetric.summary, start, zero, zero, zero, jnp.int32(Ending.CLIMBING))
+    state = Climb(roots, zero, symmetric.summary, jnp.float64(jnp.inf), start, zero, zero, zero, jnp.int32(Ending.CLIMBING))
     return lax.while_loop(lambda state: state.ending == Ending.CLIMBING, advance, state)
 
 

@@ -8,7 +8,7 @@ from jaxreplica.theory.rsb.free_entropy import Point, State, hierarchy_at
 ACCURACY = 1e-4
 """The relative error to which the limit is held."""
 
-_FLOORS = (1e-5, 1e-4, 1e-4, 1e-4, 1e-4, 0.0)  # a smaller entry of a summary is held to the same absolute error
+_FLOORS = (1e-5, 1e-3, 1e-3, 1e-3, 1e-3, 0.0)  # a smaller entry of a summary is held to the same absolute error
 
 
 def summary(point: Point, state: State) -> Array:
@@ -44,7 +44,12 @@ def extrapolate(summaries: Array, steps: Array, known: Array) -> Array:
     return summaries[2] + jnp.where(known > 1, last, 0.0) / ((place / (place - 1)) ** 4 - 1)
 
 
-def distance(first: Array, second: Array) -> Array:
-    """The greatest relative difference of two summaries. ε falls as exp(−atanh R), so that one counts in full."""
+def distance(first: Array, second: Array, load: Array) -> Array:
+    """The greatest relative difference of two summaries, and of their entropies φ + `load` ⟨V⟩.
+
+    ε falls as exp(−atanh R), so a difference in that number counts in full.
+    """
     sizes = jnp.abs(second) + jnp.asarray(_FLOORS)
-    return jnp.max(jnp.abs(first - second) / jnp.append(jnp.minimum(sizes[0], 1.0), sizes[1:]))
+    relative = jnp.abs(first - second) / jnp.append(jnp.minimum(sizes[0], 1.0), sizes[1:])
+    before, entropy = (own[1] + load * own[3] for own in (first, second))
+    return jnp.maximum(jnp.max(relative), jnp.abs(before - entropy) / (jnp.abs(entropy) + _FLOORS[1]))

@@ -26,7 +26,8 @@ _NEAR = 0.4
 _REFINEMENT = 1.4
 _FINEST = 4.0
 _NARROWEST_GAP = 1e-4  # two breakpoints that are relatively closer are one
-_EMPTY = 21.0  # ln((q_0 − R²)/χ_0) of a version space that has shrunk to a point
+_EMPTY = -200.0  # φ falls as ln χ, so a narrow version space with less has shrunk to a point
+_PATIENCE = 14  # from a good start Newton's own steps need fewer
 
 
 class Outcome(enum.IntEnum):
@@ -34,11 +35,12 @@ class Outcome(enum.IntEnum):
 
     RUNNING = 0
     FOUND = 1
-    MERGED = 2  # a step has vanished, or two breakpoints have met
-    EMPTY = 3  # the version space has
+    VANISHED = 2  # a step has
+    EMPTY = 3  # the version space is
     UNSETTLED = 4
     NOT_FINITE = 5
     INACCURATE = 6
+    MERGED = 7  # two breakpoints have
 
 
 class Search(NamedTuple):
@@ -149,7 +151,9 @@ def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, itera
     resting = (point.coordinates <= floor) & (residual < 0)
     system = jnp.where(resting[:, None], -np.eye(residual.size), jacobian), jnp.where(resting, 0.0, residual)
     newton, careful = jax.vmap(lambda careful: _eliminate(*system, careful))(np.array([False, True]))
-    step = jnp.where(search.careful & ~(jnp.max(jnp.abs(newton)) < _NEAR), careful, newton)
+    # Where a minimum has just ceased to exist, Newton's steps swing about its place for ever.
+    late = iterate.count >= _PATIENCE
+    step = jnp.where(search.careful & ~(jnp.max(jnp.abs(newton)) < jnp.where(late, 0.03, _NEAR)), careful, newton)
     size = jnp.max(jnp.abs(step))
 
     finite = jnp.isfinite(size)
@@ -169,12 +173,13 @@ def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, itera
     closed = jnp.any(point.used[1 : point.room + 1] & (periods[:-1] - periods[1:] < _NARROWEST_GAP * periods[1:]))
     outcome = jnp.int32(Outcome.RUNNING)
     for ended, reason in (
-        (iterate.count >= most_iterations, Outcome.UNSETTLED),
+        ((iterate.count >= most_iterations) | (~search.careful & late & (size > 0.02)), Outcome.UNSETTLED),
         (~finite & (length < 0.05), Outcome.NOT_FINITE),
         (refine & (root.fineness * _REFINEMENT > _FINEST), Outcome.INACCURATE),
         (found, Outcome.FOUND),
-        (closed | (jnp.any(resting) & (size < 0.05)), Outcome.MERGED),
-        (theory.is_cold & ~point.ground & (point.coordinates[0] > _EMPTY), Outcome.EMPTY),
+        (closed, Outcome.MERGED),
+        (jnp.any(resting) & (size < 0.05), Outcome.VANISHED),
+        (theory.is_cold & ~point.ground & (root.state.value < _EMPTY) & (point.coordinates[0] > 6), Outcome.EMPTY),
     ):
         outcome = jnp.where(ended, jnp.int32(reason), outcome)
 
