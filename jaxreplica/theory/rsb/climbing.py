@@ -10,7 +10,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxreplica._backend.control import choose
-from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, Point
+from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry
+from jaxreplica.theory.rsb.hierarchy import Point
 from jaxreplica.theory.rsb.limit import ACCURACY, distance, extrapolate, summary
 from jaxreplica.theory.rsb.newton import Outcome, Root, Search, blank_root, find_root
 
@@ -178,14 +179,14 @@ def climb(
         )
         root = find_root(theory, search, fineness, most_iterations)
 
-        before = jnp.where(first, symmetric.summary, summary(previous.point, previous.state))
-        own, alike = summary(root.point, root.state), root.point.ground == previous.point.ground
+        before = jnp.where(first, symmetric.summary, summary(previous.state))
+        own, alike = summary(root.state), root.point.ground == previous.point.ground
         # More steps cannot raise φ. A root that does is a saddle of another kind.
         lower = jnp.where(alike, own[1] <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3), own[1] < 1e-9)
         found = (root.outcome == Outcome.FOUND) & lower
         roots = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state.roots, root)
         known = jnp.minimum(jnp.where(alike, state.known, 0) + 1, 3)
-        estimate = extrapolate(jax.vmap(summary)(roots.point, roots.state), start.steps, known)
+        estimate = extrapolate(jax.vmap(summary)(roots.state), start.steps, known)
         # One step is some fifty times nearer to the limit than none. After that the estimates must agree.
         error = jnp.where(alike, distance(state.estimate, estimate, load) * jnp.where(first, 0.1, 1.0), jnp.inf)
         firm = jnp.min(jnp.where(np.arange(MOST_STEPS + 1) <= start.steps, root.state.replicons, jnp.inf)) > 0
@@ -210,7 +211,7 @@ def climb(
         return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
 
     start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0)), jnp.int32(0)
-    base = blank_root(theory, start._replace(steps=zero))
+    base = blank_root(start._replace(steps=zero))
     base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
     roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
     state = Climb(roots, zero, symmetric.summary, jnp.float64(jnp.inf), start, zero, zero, zero, jnp.int32(Ending.CLIMBING))

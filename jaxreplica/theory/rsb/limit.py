@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxreplica.theory.rsb.free_entropy import Point, State, hierarchy_at
+from jaxreplica.theory.rsb.free_entropy import State
 
 ACCURACY = 1e-4
 """The relative error to which the limit is held."""
@@ -11,10 +11,10 @@ ACCURACY = 1e-4
 _FLOORS = (1e-5, 1e-3, 1e-3, 1e-3, 1e-3, 0.0)  # a smaller entry of a summary is held to the same absolute error
 
 
-def summary(point: Point, state: State) -> Array:
+def summary(state: State) -> Array:
     """The numbers from which the fields follow: atanh R, φ, G_E, ⟨V⟩, the training error, and χ_0."""
-    chi = hierarchy_at(point).susceptibilities[0]
-    return jnp.stack([point.coordinates[-1], state.value, state.energetic, state.cost, state.error, chi])
+    tilt, chi = state.order.tilt, state.order.susceptibilities[0]
+    return jnp.stack([tilt, state.value, state.energetic, state.cost, state.error, chi])
 
 
 def _ratio(place: Array) -> Array:

@@ -18,7 +18,8 @@ from jaxtyping import Array
 
 from jaxreplica._backend.control import choose
 from jaxreplica.numerics.elementwise import differentiate_forwards
-from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, Point, State, hierarchy_at
+from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, State
+from jaxreplica.theory.rsb.hierarchy import Point, hierarchy_at
 
 _DIFFERENCE = 1e-4
 _LONGEST_STEP = 1.5
@@ -169,7 +170,7 @@ def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, itera
     found = settled & iterate.refined
     refine = nearly & ~found
 
-    periods = hierarchy_at(point).periods
+    periods = root.state.order.periods
     closed = jnp.any(point.used[1 : point.room + 1] & (periods[:-1] - periods[1:] < _NARROWEST_GAP * periods[1:]))
     outcome = jnp.int32(Outcome.RUNNING)
     for ended, reason in (
@@ -200,16 +201,16 @@ def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, itera
     )
 
 
-def blank_root(theory: BrokenSymmetry, point: Point) -> Root:
+def blank_root(point: Point) -> Root:
     """A root at this point that has not been looked for."""
-    state = State(jnp.zeros_like(point.coordinates), *jnp.zeros(4), jnp.zeros(point.room + 1))
+    state = State(jnp.zeros_like(point.coordinates), hierarchy_at(point), *jnp.zeros(4), jnp.zeros(point.room + 1))
     return Root(point, state, jnp.float64(1.0), jnp.int32(Outcome.RUNNING), jnp.int32(0))
 
 
 def find_root(theory: BrokenSymmetry, search: Search, fineness: float, most_iterations: int) -> Root:
     """The saddle point near a start. Nothing here may carry derivatives: `with_derivatives` restores them."""
     size, no = search.start.coordinates.size, jnp.asarray(False)
-    root = blank_root(theory, search.start)._replace(fineness=jnp.float64(fineness))
+    root = blank_root(search.start)._replace(fineness=jnp.float64(fineness))
     start = _Iterate(root, jnp.zeros((size, size)), jnp.zeros(size), jnp.float64(1.0), ~no, no, no, jnp.int32(0))
     return lax.while_loop(
         lambda iterate: iterate.root.outcome == Outcome.RUNNING,

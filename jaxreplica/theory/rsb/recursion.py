@@ -20,6 +20,9 @@ from jaxreplica.numerics.gauss_rules import gauss_legendre
 REACH = 8.3
 """Gaussians end at this many deviations, beyond which they hold 5e-17."""
 
+FAR = 1e6
+"""Stands for an infinite field."""
+
 _NODES = 16
 _BLOCK = 4  # panels of one level that are summed at a time
 _POLE_HEIGHT = 3.0  # a step of width w acts like a pole this many w above the real axis
@@ -77,6 +80,16 @@ class Chain(NamedTuple):
     last: Array
     fits: Array
 
+    def shares(self, levels: Levels) -> Array:
+        """For each step: the share of its increment that the mean of ⟨f′²⟩ over the step has reached."""
+        used, whole = np.arange(len(self.increments)) <= levels.count, levels.breakpoints**2 * levels.variances
+        return jnp.where(used, 2 * self.distortions / jnp.where(used, whole * self.increments, 1.0), 0.5)[1:]
+
+
+def longest_panels(variances: Array, splits: Array) -> Array:
+    """The longest panels that resolve some steps. The equation for m_i is of third order in a small split m_i d_i/χ_i."""
+    return jnp.sqrt(variances) * jnp.append(5.0, 5.0 + 2 * splits / (0.3 + splits))
+
 
 class _Panels(NamedTuple):
     left: Array
@@ -99,9 +112,9 @@ def _lay_panels(levels: Levels, fineness: Array, most: int) -> tuple[_Panels, Ar
         centres, widths, (low, high) = levels.centres[level], levels.widths[level], levels.curved[level]
         ahead = centres - left
         graded = (jnp.sqrt((1 + flatness) * (ahead**2 + (_POLE_HEIGHT * widths) ** 2) + 1e-200) - ahead) * 2 / flatness
-        length = jnp.where(left < high, jnp.maximum(levels.longest_curved[level] / fineness, low - left), 1e3)
+        length = jnp.where(left < high, jnp.maximum(levels.longest_curved[level] / fineness, low - left), FAR)
         length = jnp.minimum(length, levels.longest[level] / fineness)
-        ends = jnp.where(widths > 0, left + graded, jnp.where(ahead > 0, centres, 1e3))
+        ends = jnp.where(widths > 0, left + graded, jnp.where(ahead > 0, centres, FAR))
         right, end = jnp.minimum(jnp.min(ends), left + length), levels.extent[level, 1]
         table = lax.dynamic_update_index_in_dim(table, jnp.stack([left, jnp.minimum(right, end), level]), panel, 0)
         ended = ~(right < end)
@@ -243,6 +256,7 @@ def run_chain(
         fineness: Panels are shortened by this factor.
         most_panels: The room for the panels of all levels.
     """
+    levels = Levels(*map(jnp.asarray, levels))
     panels, fits = _lay_panels(levels, fineness, most_panels)
     size, summit, end = len(levels.variances), panels.starts[levels.count], panels.starts[levels.count + 1]
 
