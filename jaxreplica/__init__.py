@@ -12,6 +12,7 @@ with paused_collector(lasting=True):
     import jax
 
     from jaxreplica.models import (
+        RSB,
         AbstractRule,
         AbstractTeacher,
         AbstractWeights,
@@ -55,6 +56,7 @@ jax.config.update("jax_enable_x64", True)
 _LAYERS = ("simulation", "phases", "optimization")
 
 __all__ = [
+    "RSB",
     "AbstractAnsatz",
     "AbstractFreeEnergy",
     "AbstractRule",

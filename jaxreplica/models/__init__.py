@@ -9,12 +9,14 @@ from jaxreplica.models.presets import PRESETS, preset
 from jaxreplica.models.rules import AbstractRule
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.spectra import Spectrum
+from jaxreplica.models.symmetry import RSB
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeights, Ising, Spherical
 
 __all__ = [
     "PARAMETERS",
     "PRESETS",
+    "RSB",
     "AbstractRule",
     "AbstractTeacher",
     "AbstractWeights",

@@ -53,6 +53,10 @@ class Hebb(_AbstractConvex):
     def knows_its_limit(self) -> bool:
         return True  # the ridge only scales the student
 
+    @property
+    def quadratic(self) -> bool:
+        return True
+
     def __call__(self, stability: ArrayLike) -> Array:
         return -jnp.asarray(stability)
 
@@ -133,6 +137,10 @@ class Square(_AbstractConvex):
 
     temperature: Array | None = number("temperature")
     margin: Array = number("margin", 1.0)
+
+    @property
+    def quadratic(self) -> bool:
+        return True
 
     def __call__(self, stability: ArrayLike) -> Array:
         return (self.margin - stability) ** 2 / 2

@@ -14,6 +14,7 @@ from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.rules import AbstractRule, Bayes
 from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.symmetry import RSB
 from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeights, AbstractWeightSpace, Ising, Overlaps, Spherical
 from jaxreplica.numerics import Quadrature
@@ -29,20 +30,20 @@ class Model(eqx.Module):
         teacher: The source of labels; by default a perceptron without noise.
         weights: The student's weight space; by default the sphere.
         rule: How the student is chosen.
-        ansatz: The theories that describe it; by default the package's own.
+        ansatz: The theories that describe it: the package's own with `RSB(steps)` of symmetry breaking, or yours.
     """
 
     teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
     weights: AbstractWeightSpace = eqx.field(default_factory=Spherical, kw_only=True)
     rule: AbstractRule = eqx.field(kw_only=True)
-    ansatz: AbstractAnsatz | None = eqx.field(default=None, kw_only=True)
+    ansatz: RSB | AbstractAnsatz | None = eqx.field(default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         for name, base, wanted in (
             ("teacher", AbstractTeacher, "an AbstractTeacher, such as SignTeacher(label_noise=0.1)"),
             ("weights", AbstractWeightSpace, "Spherical(), Ising(), FreeWeights(...) or an AbstractWeights"),
             ("rule", AbstractRule, "a Potential(function), or the rule of a preset"),
-            ("ansatz", AbstractAnsatz | None, "an AbstractAnsatz"),
+            ("ansatz", RSB | AbstractAnsatz | None, "RSB(steps) or an AbstractAnsatz"),
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica.models.symmetry import MOST_STEPS
 from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 
@@ -26,6 +27,8 @@ class Parameter:
     @property
     def range_text(self) -> str:
         """The allowed values, for messages."""
+        if len(self.choices) > 4:
+            return f"{self.choices[0]} to {self.choices[-2]}, or {self.choices[-1]}"
         if self.choices:
             return " or ".join(self.choices)
         low = f"[{self.low:g}" if math.isfinite(self.low) else "(-inf"
@@ -85,6 +88,7 @@ PARAMETERS = {
         Parameter("teacher_wedge", "the width of the teacher's reversed wedge", 0),
         Parameter("selection_threshold", "the least size of the teacher's field on a training example", 0, 6),
         Parameter("teacher_weights", "the teacher's weights, by default of the student's kind", choices=_KINDS),
+        Parameter("rsb", "the steps of replica symmetry breaking", choices=(*map(str, range(MOST_STEPS + 1)), "full")),
     )
 }
 

@@ -29,6 +29,7 @@ from jaxreplica.models.rules import (
     Optimal,
 )
 from jaxreplica.models.sign_teacher import SignTeacher
+from jaxreplica.models.symmetry import RSB
 from jaxreplica.models.teachers import LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
 from jaxreplica.numerics.arguments import unknown_name
@@ -45,8 +46,9 @@ _TEACHER = (
 )
 _LINEAR = ("output_noise", "outlier_share", "outlier_noise")
 _HEATED = ("temperature", "weights")
+_GLASSY = (*_HEATED, "rsb")
 _FREE = ("ridge", "lasso", "teacher_density")
-_LOSS = (*_HEATED, *_FREE)
+_LOSS = (*_GLASSY, *_FREE)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +78,7 @@ def _counting(**parameters: Any) -> AbstractRule:
 
 
 PRESETS = {
-    "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_HEATED, "margin", "wedge")),
+    "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_GLASSY, "margin", "wedge")),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
     "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes, ("teacher_density",)),
     "hebb": Preset("the sum of the examples, V = −Δ", Hebb, _LOSS),
@@ -132,7 +134,7 @@ def preset(name: str, /, **parameters: Any) -> Model:
         name: Such as "gibbs".
         **parameters: Numbers, which may be tracers. A noise that is left out is absent, and the temperature is 0.
             A loss is minimised on the sphere J² = N, unless `ridge` or `lasso` frees the norm or the labels are
-            real. Then `prior` may be a `Prior`, and `inputs` a `Spectrum`.
+            real. Then `prior` may be a `Prior`, and `inputs` a `Spectrum`. `rsb` gives the steps of an `RSB` ansatz.
 
     Raises:
         ValueError: For an unknown name, a parameter that the preset would ignore, or a value out of range.
@@ -162,7 +164,8 @@ def preset(name: str, /, **parameters: Any) -> Model:
     if "teacher_weights" in teacher and (informed or student.keys() & {"ridge", "lasso"}):
         parts |= _as_prior(teacher.pop("teacher_weights"), "prior" in parts or "teacher_density" in student)
     weights = _weights(student, parts, real=real, informed=informed)
+    ansatz = RSB(student.pop("rsb")) if "rsb" in student else None
     rule = chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])
-    return Model(teacher=(LinearTeacher if real else SignTeacher)(**teacher), weights=weights, rule=rule)
+    return Model(teacher=(LinearTeacher if real else SignTeacher)(**teacher), weights=weights, rule=rule, ansatz=ansatz)

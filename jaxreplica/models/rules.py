@@ -115,6 +115,11 @@ class AbstractLoss(eqx.Module):
         """Where V itself needs care in an average."""
         return Features(breaks=self.breaks())
 
+    def varies_between(self) -> tuple[ArrayLike, ArrayLike]:
+        """The stabilities outside which V is constant. Either may be infinite."""
+        least = self.least()
+        return -math.inf, math.inf if least is None else jnp.where(least.high == math.inf, least.low, math.inf)
+
     @property
     def surely_convex(self) -> bool:
         """Whether V is convex whatever its numbers are."""
@@ -154,6 +159,16 @@ class AbstractHeatedLoss(AbstractRule, AbstractEnsemble, AbstractLoss):
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         pass
 
+    @property
+    def counts(self) -> bool:
+        """Whether V counts errors, so that `thermal` holds at T = 0 too."""
+        return False
+
+    @property
+    def quadratic(self) -> bool:
+        """Whether V is at most quadratic, so that on the sphere its sum has no glassy landscape."""
+        return False
+
     def at_temperature(self, temperature: Array) -> Self:
         """The same loss at another temperature."""
         return eqx.tree_at(lambda loss: loss.temperature, self, temperature, is_leaf=lambda leaf: leaf is None)
@@ -172,6 +187,13 @@ class AbstractCounting(AbstractHeatedLoss):
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         _refuse_free_norm(weights)
+
+    @property
+    def counts(self) -> bool:
+        return True
+
+    def varies_between(self) -> tuple[ArrayLike, ArrayLike]:
+        return self.breaks()[0], self.breaks()[-1]
 
     @property
     def surely_convex(self) -> bool:

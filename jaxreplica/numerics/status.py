@@ -16,6 +16,7 @@ class Status(enum.IntEnum):
     INACCURATE_QUADRATURE = 4
     NO_SUCH_STUDENT = 5
     INVALID_PARAMETER = 6
+    SYMMETRY_BROKEN = 7
 
     @property
     def label(self) -> str:
@@ -48,4 +49,6 @@ _ADVICE = {
     "transition. In Python, Potential(kinks=) can point to a sharp feature of your own potential.",
     Status.NO_SUCH_STUDENT: "No weight vector meets the rule's constraints on this many examples.",
     Status.INVALID_PARAMETER: "A parameter is NaN or outside its range.",
+    Status.SYMMETRY_BROKEN: "The replica-symmetric solution is wrong here, and this state has no broken theory: for "
+    "the symmetric approximation, give rsb=0.",
 }

@@ -24,7 +24,7 @@ from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.solution import Observables, Solution, is_symmetry_broken
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.progress import progress_bar
-from jaxreplica.theory.regimes import ansatz_of
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 _WATCHED = ("teacher_overlap", "generalization_error", "self_overlap", "free_entropy")
 _FINEST = 1e-8  # the least relative spacing in α, which is reached only beside a fold or a cusp

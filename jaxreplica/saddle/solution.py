@@ -12,7 +12,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 class Observables(NamedTuple):
     """What a theory says of a state: the physical fields of a `Solution`, each given by its name.
 
-    One that is left out is NaN, but for the two norms, which are 1. Every theory must give `generalization_error`.
+    One that is left out is NaN, but for the two norms, which are 1, and `rsb_steps`, which is 0. Every theory must
+    give `generalization_error`.
     """
 
     generalization_error: ArrayLike = math.nan
@@ -32,6 +33,7 @@ class Observables(NamedTuple):
     training_loss: ArrayLike = math.nan
     test_loss: ArrayLike = math.nan
     field_norm: ArrayLike = 1.0
+    rsb_steps: ArrayLike = 0.0
 
 
 class Solution(eqx.Module):
@@ -58,7 +60,8 @@ class Solution(eqx.Module):
         training_loss: The mean cost V of a training example, without the penalty.
         test_loss: The mean cost V of a fresh example with a noisy label.
         field_norm: √(E λ²), the size of the student's field. It differs from `norm` only for correlated inputs.
-        stable: Whether the point converged and replica symmetry holds. Unstable values are approximations.
+        rsb_steps: The steps of replica symmetry breaking: 0 for a symmetric result, and infinity for their limit.
+        stable: Whether the point converged and replica symmetry holds.
         converged: Whether the status is `Status.CONVERGED`.
         status: A `Status`, as an integer.
         residual: The norm of the saddle-point equations before the last Newton step.
@@ -85,6 +88,7 @@ class Solution(eqx.Module):
     training_loss: Float[Array, "*alpha"]
     test_loss: Float[Array, "*alpha"]
     field_norm: Float[Array, "*alpha"]
+    rsb_steps: Float[Array, "*alpha"]
     stable: Bool[Array, "*alpha"]
     converged: Bool[Array, "*alpha"]
     status: Int[Array, "*alpha"]

@@ -22,7 +22,7 @@ from jaxreplica.saddle.newton import Root, Solver
 from jaxreplica.saddle.solution import Observables, Solution, is_symmetry_broken
 from jaxreplica.saddle.states import choose_state, follow, search
 from jaxreplica.saddle.theory import AbstractTheory
-from jaxreplica.theory.regimes import ansatz_of
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 Roots = list[tuple[Any, Root]]
 """For each regime, whether it holds the state asked for, and its root."""

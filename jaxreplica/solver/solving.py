@@ -27,7 +27,8 @@ from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.solution import Solution
 from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver.point import Roots, find_roots, plan_of, point_of, solve_point
-from jaxreplica.theory.regimes import ansatz_of, solve_optimal_potential
+from jaxreplica.theory.regimes import solve_optimal_potential
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 _DEFAULT_SOLVER = Solver()
 

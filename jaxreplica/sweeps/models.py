@@ -14,7 +14,7 @@ from jax import Array
 from jaxtyping import ArrayLike, PyTree
 
 from jaxreplica._backend.compiling import remembered
-from jaxreplica.models import PARAMETERS, Model
+from jaxreplica.models import PARAMETERS, RSB, Model
 from jaxreplica.models.model import validate
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import named_arrays
@@ -26,7 +26,7 @@ from jaxreplica.sweeps.driver import DEFAULT_OPTIONS, SweepOptions, check_option
 from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.problem import FLAG, AbstractProblem, AbstractTask, GridSolver, Source, chosen_fields
-from jaxreplica.theory.regimes import ansatz_of
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -174,6 +174,8 @@ def sweep(
         for setting in dataclasses.fields(options):
             if setting.name in axes:
                 raise ValueError(f"{setting.name} is not an axis; pass options=SweepOptions({setting.name}=...)")
+    if "rsb" in axes:  # it shapes the model, as a word does
+        axes["rsb"] = str(RSB(axes["rsb"]).steps)
     grid = make_grid(axes, fields=0)
     if "alpha" not in grid.numbers:
         raise ValueError("a sweep needs numbers for alpha, the examples per weight, such as alpha=[0.5, 1, 2]")

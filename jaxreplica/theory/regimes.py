@@ -342,8 +342,3 @@ class Symmetric(AbstractAnsatz):
 
     def order_parameters_like(self, model: Model) -> dict[str, Any]:
         return {}
-
-
-def ansatz_of(model: Model) -> AbstractAnsatz:
-    """The model's own ansatz, or the default."""
-    return Symmetric() if model.ansatz is None else model.ansatz

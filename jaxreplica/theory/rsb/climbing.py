@@ -10,12 +10,12 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxreplica._backend.control import choose
+from jaxreplica.models.symmetry import MOST_STEPS
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry
 from jaxreplica.theory.rsb.hierarchy import Point
 from jaxreplica.theory.rsb.limit import ACCURACY, distance, extrapolate, summary
 from jaxreplica.theory.rsb.newton import Outcome, Root, Search, blank_root, find_root
-
-MOST_STEPS = 10
 
 FAINT = 3e-3
 """A replicon this close to 0 moves the fields by under 1e-6, and the equations of its step drown in rounding."""
@@ -26,7 +26,7 @@ _LEAST_SPLIT = 2e-3
 _LEAST_JUMP = 3e-2
 
 
-class Symmetric(NamedTuple):
+class Origin(NamedTuple):
     """The symmetric solution, in the units of `BrokenSymmetry`.
 
     Attributes:
@@ -111,7 +111,9 @@ def _resampled(point: Point) -> Point:
 
     rise = 0.55 * jnp.sqrt(jnp.maximum(drops[0], 1.0 * point.ground))
     halves = drops[0] * jnp.where(step == 0, 0.56, 0.5 + 0.035 * drops[0]), heights[0] + (step - 0.3) * rise
-    return _with_profile(point, *choose(steps == 1, halves, (jnp.exp(between(jnp.log(drops))) * shrink, between(heights))))
+    return _with_profile(
+        point, *choose(steps == 1, halves, (jnp.exp(between(jnp.log(drops))) * shrink, between(heights)))
+    )
 
 
 def _split(point: Point, level: Array, replicon: Array) -> Point:
@@ -135,7 +137,7 @@ def _capped(point: Point) -> Point:
     return _with_profile(point, jnp.where(new, 1.1, drops), jnp.where(new, heights[point.steps - 1] + 2.2, heights))
 
 
-def _first_step(symmetric: Symmetric, temperature: Array, attempt: Array) -> Point:
+def _first_step(symmetric: Origin, temperature: Array, attempt: Array) -> Point:
     """A start for one step with the symmetric R and χ_0: a distant one, one of the replicon's size, or one between."""
     tilt, chi, ground = symmetric.summary[0], symmetric.summary[-1], symmetric.ground
     room = jnp.cosh(tilt) ** -2
@@ -159,9 +161,7 @@ def _past_capacity(point: Point) -> Point:
     return Point(jnp.where(point.used, coordinates, 0.0), point.steps, jnp.asarray(True))
 
 
-def climb(
-    theory: BrokenSymmetry, symmetric: Symmetric, wanted: Array, tolerance: float, fineness: float, most_iterations: int
-) -> Climb:
+def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solver) -> Climb:
     """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
     full = jnp.isinf(wanted)
     load = jnp.where(theory.is_cold, 0.0, theory.alpha / theory.temperature)
@@ -175,14 +175,14 @@ def climb(
             start,
             careful=first | (state.attempt > 0) | (start.ground != previous.point.ground),
             least_split=jnp.where(stable, _LEAST_JUMP, _LEAST_SPLIT),
-            tolerance=jnp.where(start.steps >= wanted, 3, 100) * tolerance,
+            tolerance=jnp.where(start.steps >= wanted, 3, 100) * solver.tolerance,
         )
-        root = find_root(theory, search, fineness, most_iterations)
+        root = find_root(theory, search, solver)
 
         before = jnp.where(first, symmetric.summary, summary(previous.state))
         own, alike = summary(root.state), root.point.ground == previous.point.ground
         # More steps cannot raise φ. A root that does is a saddle of another kind.
-        lower = jnp.where(alike, own[1] <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3), own[1] < 1e-9)
+        lower = ~alike | (own[1] <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3))
         found = (root.outcome == Outcome.FOUND) & lower
         roots = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state.roots, root)
         known = jnp.minimum(jnp.where(alike, state.known, 0) + 1, 3)
@@ -190,7 +190,9 @@ def climb(
         # One step is some fifty times nearer to the limit than none. After that the estimates must agree.
         error = jnp.where(alike, distance(state.estimate, estimate, load) * jnp.where(first, 0.1, 1.0), jnp.inf)
         firm = jnp.min(jnp.where(np.arange(MOST_STEPS + 1) <= start.steps, root.state.replicons, jnp.inf)) > 0
-        ending = jnp.where(full & (error < 0.7 * ACCURACY), jnp.where(firm, Ending.STEPS, Ending.LIMIT), Ending.CLIMBING)
+        ending = jnp.where(
+            full & (error < 0.7 * ACCURACY), jnp.where(firm, Ending.STEPS, Ending.LIMIT), Ending.CLIMBING
+        )
         ending = jnp.where(start.steps >= wanted, Ending.STEPS, ending)
         ending = jnp.where((ending == Ending.CLIMBING) & (start.steps == MOST_STEPS), Ending.FAILED, ending)
         change = jnp.where(alike, distance(before, own, load), jnp.inf)
@@ -207,14 +209,17 @@ def climb(
         ending = jnp.where(full & (state.change < 0.3 * ACCURACY), Ending.LIMIT, ending)
         ending = jnp.where(jnp.where(first, symmetric_stands, stable), Ending.STEPS, ending)
         retry = state._replace(start=again, attempt=attempt, outcome=root.outcome, ending=ending)
-        retry = choose(emptied, state._replace(start=_past_capacity(root.point)), retry)
+        beyond = state._replace(start=_past_capacity(root.point))
+        retry = choose(emptied, retry._replace(ending=Ending.FAILED) if theory.weights.discrete else beyond, retry)
         return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
 
     start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0)), jnp.int32(0)
     base = blank_root(start._replace(steps=zero))
     base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
     roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
-    state = Climb(roots, zero, symmetric.summary, jnp.float64(jnp.inf), start, zero, zero, zero, jnp.int32(Ending.CLIMBING))
+    state = Climb(
+        roots, zero, symmetric.summary, jnp.float64(jnp.inf), start, zero, zero, zero, jnp.int32(Ending.CLIMBING)
+    )
     return lax.while_loop(lambda state: state.ending == Ending.CLIMBING, advance, state)
 
 

@@ -79,18 +79,23 @@ class BrokenSymmetry(eqx.Module):
         steps, breaks, _ = proximal.features
         gaps = [*proximal.gaps, *[0.0] * (len(breaks) - len(proximal.gaps))]
         # Where two minimisers trade places, f turns within 1/m of the jump in its slope.
-        sharp = [(at, jnp.minimum(blur, softness / jnp.maximum(gap, 1e-50))) for at, gap in zip(breaks, gaps, strict=True)]
+        sharp = [
+            (at, jnp.minimum(blur, softness / jnp.maximum(gap, 1e-50))) for at, gap in zip(breaks, gaps, strict=True)
+        ]
         return _columns([*sharp, *((at, jnp.hypot(width, blur)) for at, width in steps), (proximal.zero, blur)])
 
     def _levels(self, order: Hierarchy, point: Point) -> Levels:
         chi, above = order.susceptibilities, (np.arange(point.room + 1) > 0)[:, None]
-        scale = jnp.where(point.ground, 1.0, jnp.where(self.is_cold, 1e100, split_temperature(self.loss.temperature)[1]))
+        scale = jnp.where(
+            point.ground, 1.0, jnp.where(self.is_cold, 1e100, split_temperature(self.loss.temperature)[1])
+        )
         step, blurred = jnp.minimum(scale * chi, _LONGEST_STEP), order.spreads > 0
         blur, softness = blurred * jnp.sqrt(jnp.where(blurred, order.spreads, 1.0)), chi * order.periods
         first, variances = order.variances[0], jnp.where(point.used[: point.room + 1], order.variances, 1.0)
         labels = self.teacher.aligned_features(order.bias / first).scaled(lax.stop_gradient(order.teacher / first))
-        (centres, widths), (label_centres, label_widths) = jax.vmap(self._features)(step, blur, softness), _columns(
-            [*labels.steps, (0.0, FAR)]
+        (centres, widths), (label_centres, label_widths) = (
+            jax.vmap(self._features)(step, blur, softness),
+            _columns([*labels.steps, (0.0, FAR)]),
         )
 
         # A field feels V from as far as it would move to lower V, and its f shows that from a little further.

@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.special import log_two_cosh, normal_density
-from jaxreplica.theory.base import angle
+from jaxreplica.theory.coordinates import angle
 from jaxreplica.theory.rsb.recursion import FAR, REACH, Levels, longest_panels, run_chain
 
 _MOST_PANELS = 1024

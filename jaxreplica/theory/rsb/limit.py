@@ -49,6 +49,7 @@ def distance(first: Array, second: Array, load: Array) -> Array:
 
     ε falls as exp(−atanh R), so a difference in that number counts in full.
     """
+    first = jnp.where(jnp.isnan(first), second, first)  # a symmetric ground state does not tell its G_E
     sizes = jnp.abs(second) + jnp.asarray(_FLOORS)
     relative = jnp.abs(first - second) / jnp.append(jnp.minimum(sizes[0], 1.0), sizes[1:])
     before, entropy = (own[1] + load * own[3] for own in (first, second))

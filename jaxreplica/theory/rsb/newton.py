@@ -18,6 +18,7 @@ from jaxtyping import Array
 
 from jaxreplica._backend.control import choose
 from jaxreplica.numerics.elementwise import differentiate_forwards
+from jaxreplica.saddle.newton import Solver
 from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, State
 from jaxreplica.theory.rsb.hierarchy import Point, hierarchy_at
 
@@ -138,7 +139,7 @@ def _evaluate(theory: BrokenSymmetry, iterate: _Iterate) -> tuple[Root, Array]:
     return root._replace(state=state, passes=root.passes + end - begin), jacobian
 
 
-def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, iterate: _Iterate) -> _Iterate:
+def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _Iterate) -> _Iterate:
     root, fresh = _evaluate(theory, iterate)
     point, residual, last = root.point, root.state.residual, iterate.step
     length = jnp.max(jnp.abs(last))
@@ -174,9 +175,9 @@ def _advance(theory: BrokenSymmetry, search: Search, most_iterations: int, itera
     closed = jnp.any(point.used[1 : point.room + 1] & (periods[:-1] - periods[1:] < _NARROWEST_GAP * periods[1:]))
     outcome = jnp.int32(Outcome.RUNNING)
     for ended, reason in (
-        ((iterate.count >= most_iterations) | (~search.careful & late & (size > 0.02)), Outcome.UNSETTLED),
+        ((4 * iterate.count >= solver.max_iterations) | (~search.careful & late & (size > 0.02)), Outcome.UNSETTLED),
         (~finite & (length < 0.05), Outcome.NOT_FINITE),
-        (refine & (root.fineness * _REFINEMENT > _FINEST), Outcome.INACCURATE),
+        (refine & (root.fineness * _REFINEMENT > _FINEST * solver.nodes / 16), Outcome.INACCURATE),
         (found, Outcome.FOUND),
         (closed, Outcome.MERGED),
         (jnp.any(resting) & (size < 0.05), Outcome.VANISHED),
@@ -207,21 +208,21 @@ def blank_root(point: Point) -> Root:
     return Root(point, state, jnp.float64(1.0), jnp.int32(Outcome.RUNNING), jnp.int32(0))
 
 
-def find_root(theory: BrokenSymmetry, search: Search, fineness: float, most_iterations: int) -> Root:
+def find_root(theory: BrokenSymmetry, search: Search, solver: Solver) -> Root:
     """The saddle point near a start. Nothing here may carry derivatives: `with_derivatives` restores them."""
     size, no = search.start.coordinates.size, jnp.asarray(False)
-    root = blank_root(search.start)._replace(fineness=jnp.float64(fineness))
+    root = blank_root(search.start)._replace(fineness=jnp.float64(solver.nodes / 16))
     start = _Iterate(root, jnp.zeros((size, size)), jnp.zeros(size), jnp.float64(1.0), ~no, no, no, jnp.int32(0))
     return lax.while_loop(
         lambda iterate: iterate.root.outcome == Outcome.RUNNING,
-        lambda iterate: _advance(theory, search, most_iterations, iterate),
+        lambda iterate: _advance(theory, search, solver, iterate),
         start,
     ).root
 
 
 @eqx.filter_custom_jvp
 def with_derivatives(theory: BrokenSymmetry, root: Root) -> tuple[Array, State]:
-    """A root's coordinates and state, with their derivatives in the theory's numbers. Unless it was found, they are 0."""
+    """A root's coordinates and state, with their derivatives in the theory's numbers, or 0 unless it was found."""
     return root.point.coordinates, root.state
 
 
@@ -250,4 +251,7 @@ def _with_derivatives_jvp(primals: tuple[BrokenSymmetry, Root], tangents: tuple)
     idle = jnp.diag(1.0 * ~(root.point.used & (root.outcome == Outcome.FOUND)))
     response = -jnp.linalg.solve(slopes[:size, :size] - idle, slopes[:size, size:])
     change = ravel_pytree(tangents[0])[0]
-    return (coordinates, state), (response @ change, to_state((slopes[:, size:] + slopes[:, :size] @ response) @ change))
+    return (coordinates, state), (
+        response @ change,
+        to_state((slopes[:, size:] + slopes[:, :size] @ response) @ change),
+    )

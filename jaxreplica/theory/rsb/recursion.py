@@ -87,7 +87,7 @@ class Chain(NamedTuple):
 
 
 def longest_panels(variances: Array, splits: Array) -> Array:
-    """The longest panels that resolve some steps. The equation for m_i is of third order in a small split m_i d_i/χ_i."""
+    """The longest panels for some steps. The equation for m_i is of third order in a small split m_i d_i/χ_i."""
     return jnp.sqrt(variances) * jnp.append(5.0, 5.0 + 2 * splits / (0.3 + splits))
 
 
@@ -274,7 +274,9 @@ def run_chain(
     room = len(panels.level)
     table = _Table(jnp.zeros((5, room * _NODES)), jnp.zeros((size, 2)), jnp.zeros((room, 2), jnp.int32))
     table = blocks(summit, end, at_top, table)
-    table = lax.fori_loop(jnp.int32(0), summit, lambda i, own: _descend(levels, panels, own, summit - 1 - i, flat), table)
+    table = lax.fori_loop(
+        jnp.int32(0), summit, lambda i, own: _descend(levels, panels, own, summit - 1 - i, flat), table
+    )
 
     def at_bottom(panel: Array, used: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         (fields, weights), (value, slope, *_) = (panels.nodes(panel, _BLOCK), _read(table.rows, panel, _BLOCK))

@@ -1,0 +1,216 @@
+"""The second stage of a solve: where the symmetric solution is not the equilibrium, the broken one takes its place."""
+
+import dataclasses
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxreplica.models import FreeWeights, Model, Potential, Spherical
+from jaxreplica.models.outputs import wedge_of
+from jaxreplica.models.potentials import SurveyedPotential
+from jaxreplica.models.rules import AbstractHeatedLoss, split_temperature
+from jaxreplica.models.symmetry import MOST_STEPS, RSB
+from jaxreplica.numerics import Quadrature
+from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
+from jaxreplica.numerics.status import Status
+from jaxreplica.saddle.ansatz import AbstractAnsatz, Point
+from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.solution import Observables, Solution
+from jaxreplica.saddle.states import find_states
+from jaxreplica.saddle.theory import score_of
+from jaxreplica.theory.coordinates import angle
+from jaxreplica.theory.errors import at_angle
+from jaxreplica.theory.regimes import Symmetric
+from jaxreplica.theory.rsb.climbing import FAINT, Climb, Ending, Origin, climb
+from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, State
+from jaxreplica.theory.rsb.limit import extrapolate, summary
+from jaxreplica.theory.rsb.newton import Outcome, with_derivatives
+
+_FAILURES = {
+    Outcome.NOT_FINITE: Status.NOT_FINITE,
+    Outcome.UNSETTLED: Status.ITERATION_LIMIT,
+    Outcome.INACCURATE: Status.INACCURATE_QUADRATURE,
+    Outcome.FOUND: Status.INACCURATE_QUADRATURE,  # the most steps do not show the limit
+    Outcome.EMPTY: Status.SYMMETRY_BROKEN,  # Ising weights have no ground state to go on to
+}
+
+
+def _has_theory(model: Model) -> bool:
+    return model.weights.discrete or isinstance(model.weights, Spherical)
+
+
+def _theory(model: Model, alpha: Array) -> BrokenSymmetry:
+    rule: Any = model.rule
+    loss = SurveyedPotential(rule, freeze(rule).survey()) if isinstance(rule, Potential) else rule
+    return BrokenSymmetry(model.teacher, model.weights, loss, alpha)
+
+
+def _may_jump(theory: BrokenSymmetry, first: Solution) -> Array:
+    """Whether a distant step may take over from a solution that is stable to small ones.
+
+    That takes a cost whose edge few examples reach, so that the covariance of the energy is like a high power of q. If
+    the edge lies κ deviations out, jumps begin at |κ| ≈ 2, and are born at a replicon of 0.2 for κ = −2.5 and of 0.83
+    for κ = 4.5. This bound keeps well clear of those.
+    """
+    loss, cold = theory.loss, theory.is_cold
+    low, high = (jnp.where(jnp.isinf(end), 0.0, end) for end in loss.varies_between())
+    centres = (jnp.max(jnp.abs(jnp.asarray(step.centre))) for step in theory.teacher.steps(jnp.float64(1.0)))
+    shift = jnp.max(jnp.array([0.0, *centres]))
+    # A loss of which nothing else is known may have its edge anywhere.
+    edge = jnp.maximum(jnp.maximum(-low, jnp.abs(high)), 0.0 if loss.counts else 3.0 * ~jnp.asarray(loss.convex))
+    edge = jnp.where(wedge_of(loss) is None, edge, edge + 2.0)
+    convex = (high >= 0) & (wedge_of(loss) is None) & (cold if loss.counts else loss.convex)
+    frozen = theory.weights.discrete & (first.entropy <= 0)
+    likely = 1 - first.replicon > jnp.exp((1.5 - (edge + shift) ** 2) / 5)
+    return likely & ~convex & ~frozen & (first.self_overlap < 1)
+
+
+def _origin(theory: BrokenSymmetry, first: Solution) -> Origin:
+    ground = theory.is_cold & (first.self_overlap == 1) & (not theory.weights.discrete)
+    # At the capacity itself x is infinite.
+    chi = jnp.where(ground, jnp.nan_to_num(first.susceptibility, nan=20.0), jnp.maximum(1 - first.self_overlap, 1e-12))
+    least = theory.loss.least()
+    value = jnp.where(theory.is_cold, jnp.nan_to_num(first.entropy), first.free_entropy)
+    value, cost = jnp.where(ground, -first.energy, value), first.energy / theory.alpha
+    fields = [jnp.arctanh(first.teacher_overlap), value, -first.information_gain, cost, first.training_error, chi]
+    convex = theory.loss.counts and least is not None and least.low >= 0
+    return Origin(jnp.stack(fields), ground, first.replicon, _may_jump(theory, first), jnp.asarray(convex))
+
+
+def _observables(theory: BrokenSymmetry, numbers: Array, ground: Array, quadrature: Quadrature) -> Observables:
+    """The fields of a summary. The overlap q and the susceptibility are means over all pairs of students."""
+    (tilt, value, energetic, cost, error, chi), (cold, beta) = numbers, split_temperature(theory.loss.temperature)
+    # A version space leaves its energy out of φ, which is then defined only if that is 0.
+    defined, energy = ~ground & (~cold | (jnp.abs(cost) < 1e-10)), theory.alpha * cost
+    return at_angle(theory.teacher, *angle(tilt), quadrature, wedge_of(theory.loss))._replace(
+        training_error=error,
+        self_overlap=jnp.where(ground, 1.0, 1 - chi),
+        susceptibility=jnp.where(ground | ~cold, beta * chi, jnp.nan),
+        free_entropy=jnp.where(defined, value, jnp.nan),
+        energy=energy,
+        entropy=jnp.where(ground, jnp.nan, value + jnp.where(cold, 0.0, beta * energy)),
+        information_gain=jnp.where(defined, -energetic, jnp.nan),
+    )
+
+
+class Breaking(Symmetric):
+    """The symmetric theories, and up to so many `steps` of breaking where those are wrong."""
+
+    steps: int | str = eqx.field(static=True)
+
+    @property
+    def _room(self) -> int:
+        return MOST_STEPS if isinstance(self.steps, str) else self.steps
+
+    def refines(self, model: Model) -> bool:
+        rule: Any = model.rule
+        if not isinstance(rule, AbstractHeatedLoss | Potential):
+            return False
+        if isinstance(model.weights, FreeWeights):
+            return not rule.surely_convex
+        return not (isinstance(model.weights, Spherical) and getattr(rule, "quadratic", False))
+
+    def order_parameters_like(self, model: Model) -> dict[str, Any]:
+        shapes = {"overlaps": (self._room + 1,), "breakpoints": (self._room,), "top_replicon": ()}
+        present = self.refines(model) and _has_theory(model)
+        return {name: jax.ShapeDtypeStruct(shape, jnp.float64) for name, shape in shapes.items() if present}
+
+    def needs_refining(self, model: Model, alpha: Array, first: Solution) -> Array:
+        jumps = _has_theory(model) and _may_jump(_theory(model, alpha), first)
+        return first.converged & ((first.replicon < -FAINT) | jumps)
+
+    def unrefined(self, model: Model, first: Solution) -> Solution:
+        """Every overlap is the symmetric q."""
+        if not self.order_parameters_like(model):
+            return first
+        named = {
+            "overlaps": jnp.full(self._room + 1, first.self_overlap),
+            "breakpoints": jnp.full(self._room, jnp.nan),
+            "top_replicon": first.replicon,
+        }
+        return dataclasses.replace(first, order_parameters=named)
+
+    def refined(self, model: Model, alpha: Array, first: Solution, solver: Solver) -> Solution:
+        if not _has_theory(model):
+            return self._report(model, alpha, first, (Observables(), {}), jnp.int32(Status.SYMMETRY_BROKEN))
+        frozen = freeze(_theory(model, alpha))
+        wanted = jnp.float64(math.inf if isinstance(self.steps, str) else self.steps)
+        found = climb(frozen, _origin(frozen, first), wanted, solver)
+        last, limit = found.last, found.ending == Ending.LIMIT
+        status = jnp.select([found.outcome == one for one in _FAILURES], list(_FAILURES.values()), Status.SINGULAR)
+        status = jnp.where(found.ending == Ending.FAILED, status, Status.CONVERGED)
+        used = (status == Status.CONVERGED) & (last.point.steps > 0)
+
+        theory = _theory(*freeze_unless(used, (model, alpha)))
+        known = jnp.where(limit, found.known, 1) * used
+        outcomes = jnp.where(np.arange(3) >= 3 - known, found.roots.outcome, Outcome.RUNNING)
+        states = lax.map(lambda root: with_derivatives(theory, root)[1], found.roots._replace(outcome=outcomes))
+        numbers = extrapolate(jax.vmap(summary)(states), last.point.steps, known)
+        fields = _observables(theory, numbers, last.point.ground, Quadrature(3.0 * used, solver.nodes))
+        fields = fields._replace(replicon=first.replicon, rsb_steps=jnp.where(limit, jnp.inf, last.point.steps))
+
+        wrong = model.weights.discrete & ~(jnp.asarray(fields.entropy) > -1e-9)
+        wrong |= self._is_overtaken(Point(*freeze((model, alpha)), solver, used), first, freeze(fields), found)
+        status = jnp.where(used & wrong, Status.SYMMETRY_BROKEN, status).astype(jnp.int32)
+        fields = self.complete(fields, model, alpha, solver, used)
+        named = self._named(jax.tree.map(lambda part: part[-1], states), last.point.steps)
+        solution = self._report(model, alpha, first, (fields, named), status, last.point.ground)
+        residual, iterations = jnp.linalg.norm(last.state.residual), first.iterations + found.passes
+        return dataclasses.replace(solution, residual=residual, iterations=iterations)
+
+    def _named(self, state: State, steps: Array) -> dict[str, Array]:
+        order, stepped = state.order, np.arange(self._room) < steps
+        overlaps = jnp.where(order.spreads < 0.5, 1 - order.spreads, jnp.cumsum(order.variances))
+        return {
+            "overlaps": overlaps[: self._room + 1],
+            "breakpoints": jnp.where(stepped, order.breakpoints[1 : self._room + 1], jnp.nan),
+            "top_replicon": state.replicons[-1],
+        }
+
+    def _is_overtaken(self, point: Point, first: Solution, fields: Observables, found: Climb) -> Array | bool:
+        """Breaking only lowers a state's score. So a dominant state stays so, unless it falls below the next."""
+        if not (plan := self.plan(point)).several:
+            return False
+        regimes = plan.search([regime.but(applies=point.valid & regime.applies) for regime in plan.regimes])
+        ranks = [find_states(regime, point).rank for regime in regimes]
+        score, error, valid = jax.tree.map(lambda *parts: jnp.concatenate(parts), *ranks)
+        own = jnp.abs(error - first.generalization_error) <= 1e-5 * first.generalization_error
+        rival, before = (jnp.max(jnp.where(valid & mine, score, -jnp.inf)) for mine in (~own, own))
+        emptied = found.last.point.ground & (first.self_overlap < 1)
+        return (rival > -jnp.inf) & (rival <= before) & (emptied | (score_of(fields) < rival))
+
+    def _report(
+        self, model: Model, alpha: Array, first: Solution, found: tuple, status: Array, ground: Array | bool = False
+    ) -> Solution:
+        """A point that failed has NaN fields and slopes. So has a ground state's slope in the temperature."""
+        converged, (values, structure) = status == Status.CONVERGED, jax.tree.flatten(found)
+        temperature, loss = getattr(model.rule, "temperature", None), _theory(model, alpha).loss
+        rough = jnp.asarray(ground) | (split_temperature(temperature)[0] & (not loss.counts))
+
+        def spoiled(value: Array) -> Array:
+            size = np.size(value)
+            zeros = undefined_slope(~converged, (model, alpha), size) + undefined_slope(rough, temperature, size)
+            return jnp.where(converged, value, jnp.nan) + zeros.reshape(np.shape(value))
+
+        fields, named = structure.unflatten([spoiled(value) for value in values])
+        flags = {"stable": jnp.asarray(False), "converged": converged, "status": status}
+        return dataclasses.replace(first, **fields._asdict(), **flags, order_parameters=named)
+
+    def combined(self, first: Solution, second: Solution) -> Solution:
+        """The replicon stays the symmetric one. Where no step was found, all of the first solution stands."""
+        second = dataclasses.replace(second, replicon=jnp.where(second.converged, first.replicon, second.replicon))
+        return jax.tree.map(lambda old, new: jnp.where(second.rsb_steps == 0, old, new), first, second)
+
+
+def ansatz_of(model: Model) -> AbstractAnsatz:
+    """The theories that describe a model."""
+    ansatz = RSB(0) if model.ansatz is None else model.ansatz
+    if not isinstance(ansatz, RSB):
+        return ansatz
+    return Breaking(ansatz.steps) if ansatz.steps else Symmetric()
