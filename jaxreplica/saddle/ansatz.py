@@ -143,6 +143,6 @@ class AbstractAnsatz(eqx.Module):
         """The second stage at one point. It starts from the first one's solution, which carries no derivatives."""
         return first
 
-    def combined(self, first: Solution, second: Solution) -> Solution:
+    def combined(self, model: Any, alpha: Array, first: Solution, second: Solution) -> Solution:
         """The answer at a refined point. What it takes from either stage keeps its derivatives."""
         return second

@@ -92,7 +92,7 @@ def _second_stage(model: Model, alpha: Array, first: Solution, needs: Array, sol
         second = where_needed(
             needs, lambda model, alpha, start: ansatz.refined(model, alpha, start, solver), *numbers, start
         )
-        return choose(needs, ansatz.combined(first, second), first)
+        return choose(needs, ansatz.combined(*numbers, first, second), first)
 
     return _at_each(refine, alpha, first, needs)
 

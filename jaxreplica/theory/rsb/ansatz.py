@@ -11,6 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxreplica._backend.control import choose
 from jaxreplica.models import FreeWeights, Model, Potential, Spherical
 from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import SurveyedPotential
@@ -64,10 +65,11 @@ def _may_jump(theory: BrokenSymmetry, first: Solution) -> Array:
     shift = jnp.max(jnp.array([0.0, *centres]))
     # A loss of which nothing else is known may have its edge anywhere.
     edge = jnp.maximum(jnp.maximum(-low, jnp.abs(high)), 0.0 if loss.counts else 3.0 * ~jnp.asarray(loss.convex))
-    edge = jnp.where(wedge_of(loss) is None, edge, edge + 2.0)
     convex = (high >= 0) & (wedge_of(loss) is None) & (cold if loss.counts else loss.convex)
     frozen = theory.weights.discrete & (first.entropy <= 0)
     likely = 1 - first.replicon > jnp.exp((1.5 - (edge + shift) ** 2) / 5)
+    # A wedge can hide the lowest orders altogether, so that the replicon says nothing.
+    likely |= (wedge_of(loss) is not None) & (theory.alpha > 1.5)
     return likely & ~convex & ~frozen & (first.self_overlap < 1)
 
 
@@ -97,6 +99,13 @@ def _observables(theory: BrokenSymmetry, numbers: Array, ground: Array, quadratu
         entropy=jnp.where(ground, jnp.nan, value + jnp.where(cold, 0.0, beta * energy)),
         information_gain=jnp.where(defined, -energetic, jnp.nan),
     )
+
+
+def _solution(first: Solution, fields: Observables, named: dict[str, Array], status: Array) -> Solution:
+    converged = status == Status.CONVERGED
+    fields, named = jax.tree.map(lambda value: jnp.where(converged, value, jnp.float64(jnp.nan)), (fields, named))
+    flags = {"stable": jnp.asarray(False), "converged": converged, "status": status.astype(jnp.int32)}
+    return dataclasses.replace(first, **fields._asdict(), **flags, order_parameters=named)
 
 
 class Breaking(Symmetric):
@@ -138,7 +147,7 @@ class Breaking(Symmetric):
 
     def refined(self, model: Model, alpha: Array, first: Solution, solver: Solver) -> Solution:
         if not _has_theory(model):
-            return self._report(model, alpha, first, (Observables(), {}), jnp.int32(Status.SYMMETRY_BROKEN))
+            return _solution(first, Observables(), {}, jnp.int32(Status.SYMMETRY_BROKEN))
         frozen = freeze(_theory(model, alpha))
         wanted = jnp.float64(math.inf if isinstance(self.steps, str) else self.steps)
         found = climb(frozen, _origin(frozen, first), wanted, solver)
@@ -157,10 +166,10 @@ class Breaking(Symmetric):
 
         wrong = model.weights.discrete & ~(jnp.asarray(fields.entropy) > -1e-9)
         wrong |= self._is_overtaken(Point(*freeze((model, alpha)), solver, used), first, freeze(fields), found)
-        status = jnp.where(used & wrong, Status.SYMMETRY_BROKEN, status).astype(jnp.int32)
+        status = jnp.where(used & wrong, Status.SYMMETRY_BROKEN, status)
         fields = self.complete(fields, model, alpha, solver, used)
         named = self._named(jax.tree.map(lambda part: part[-1], states), last.point.steps)
-        solution = self._report(model, alpha, first, (fields, named), status, last.point.ground)
+        solution = _solution(first, fields, named, status)
         residual, iterations = jnp.linalg.norm(last.state.residual), first.iterations + found.passes
         return dataclasses.replace(solution, residual=residual, iterations=iterations)
 
@@ -185,27 +194,23 @@ class Breaking(Symmetric):
         emptied = found.last.point.ground & (first.self_overlap < 1)
         return (rival > -jnp.inf) & (rival <= before) & (emptied | (score_of(fields) < rival))
 
-    def _report(
-        self, model: Model, alpha: Array, first: Solution, found: tuple, status: Array, ground: Array | bool = False
-    ) -> Solution:
-        """A point that failed has NaN fields and slopes. So has a ground state's slope in the temperature."""
-        converged, (values, structure) = status == Status.CONVERGED, jax.tree.flatten(found)
-        temperature, loss = getattr(model.rule, "temperature", None), _theory(model, alpha).loss
-        rough = jnp.asarray(ground) | (split_temperature(temperature)[0] & (not loss.counts))
+    def combined(self, model: Model, alpha: Array, first: Solution, second: Solution) -> Solution:
+        """The replicon stays the symmetric one. Where no step was found, all of the first solution stands.
+
+        A point that failed has NaN slopes, and so has a ground state in the temperature.
+        """
+        temperature = getattr(model.rule, "temperature", None)
+        rough = split_temperature(temperature)[0] & (not getattr(model.rule, "counts", False) or second.self_overlap == 1)
 
         def spoiled(value: Array) -> Array:
-            size = np.size(value)
-            zeros = undefined_slope(~converged, (model, alpha), size) + undefined_slope(rough, temperature, size)
-            return jnp.where(converged, value, jnp.nan) + zeros.reshape(np.shape(value))
+            failed = undefined_slope(~second.converged, (model, alpha), value.size)
+            return value + (failed + undefined_slope(rough, temperature, value.size)).reshape(value.shape)
 
-        fields, named = structure.unflatten([spoiled(value) for value in values])
-        flags = {"stable": jnp.asarray(False), "converged": converged, "status": status}
-        return dataclasses.replace(first, **fields._asdict(), **flags, order_parameters=named)
-
-    def combined(self, first: Solution, second: Solution) -> Solution:
-        """The replicon stays the symmetric one. Where no step was found, all of the first solution stands."""
-        second = dataclasses.replace(second, replicon=jnp.where(second.converged, first.replicon, second.replicon))
-        return jax.tree.map(lambda old, new: jnp.where(second.rsb_steps == 0, old, new), first, second)
+        fields = Observables(*(getattr(second, name) for name in Observables._fields))
+        fields = fields._replace(replicon=jnp.where(second.converged, first.replicon, jnp.nan))
+        fields, named = jax.tree.map(spoiled, (fields, second.order_parameters))
+        broken = dataclasses.replace(second, **fields._asdict(), order_parameters=named)
+        return choose(second.rsb_steps == 0, first, broken)
 
 
 def ansatz_of(model: Model) -> AbstractAnsatz:

@@ -147,9 +147,10 @@ def _first_step(symmetric: Origin, temperature: Array, attempt: Array) -> Point:
     excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
     excess = jnp.where(ground, jnp.minimum(0.25, 0.35 * room / chi), jnp.where(distant, 0.1, excess))
     split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
-    split = jnp.where(distant, 10.0, split * jnp.array([1.0, 1.0, 3.0, 0.1])[attempt])
+    split = jnp.where(distant, 100.0, split * jnp.array([1.0, 1.0, 3.0, 0.1])[attempt])
     spread = chi * (~ground + excess * split / (1 + split))
-    first = jnp.log(jnp.maximum(room - spread, 0.1 * room) / chi)
+    least_bias = jnp.clip(room - chi, 1e-14, 0.1 * room)
+    first = jnp.log(jnp.maximum(room - spread, jnp.where(ground, 0.1 * room, least_bias)) / chi)
     inner = jnp.where(np.arange(MOST_STEPS) == 0, jnp.log(jnp.stack([split, 1 / excess]))[:, None], 0.0)
     return Point(jnp.concatenate([first[None], inner.ravel(), tilt[None]]), jnp.int32(1), ground)
 

@@ -183,7 +183,9 @@ class BrokenSymmetry(eqx.Module):
         order, stepped = entropy.order, point.used[: point.room + 1]
         levels = self._levels(order, point)
         chain = self._chain(levels, order, point, fineness)
-        increments = jnp.where(stepped, self.alpha * chain.increments, 1.0)
+        # A wedge can leave a blind student without any force, and the rounding error must not count as one.
+        floor = (wedge_of(self.loss) is not None) * 1e-14 * (np.arange(point.room + 1) == 0)
+        increments = jnp.where(stepped, self.alpha * (chain.increments + floor), 1.0)
         signal = self.alpha * chain.first[1] * lax.rsqrt(increments[0])
         residual = jnp.concatenate(
             [
