@@ -132,9 +132,9 @@ class WedgeCounting(AbstractCounting):
             stability = jnp.where(misses(field, gamma) & (jnp.abs(target - field) < reach), target, field)
             return stability, self(stability)
 
-        inside = jnp.minimum(reach, gamma / 2)
+        inside, gap = jnp.minimum(reach, gamma / 2), jnp.where(reach < gamma / 2, reach, gamma)
         return ProximalMap(
-            minimise, Features(breaks=[-gamma - reach, inside, gamma - inside, *self.breaks()]), gaps=[reach]
+            minimise, Features(breaks=[-gamma - reach, inside, gamma - inside, *self.breaks()]), gaps=[reach, gap, gap]
         )
 
     def least(self) -> Minimum:

@@ -96,6 +96,14 @@ class Solution(eqx.Module):
     iterations: Int[Array, "*alpha"]
     order_parameters: dict[str, Array] = eqx.field(default_factory=dict)
 
+    @property
+    def own_dims(self) -> dict[str, tuple[str, ...]]:
+        """What a dataset calls the axes of the order parameters of broken symmetry."""
+        return OWN_DIMS
+
+
+OWN_DIMS = {"overlaps": ("level",), "breakpoints": ("step",)}
+
 
 _DIAGNOSTICS = {"stable": bool, "converged": bool, "status": np.int32, "residual": float, "iterations": np.int32}
 FIELD_TYPES = {

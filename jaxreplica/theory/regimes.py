@@ -75,7 +75,7 @@ def _fixed_norm(point: Point, loss: Loss, connected: ArrayLike = True, *, confir
     model, rule = point.model, loss(point.model)
     if model.weights.discrete:
         return ising_plan(point, loss, connected, confirm=confirm)
-    (cold, _), least, counts = split_temperature(rule.temperature), rule.least(), isinstance(rule, AbstractCounting)
+    (cold, _), least, counts = split_temperature(rule.temperature), rule.least(), rule.counts
     regimes, capacities, fits = [], [], cold
     if isinstance(model.weights, Spherical):  # the ground state's theory is the sphere's
         excess = jnp.float64(jnp.inf)

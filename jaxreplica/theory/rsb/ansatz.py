@@ -68,8 +68,8 @@ def _may_jump(theory: BrokenSymmetry, first: Solution) -> Array:
     convex = (high >= 0) & (wedge_of(loss) is None) & (cold if loss.counts else loss.convex)
     frozen = theory.weights.discrete & (first.entropy <= 0)
     likely = 1 - first.replicon > jnp.exp((1.5 - (edge + shift) ** 2) / 5)
-    # A wedge can hide the lowest orders altogether, so that the replicon says nothing.
-    likely |= (wedge_of(loss) is not None) & (theory.alpha > 1.5)
+    if wedge_of(loss) is not None:  # which can hide the lowest orders altogether, so that the replicon says nothing
+        likely = (theory.alpha > 1.5) & (first.self_overlap < 0.9)
     return likely & ~convex & ~frozen & (first.self_overlap < 1)
 
 

@@ -137,17 +137,16 @@ def _capped(point: Point) -> Point:
     return _with_profile(point, jnp.where(new, 1.1, drops), jnp.where(new, heights[point.steps - 1] + 2.2, heights))
 
 
-def _first_step(symmetric: Origin, temperature: Array, attempt: Array) -> Point:
-    """A start for one step with the symmetric R and χ_0: a distant one, one of the replicon's size, or one between."""
+def _first_step(symmetric: Origin, temperature: Array, attempt: Array, distant: Array) -> Point:
+    """A start for one step with the symmetric R and χ_0: a `distant` one, or one of the replicon's size."""
     tilt, chi, ground = symmetric.summary[0], symmetric.summary[-1], symmetric.ground
     room = jnp.cosh(tilt) ** -2
-    distant = symmetric.may_jump & (symmetric.replicon > -1) & (attempt == 0)
     # Deep in the glass βm is about 4, and beside the capacity m is of the order of χ.
     excess = 0.3 * (room - chi) / chi
     excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
     excess = jnp.where(ground, jnp.minimum(0.25, 0.35 * room / chi), jnp.where(distant, 0.1, excess))
     split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
-    split = jnp.where(distant, 100.0, split * jnp.array([1.0, 1.0, 3.0, 0.1])[attempt])
+    split = jnp.where(distant, 100.0, split) * jnp.array([1.0, 0.3, 3.0, 0.1])[attempt]
     spread = chi * (~ground + excess * split / (1 + split))
     least_bias = jnp.clip(room - chi, 1e-14, 0.1 * room)
     first = jnp.log(jnp.maximum(room - spread, jnp.where(ground, 0.1 * room, least_bias)) / chi)
@@ -164,7 +163,7 @@ def _past_capacity(point: Point) -> Point:
 
 def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solver) -> Climb:
     """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
-    full = jnp.isinf(wanted)
+    full, jumps = jnp.isinf(wanted), symmetric.may_jump & (symmetric.replicon > -1)
     load = jnp.where(theory.is_cold, 0.0, theory.alpha / theory.temperature)
 
     def advance(state: Climb) -> Climb:
@@ -202,7 +201,9 @@ def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solv
         attempt, emptied = state.attempt + 1, root.outcome == Outcome.EMPTY
         parted = _split(previous.point, jnp.argmin(replicons), jnp.minimum(jnp.min(replicons), -FAINT))
         again = choose(attempt == 1, parted, choose(attempt == 2, _resampled(previous.point), _capped(previous.point)))
-        again = choose(first, _first_step(symmetric, theory.temperature, attempt), again)
+        # Only a search that has ruled out a distant step makes way for a near one.
+        ruled_out = (root.outcome == Outcome.VANISHED) | (root.outcome == Outcome.MERGED)
+        again = choose(first, _first_step(symmetric, theory.temperature, attempt, jumps & ~ruled_out), again)
         # A ground state always has an unstable top, whose step may still be too small to matter.
         slight = symmetric.ground & symmetric.convex & (symmetric.summary[3] < _BARELY_OVER)
         symmetric_stands = (root.outcome == Outcome.VANISHED) | (stable & (root.outcome == Outcome.MERGED)) | slight
@@ -214,7 +215,7 @@ def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solv
         retry = choose(emptied, retry._replace(ending=Ending.FAILED) if theory.weights.discrete else beyond, retry)
         return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
 
-    start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0)), jnp.int32(0)
+    start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0), jumps), jnp.int32(0)
     base = blank_root(start._replace(steps=zero))
     base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
     roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
