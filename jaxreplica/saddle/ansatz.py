@@ -146,3 +146,7 @@ class AbstractAnsatz(eqx.Module):
     def combined(self, model: Any, alpha: Array, first: Solution, second: Solution) -> Solution:
         """The answer at a refined point. What it takes from either stage keeps its derivatives."""
         return second
+
+    def refined_capacity(self, model: Any, capacity: Array, solver: Solver) -> Array:
+        """Where the examples stop fitting at the second stage, given where they do at the first. It may be NaN."""
+        return capacity

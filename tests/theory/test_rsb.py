@@ -35,7 +35,7 @@ def marked(case):
     return pytest.param(case, id=f"{case['alpha']}-{case['parameters']}", marks=() if quick else slow)
 
 
-@pytest.mark.parametrize("case", map(marked, CASES))
+@pytest.mark.parametrize("case", [marked(case) for case in CASES])
 def test_reference(case):
     found = point("gibbs", case["alpha"], **case["parameters"])
     assert found.converged
@@ -58,7 +58,10 @@ def test_a_broken_point_keeps_the_symmetric_replicon_and_gives_a_rising_staircas
 
 
 def test_a_symmetric_point_is_unchanged_even_after_a_search_for_a_jump():
-    for alpha, parameters in ((6, {"label_noise": 0.1, "temperature": 0.2}), (286, {"label_noise": 0.5, "margin": -2.5})):
+    for alpha, parameters in (
+        (6, {"label_noise": 0.1, "temperature": 0.2}),
+        (286, {"label_noise": 0.5, "margin": -2.5}),
+    ):
         found = full(alpha, **parameters)
         assert found.stable and found.rsb_steps == 0
         np.testing.assert_allclose(values(found), values(point("gibbs", alpha, rsb=0, **parameters)), rtol=1e-12)
@@ -78,7 +81,7 @@ def test_curves_are_continuous_through_the_instability():
         broken, symmetric = (
             point("gibbs", 7.791837 * (1 + excess), label_noise=0.1, temperature=0.2, rsb=rsb) for rsb in ("full", 0)
         )
-        assert broken.generalization_error == pytest.approx(symmetric.generalization_error, rel=symmetric.replicon**2)
+        assert abs(broken.generalization_error - symmetric.generalization_error) <= 0.05 * symmetric.replicon**2
         assert broken.free_entropy <= symmetric.free_entropy + 1e-9
 
 
@@ -156,6 +159,17 @@ def test_capacities_at_negative_margins():
         found = [capacity(margin, symmetric, steps) for steps in (1.0, 2.0, 3.0, math.inf)]
         np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-6)
         assert found[3] == pytest.approx(expected[3], rel=3e-5)
+
+
+@slow
+def test_only_a_version_space_that_is_not_convex_has_a_lower_capacity():
+    @jax.jit
+    def capacity(margin, symmetric):
+        model = preset("gibbs", label_noise=0.5, margin=margin, rsb=1)
+        return ansatz_of(model).refined_capacity(model, symmetric, Solver())
+
+    assert capacity(0.0, 2.0) == 2.0
+    assert capacity(-1.0, 13.27320) == pytest.approx(12.31963, rel=1e-6)
 
 
 @slow

@@ -11,8 +11,9 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxreplica._backend.control import choose
+from jaxreplica._backend.control import choose, only_if
 from jaxreplica.models import FreeWeights, Model, Potential, Spherical
+from jaxreplica.models.model import has_winding_labels
 from jaxreplica.models.outputs import wedge_of
 from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.models.rules import AbstractHeatedLoss, split_temperature
@@ -27,7 +28,9 @@ from jaxreplica.saddle.states import find_states
 from jaxreplica.saddle.theory import score_of
 from jaxreplica.theory.coordinates import angle
 from jaxreplica.theory.errors import at_angle
+from jaxreplica.theory.ground_state import capacity as symmetric_capacity
 from jaxreplica.theory.regimes import Symmetric
+from jaxreplica.theory.rsb.capacity import broken_capacity
 from jaxreplica.theory.rsb.climbing import FAINT, Climb, Ending, Origin, climb
 from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, State
 from jaxreplica.theory.rsb.limit import extrapolate, summary
@@ -117,6 +120,10 @@ class Breaking(Symmetric):
     def _room(self) -> int:
         return MOST_STEPS if isinstance(self.steps, str) else self.steps
 
+    @property
+    def _wanted(self) -> Array:
+        return jnp.float64(math.inf if isinstance(self.steps, str) else self.steps)
+
     def refines(self, model: Model) -> bool:
         rule: Any = model.rule
         if not isinstance(rule, AbstractHeatedLoss | Potential):
@@ -149,8 +156,7 @@ class Breaking(Symmetric):
         if not _has_theory(model):
             return _solution(first, Observables(), {}, jnp.int32(Status.SYMMETRY_BROKEN))
         frozen = freeze(_theory(model, alpha))
-        wanted = jnp.float64(math.inf if isinstance(self.steps, str) else self.steps)
-        found = climb(frozen, _origin(frozen, first), wanted, solver)
+        found = climb(frozen, _origin(frozen, first), self._wanted, solver)
         last, limit = found.last, found.ending == Ending.LIMIT
         status = jnp.select([found.outcome == one for one in _FAILURES], list(_FAILURES.values()), Status.SINGULAR)
         status = jnp.where(found.ending == Ending.FAILED, status, Status.CONVERGED)
@@ -200,7 +206,9 @@ class Breaking(Symmetric):
         A point that failed has NaN slopes, and so has a ground state in the temperature.
         """
         temperature = getattr(model.rule, "temperature", None)
-        rough = split_temperature(temperature)[0] & (not getattr(model.rule, "counts", False) or second.self_overlap == 1)
+        rough = split_temperature(temperature)[0] & (
+            not getattr(model.rule, "counts", False) or second.self_overlap == 1
+        )
 
         def spoiled(value: Array) -> Array:
             failed = undefined_slope(~second.converged, (model, alpha), value.size)
@@ -211,6 +219,22 @@ class Breaking(Symmetric):
         fields, named = jax.tree.map(spoiled, (fields, second.order_parameters))
         broken = dataclasses.replace(second, **fields._asdict(), order_parameters=named)
         return choose(second.rsb_steps == 0, first, broken)
+
+    def refined_capacity(self, model: Model, capacity: Array, solver: Solver) -> Array:
+        if not (self.refines(model) and isinstance(model.weights, Spherical)):
+            return capacity
+        theory = freeze(_theory(model, capacity))
+        if (least := theory.loss.least()) is None:
+            return capacity
+        convex = ((least.low >= 0) & (least.high == jnp.inf)) | (least.low == least.high)
+        falls = jnp.isfinite(capacity) & least.exists & (~convex | (wedge_of(theory.loss) is not None))
+
+        def broken() -> Array:
+            limit, several = theory.loss.projection(), has_winding_labels(model)
+            _, tilt = symmetric_capacity(theory.teacher, limit, 2 * theory.alpha, solver.nodes, several=several)
+            return broken_capacity(theory, tilt, self._wanted, solver)
+
+        return jnp.where(falls, only_if(falls, broken), capacity)
 
 
 def ansatz_of(model: Model) -> AbstractAnsatz:

@@ -169,7 +169,14 @@ class BrokenSymmetry(eqx.Module):
             return self._top(order.susceptibilities[-1], point.ground, fineness, fields)
 
         # Unless V is one step, it needs a fine lattice over a wide range of fields.
-        return run_chain(levels, top, flat, bottom, fineness, _MOST_PANELS * (1 if self.loss.counts and wedge_of(self.loss) is None else 4))
+        return run_chain(
+            levels,
+            top,
+            flat,
+            bottom,
+            fineness,
+            _MOST_PANELS * (1 if self.loss.counts and wedge_of(self.loss) is None else 4),
+        )
 
     def state(self, point: Point, fineness: Array) -> State:
         """The free entropy at a point, and its equations.

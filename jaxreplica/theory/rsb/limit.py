@@ -38,7 +38,7 @@ def extrapolate(summaries: Array, steps: Array, known: Array) -> Array:
         return 1 / (1 - ratio**-0.2)
 
     place = 1 + rough_place(ratio)
-    for _ in range(4):
+    for _ in range(6):
         place = place + rough_place(ratio) - rough_place(_ratio(place))
     place = jnp.where(fitted, place, jnp.where(known > 2, steps, steps - (steps == 3)) + 0.5)
     return summaries[2] + jnp.where(known > 1, last, 0.0) / ((place / (place - 1)) ** 4 - 1)
