@@ -93,7 +93,8 @@ class _Refine(AbstractTask):
             first = jax.tree.structure(blank).unflatten([fields[name] for name in names])
         else:  # the sweep has kept only some fields
             first = self.first.solve(inputs, None)[0]
-        return named_arrays(ansatz.combined(first, ansatz.refined(model, alpha, first, self.first.solver))), None
+        second = ansatz.refined(model, alpha, first, self.first.solver)
+        return named_arrays(ansatz.combined(model, alpha, first, second)), None
 
 
 def _structure_of(rows: GridSolver) -> tuple[Solution, bool]:

@@ -163,7 +163,7 @@ def _past_capacity(point: Point) -> Point:
 
 def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solver) -> Climb:
     """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
-    full, jumps = jnp.isinf(wanted), symmetric.may_jump & (symmetric.replicon > -1)
+    full, jumps, zero = jnp.isinf(wanted), symmetric.may_jump & (symmetric.replicon > -1), jnp.int32(0)
     load = jnp.where(theory.is_cold, 0.0, theory.alpha / theory.temperature)
 
     def advance(state: Climb) -> Climb:
@@ -196,7 +196,7 @@ def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solv
         ending = jnp.where(start.steps >= wanted, Ending.STEPS, ending)
         ending = jnp.where((ending == Ending.CLIMBING) & (start.steps == MOST_STEPS), Ending.FAILED, ending)
         change = jnp.where(alike, distance(before, own, load), jnp.inf)
-        higher = Climb(roots, known, estimate, change, _resampled(root.point), 0, root.outcome, state.passes, ending)
+        higher = Climb(roots, known, estimate, change, _resampled(root.point), zero, root.outcome, state.passes, ending)
 
         attempt, emptied = state.attempt + 1, root.outcome == Outcome.EMPTY
         parted = _split(previous.point, jnp.argmin(replicons), jnp.minimum(jnp.min(replicons), -FAINT))
@@ -215,7 +215,7 @@ def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solv
         retry = choose(emptied, retry._replace(ending=Ending.FAILED) if theory.weights.discrete else beyond, retry)
         return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
 
-    start, zero = _first_step(symmetric, theory.temperature, jnp.int32(0), jumps), jnp.int32(0)
+    start = _first_step(symmetric, theory.temperature, zero, jumps)
     base = blank_root(start._replace(steps=zero))
     base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
     roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)

@@ -110,7 +110,7 @@ class BrokenSymmetry(eqx.Module):
         reached = jnp.roll(varying, 1, axis=0) + REACH * jnp.sqrt(variances)[:, None] * sides
         longest = longest_panels(variances, order.splits)
         return Levels(
-            count=point.steps,
+            steps=point.steps,
             variances=variances,
             breakpoints=order.breakpoints,
             extent=jnp.where(above, jnp.clip(reached, -outermost[:, :1], outermost[:, 1:]), free),

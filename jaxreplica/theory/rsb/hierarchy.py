@@ -50,7 +50,7 @@ class Point(NamedTuple):
     @property
     def used(self) -> Array:
         """Which coordinates belong to the k steps."""
-        return np.concatenate([[0], *[np.arange(1, self.room + 1)] * 2, [0]]) <= self.steps
+        return self.steps >= np.concatenate([[0], *[np.arange(1, self.room + 1)] * 2, [0]])
 
 
 class Hierarchy(NamedTuple):
@@ -149,7 +149,10 @@ def ising_entropy(point: Point, binary_teacher: bool, fineness: Array) -> Entrop
     variances = jnp.where(used, jnp.append(variance, increments[1:]), 1.0)
     # The slope of every g_i is below 1, which bounds the drift.
     reach = REACH * jnp.sqrt(jnp.cumsum(variances)) + jnp.cumsum(m * increments) - increments[0]
-    longest, everywhere = longest_panels(variances, sphere.order.splits), np.tile([-FAR, FAR], (len(used), 1))
+    longest, everywhere = (
+        longest_panels(variances, sphere.order.splits),
+        jnp.tile(jnp.array([-FAR, FAR]), (len(used), 1)),
+    )
     widths = jnp.minimum(jnp.sqrt(conjugates[-1] - conjugates + 0.25), periods / 2)[:, None]
     extent = centre + reach[:, None] * np.array([-1.0, 1.0])
     levels = Levels(point.steps, variances, m, extent, everywhere, longest, everywhere, longest, 0 * widths, widths)

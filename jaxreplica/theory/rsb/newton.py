@@ -80,7 +80,7 @@ class _Iterate(NamedTuple):
     refresh: Array  # whether the Jacobian is taken anew
     evaluated: Array  # whether the root's state is that of its point
     refined: Array  # whether the lattice has just become finer
-    count: Array
+    turn: Array
 
 
 def _eliminate(jacobian: Array, residual: Array, careful: Array) -> Array:
@@ -154,7 +154,7 @@ def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _I
     system = jnp.where(resting[:, None], -np.eye(residual.size), jacobian), jnp.where(resting, 0.0, residual)
     newton, careful = jax.vmap(lambda careful: _eliminate(*system, careful))(np.array([False, True]))
     # Where a minimum has just ceased to exist, Newton's steps swing about its place for ever.
-    late = iterate.count >= _PATIENCE
+    late = iterate.turn >= _PATIENCE
     step = jnp.where(search.careful & ~(jnp.max(jnp.abs(newton)) < jnp.where(late, 0.03, _NEAR)), careful, newton)
     size = jnp.max(jnp.abs(step))
 
@@ -175,7 +175,7 @@ def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _I
     closed = jnp.any(point.used[1 : point.room + 1] & (periods[:-1] - periods[1:] < _NARROWEST_GAP * periods[1:]))
     outcome = jnp.int32(Outcome.RUNNING)
     for ended, reason in (
-        ((4 * iterate.count >= solver.max_iterations) | (~search.careful & late & (size > 0.02)), Outcome.UNSETTLED),
+        ((4 * iterate.turn >= solver.max_iterations) | (~search.careful & late & (size > 0.02)), Outcome.UNSETTLED),
         (~finite & (length < 0.05), Outcome.NOT_FINITE),
         (refine & (root.fineness * _REFINEMENT > _FINEST * solver.nodes / 16), Outcome.INACCURATE),
         (found, Outcome.FOUND),
@@ -198,7 +198,7 @@ def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _I
         refresh=~finite | stale | ~(size < _NEAR),
         evaluated=stale,
         refined=refine,
-        count=iterate.count + 1,
+        turn=iterate.turn + 1,
     )
 
 

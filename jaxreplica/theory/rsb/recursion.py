@@ -34,10 +34,10 @@ Flat = Callable[[Array, Array], Sequence[Array]]
 
 
 class Levels(NamedTuple):
-    """The steps of a recursion, and where each f_i needs care. The first axis is the level i, used up to `count`.
+    """The steps of a recursion, and where each f_i needs care. The first axis is the level i, used up to k.
 
     Attributes:
-        count: k.
+        steps: k.
         variances: d_i, the variance of the step into level i. The first is unused.
         breakpoints: m_i. The first is unused.
         extent: The least and the greatest field that matters.
@@ -49,7 +49,7 @@ class Levels(NamedTuple):
         widths: Over what distances. 0 marks a kink or a jump.
     """
 
-    count: Array
+    steps: Array
     variances: Array
     breakpoints: Array
     extent: Array
@@ -82,7 +82,7 @@ class Chain(NamedTuple):
 
     def shares(self, levels: Levels) -> Array:
         """For each step: the share of its increment that the mean of ⟨f′²⟩ over the step has reached."""
-        used, whole = np.arange(len(self.increments)) <= levels.count, levels.breakpoints**2 * levels.variances
+        used, whole = np.arange(len(self.increments)) <= levels.steps, levels.breakpoints**2 * levels.variances
         return jnp.where(used, 2 * self.distortions / jnp.where(used, whole * self.increments, 1.0), 0.5)[1:]
 
 
@@ -122,11 +122,11 @@ def _lay_panels(levels: Levels, fineness: Array, most: int) -> tuple[_Panels, Ar
 
     blank = jnp.tile(jnp.array([0.0, 0.0, len(levels.variances)]), (most + _BLOCK, 1))
     _, reached, _, table = lax.while_loop(
-        lambda state: (state[1] <= levels.count) & (state[0] < most),
+        lambda state: (state[1] <= levels.steps) & (state[0] < most),
         advance,
         (jnp.int32(0), jnp.int32(0), levels.extent[0, 0], blank),
     )
-    fits = reached > levels.count
+    fits = reached > levels.steps
     level = table[:, 2].astype(jnp.int32)
     starts = jnp.sum(level < np.arange(len(levels.variances) + 1)[:, None], axis=1, dtype=jnp.int32)
     points, weights = gauss_legendre(_NODES, table[:, 0], table[:, 1])
@@ -173,7 +173,7 @@ class _Step(NamedTuple):
     @staticmethod
     def of(levels: Levels, panels: _Panels, panel: Array) -> "_Step":
         level, (fields, _) = panels.level[panel], panels.nodes(panel)
-        inside = (fields > levels.varying[level, 0]) & (fields < levels.varying[level, 1]) & (level < levels.count)
+        inside = (fields > levels.varying[level, 0]) & (fields < levels.varying[level, 1]) & (level < levels.steps)
         return _Step(fields, inside, levels.variances[level + 1], levels.breakpoints[level + 1])
 
     def towards(self, panels: _Panels, table: _Table, source: Array, stop: Array) -> tuple[Array, Array, Array, Array]:
@@ -256,9 +256,8 @@ def run_chain(
         fineness: Panels are shortened by this factor.
         most_panels: The room for the panels of all levels.
     """
-    levels = Levels(*map(jnp.asarray, levels))
     panels, fits = _lay_panels(levels, fineness, most_panels)
-    size, summit, end = len(levels.variances), panels.starts[levels.count], panels.starts[levels.count + 1]
+    size, summit, end = len(levels.variances), panels.starts[levels.steps], panels.starts[levels.steps + 1]
 
     def blocks(begin: Array | int, stop: Array, advance: Callable[[Array, Array, T], T], state: T) -> T:
         def one(count: Array, state: T) -> T:
@@ -269,7 +268,7 @@ def run_chain(
 
     def at_top(panel: Array, used: Array, table: _Table) -> _Table:
         rows = jnp.stack(top(panels.nodes(panel, _BLOCK)[0]))
-        return table.filled(panel, levels.count, rows, used)
+        return table.filled(panel, levels.steps, rows, used)
 
     room = len(panels.level)
     table = _Table(jnp.zeros((5, room * _NODES)), jnp.zeros((size, 2)), jnp.zeros((room, 2), jnp.int32))
@@ -292,12 +291,12 @@ def run_chain(
         level = jnp.repeat(lax.dynamic_slice_in_dim(panels.level, panel, _BLOCK), _NODES)
         fields, (low, high) = panels.nodes(panel, _BLOCK)[0], levels.varying[level].T
         # Where f is constant the chain is free, and its averages are known at once.
-        free = (level < levels.count) & ~((fields > low) & (fields < high))
+        free = (level < levels.steps) & ~((fields > low) & (fields < high))
         mass = jnp.where(used, _read(masses, panel, _BLOCK), 0.0)
         own = (mass * _read(table.rows, panel, _BLOCK)[2:]) @ (level[:, None] == np.arange(size)).astype(float)
         return state[0] + own, state[1] + jnp.stack(flat(level, fields)[1:]) @ jnp.where(free, mass, 0.0)
 
     moments, freed = blocks(0, end, average, (jnp.zeros((3, size)), jnp.zeros(3)))
-    last, moments = moments[:, levels.count] + freed, jnp.where(np.arange(size) < levels.count, moments, 0.0)
+    last, moments = moments[:, levels.steps] + freed, jnp.where(np.arange(size) < levels.steps, moments, 0.0)
     increments, distortions = jnp.append(first[0], moments[0, :-1]), jnp.append(0.0, moments[1, :-1])
     return Chain(increments, distortions, moments[2], first[1:], last, fits)
