@@ -30,7 +30,7 @@ from jaxreplica.saddle.solution import FIELD_TYPES
 from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver import Solver
 from jaxreplica.sweeps import SweepOptions, check_fits, connect, sweep
-from jaxreplica.theory.regimes import ansatz_of
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 _USUAL_COLUMNS = ["generalization_error", "training_error", "teacher_overlap"]
 _STATES = ("overlap_below", "overlap_above", "error_below", "error_above")
