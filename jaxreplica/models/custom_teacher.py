@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -230,17 +230,6 @@ def _scan_labels(chance: Elementwise, edges: Array, kinks: Array) -> tuple[Array
 
 
 @eqx.filter_jit
-def _faults(chance: Elementwise, edges: Array, kinks: Array) -> dict[str, Array]:
-    """A field at which each thing is wrong, or NaN; and how often the likelier label `changes`."""
-    found: Faults = find_faults(chance, edges, kinks)
-    changes = jnp.count_nonzero(jnp.diff(_scan_labels(chance, edges, kinks)[1]))
-    whole = {"oscillating": changes > edges.size + 1, "crowded": jnp.isnan(edges[0])}
-    return (
-        found._asdict() | {name: jnp.where(fault, 0.0, jnp.nan) for name, fault in whole.items()} | {"changes": changes}
-    )
-
-
-@eqx.filter_jit
 def _label_changes(teacher: Teacher) -> tuple[Array, Array]:
     """Where the likelier label changes, padded with far fields, and that label before the first change."""
     frozen, chance = freeze(teacher), teacher._chance
@@ -356,18 +345,12 @@ def scan_points(edges: Array, kinks: Array) -> Array:
     return jnp.where((right - left)[:, None] > 1e-12, _points(left, right, _DENSE), jnp.nan)
 
 
-class Faults(NamedTuple):
-    """A field at which each thing is wrong, or NaN."""
+@eqx.filter_jit
+def _faults(chance: Elementwise, edges: Array, kinks: Array) -> dict[str, Array]:
+    """A field at which each thing is wrong, or NaN; and how often the likelier label `changes`.
 
-    undefined: Array
-    outside: Array
-    rough: Array
-    asymmetric: Array
-    falling: Array
-
-
-def find_faults(chance: Elementwise, edges: Array, kinks: Array) -> Faults:
-    """Look at P on a grid that is thirty times denser than the one that laid the panels."""
+    The grid is thirty times denser than the one that laid the panels.
+    """
     fields = scan_points(edges, kinks)
     values, slopes = chance(fields), chance.derivative(fields)
 
@@ -381,13 +364,17 @@ def find_faults(chance: Elementwise, edges: Array, kinks: Array) -> Faults:
     known = jnp.where(jnp.isnan(values + fields), 0.0, values)
     earlier = jnp.maximum(jnp.pad(lax.cummax(known.max(axis=1))[:-1], (1, 0)), known[:, 0])
     highest = jnp.maximum(earlier[:, None], jnp.pad(known[:, :-1], ((0, 0), (1, 0))))
-    return Faults(
-        nearest(~jnp.isfinite(values + slopes)),
-        nearest(jnp.abs(values - 0.5) > 0.5 + 1e-13),
-        nearest(roughness > jnp.maximum(1, 0.99 * roughness.max())),
-        nearest(jnp.abs(values + chance(-fields) - 1) > 1e-11),
-        nearest(values < highest - 1e-11),
-    )
+    changes = jnp.count_nonzero(jnp.diff(_scan_labels(chance, edges, kinks)[1]))
+    return {
+        "undefined": nearest(~jnp.isfinite(values + slopes)),
+        "outside": nearest(jnp.abs(values - 0.5) > 0.5 + 1e-13),
+        "rough": nearest(roughness > jnp.maximum(1, 0.99 * roughness.max())),
+        "asymmetric": nearest(jnp.abs(values + chance(-fields) - 1) > 1e-11),
+        "falling": nearest(values < highest - 1e-11),
+        "oscillating": jnp.where(changes > edges.size + 1, 0.0, jnp.nan),
+        "crowded": jnp.where(jnp.isnan(edges[0]), 0.0, jnp.nan),
+        "changes": changes,
+    }
 
 
 def _insert(edge: float, ends: Array, pieces: Array) -> tuple[Array, Array]:

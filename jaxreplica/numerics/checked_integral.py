@@ -69,43 +69,65 @@ def inherited(amounts: Array, units: Sequence[Array]) -> Array:
     return total
 
 
+class Plan(eqx.Module):
+    """All that an integral needs beside its integrand. None of it carries derivatives.
+
+    Attributes:
+        landmarks: Those of the integrand. No panel crosses one.
+        shift: If the integrand is given by its logarithm, what is taken off that.
+        support: Outside of this the integrand need not be finite.
+        aim: As `AIM`. At 0 nothing is integrated.
+        lenient: Whether to return a sum that could not be confirmed, in place of NaN.
+        edges: Those of the first panels, rising from one end of the range to the other.
+        nodes: The points in a panel.
+        hermite: Those of a Gauss–Hermite rule to try first, if any.
+    """
+
+    landmarks: Landmarks
+    shift: Array | None
+    support: Array
+    aim: Array
+    lenient: Array
+    edges: tuple[float, ...] = eqx.field(static=True)
+    nodes: int = eqx.field(static=True)
+    hermite: int | None = eqx.field(static=True)
+
+    def excused(self, points: Array) -> Array:
+        """Whether the integrand may be NaN or infinite at these points, if it has died away before."""
+        return (jnp.abs(points) > REACH) | (points < self.support[0]) | (points > self.support[1])
+
+
 class Problem(NamedTuple):
-    """What to integrate.
+    """What to integrate, and how.
 
     Attributes:
         density: From one point to the integrand.
-        excused: From points to whether the integrand may be NaN or infinite there, if it has died away before.
         units: For each differentiation, 0 and then the inverse sizes of the parameters.
-        edges: Rising, from one end of the range to the other. No panel crosses one.
-        landmarks: Nor one of these.
-        nodes: The points in a panel.
-        aim: As `AIM`. At 0 nothing is integrated.
-        slack: For each value, a factor on all tolerances.
     """
 
     density: Callable[[Array], Array]
-    excused: Callable[[Array], Array]
     units: Sequence[Array]
-    edges: np.ndarray
-    landmarks: Landmarks
-    nodes: int
-    aim: Array
-    slack: Array
+    plan: Plan
+
+    @property
+    def edges(self) -> np.ndarray:
+        return np.array(self.plan.edges)
 
     def tolerances(self, size: Array) -> tuple[Array, Array]:
         """The aim for one panel, and the allowance for the whole integral."""
-        size = size * self.slack.reshape(-1, *[1] * len(self.units))
+        if (shift := self.plan.shift) is not None:  # the rounding error of a logarithm grows with its size
+            size = size * (1 + 1e-6 * jnp.abs(shift)).reshape(-1, *[1] * len(self.units))
         floor = _ROUNDING * inherited(size, self.units)
-        return self.aim * size + _RELAXED * floor, _ALLOWED * size + floor + _ROUNDING
+        return self.plan.aim * size + _RELAXED * floor, _ALLOWED * size + floor + _ROUNDING
 
 
 def _panel(problem: Problem, left: Array, right: Array, gaps: Array) -> Sum:
     """One panel. `gaps` are the lengths that are left out at its two ends, beside breaks."""
-    standard, weights, null_rules = _rule(problem.nodes)
+    standard, weights, null_rules = _rule(problem.plan.nodes)
     length = right - left
     points = jnp.where(standard < 1, left + length * standard, right)
     values = jax.vmap(problem.density, out_axes=-1)(points)
-    dropped = ~jnp.isfinite(values) & problem.excused(points)
+    dropped = ~jnp.isfinite(values) & problem.plan.excused(points)
     values = jnp.where(dropped, 0.0, values)
 
     mean, size, largest = values @ weights, jnp.abs(values) @ weights, jnp.max(jnp.abs(values), axis=-1)
@@ -134,7 +156,7 @@ class _March(NamedTuple):
 
 
 def _advance(state: _March, problem: Problem) -> _March:
-    marks = problem.landmarks
+    marks = problem.plan.landmarks
     gaps = jnp.concatenate([jnp.where(marks.breaks, nudge(marks.places), 0.0), jnp.zeros(problem.edges.size)])
     stops = jnp.concatenate([marks.places, problem.edges]) - gaps
     ahead = jnp.where(stops + gaps > state.left, stops, jnp.inf)
@@ -182,10 +204,10 @@ def integrate(problem: Problem, shape: tuple[int, ...]) -> Sum:
     the scale by which the tails are judged.
     """
     start, zeros = problem.edges[problem.edges.size // 2 - 1], jnp.zeros(shape)
-    most = _MOST_TURNS + _TURNS_A_LANDMARK * problem.landmarks.places.size
+    most = _MOST_TURNS + _TURNS_A_LANDMARK * problem.plan.landmarks.places.size
 
     def unfinished(state: _March) -> Array:
-        return ~(state.wrapped & (state.left >= start)) & (problem.aim > 0)
+        return ~(state.wrapped & (state.left >= start)) & (problem.plan.aim > 0)
 
     state = _March(
         left=jnp.float64(start),
@@ -214,12 +236,12 @@ def by_hermite(problem: Problem, nodes: int) -> tuple[Sum, Array]:
     terms = jax.vmap(problem.density, out_axes=-1)(jnp.asarray(points)) * weights
     total = Sum(terms @ (1.0 * fine), jnp.abs(terms) @ (1.0 * fine), jnp.abs(terms @ np.where(fine, 1.0, -1.0)))
     agree = jnp.all(total.error <= _HERMITE_SLACK * problem.tolerances(total.size)[0])
-    return _snapped(total), agree & (problem.landmarks.places[0] == jnp.inf) & (problem.aim > 0)
+    return _snapped(total), agree & (problem.plan.landmarks.places[0] == jnp.inf) & (problem.plan.aim > 0)
 
 
 def is_confirmed(total: Sum, problem: Problem) -> Array:
     """Whether each error is within the allowance, and so are those of the functions that it is a derivative of."""
-    failed = ~(total.error <= problem.tolerances(total.size)[1]) | ~problem.landmarks.complete
+    failed = ~(total.error <= problem.tolerances(total.size)[1]) | ~problem.plan.landmarks.complete
     return ~failed & (inherited(jnp.where(failed, jnp.inf, 0.0), problem.units) == 0)
 
 
@@ -228,33 +250,6 @@ VALUES, BREAKS, STEPS, SUPPORT = range(4)
 
 _MOST_FORWARDS = 16
 _SIDES = np.array([-1.0, 1.0])
-
-
-class Plan(eqx.Module):
-    """All that an integral needs beside its integrand. None of it carries derivatives.
-
-    Attributes:
-        landmarks: Those of the integrand.
-        shift: If the integrand is given by its logarithm, what is taken off that.
-        support: Outside of this the integrand need not be finite.
-        aim: The error of one panel.
-        lenient: Whether to return a sum that could not be confirmed, in place of NaN.
-        edges: Those of the first panels.
-        nodes: The points in a panel.
-        hermite: Those of a Gauss–Hermite rule to try first, if any.
-    """
-
-    landmarks: Landmarks
-    shift: Array | None
-    support: Array
-    aim: Array
-    lenient: Array
-    edges: tuple[float, ...] = eqx.field(static=True)
-    nodes: int = eqx.field(static=True)
-    hermite: int | None = eqx.field(static=True)
-
-    def excused(self, points: Array) -> Array:
-        return (jnp.abs(points) > REACH) | (points < self.support[0]) | (points > self.support[1])
 
 
 def _with_jacobian(function: Callable[[Array], Any], inputs: Array, outputs: int) -> tuple[Array, Any]:
@@ -399,22 +394,13 @@ def _add_boundaries(total: Sum, integrand: Integrand, plan: Plan) -> Sum:
 @eqx.filter_custom_jvp
 def checked_integral(integrand: Integrand, plan: Plan) -> Array:
     """∫Dt of the integrand. An entry whose error may be too large is NaN."""
-    slack = jnp.ones(integrand.shape[0]) if plan.shift is None else 1 + 1e-6 * jnp.abs(plan.shift)
-    problem = Problem(
-        density=lambda t: integrand.density(t, plan),
-        excused=plan.excused,
-        units=integrand.units(),
-        edges=np.array(plan.edges),
-        landmarks=plan.landmarks,
-        nodes=plan.nodes,
-        aim=plan.aim,
-        slack=slack,  # the rounding error of a logarithm grows with its size
-    )
+    problem = Problem(lambda t: integrand.density(t, plan), integrand.units(), plan)
     if plan.hermite is None:
         total = integrate(problem, integrand.shape)
     else:
         total, enough = by_hermite(problem, plan.hermite)
-        total = choose(enough, total, integrate(problem._replace(aim=problem.aim * ~enough), integrand.shape))
+        rest = problem._replace(plan=dataclasses.replace(plan, aim=plan.aim * ~enough))
+        total = choose(enough, total, integrate(rest, integrand.shape))
     if integrand.orders and jax.eval_shape(integrand.switches, jnp.float64(0.0)).size:
         total = _add_boundaries(total, integrand, plan)
     return jnp.where(plan.lenient | is_confirmed(total, problem), total.value, jnp.nan)

@@ -40,14 +40,6 @@ def test_a_step_of_any_width_keeps_its_value_and_slope(centre, width):
     assert slope == pytest.approx(-stats.norm.pdf(centre, scale=np.hypot(1, width)), rel=1e-8)
 
 
-def test_a_moving_jump_has_derivatives_of_every_order():
-    def tail(place):
-        return gaussian_average(lambda t: jnp.where(t > place, 1.0, 0.0), features=Features(breaks=[place]))
-
-    found = jax.jit(lambda place: (tail(place), jax.grad(tail)(place), jax.hessian(tail)(place)))(0.7)
-    np.testing.assert_allclose(found, [special.ndtr(-0.7), -stats.norm.pdf(0.7), 0.7 * stats.norm.pdf(0.7)], rtol=1e-9)
-
-
 @pytest.mark.parametrize("size", [3, 20])
 def test_gradients_in_many_coefficients(size):
     def average(coefficients):

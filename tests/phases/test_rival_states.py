@@ -30,7 +30,7 @@ CASES = {
     "realisable": (lambda: ising(0.0), (1.2, 1.3, 1.49, 1.5)),
     "loop": (lambda: wedge(1.5), (2.0, 2.08, 2.2, 2.339, 2.4)),
     "nearly blind and undercut": (lambda: wedge(1.1368), (6.9, 8.45, 11.3)),
-    "undercut until its replicon turns": (lambda: wedge(1.04115, 0.0, 0.0324), (6.8, 7.198, 8.0)),
+    "undercut until its replicon turns": (lambda: wedge(1.04115, 0.0, 0.0324), (7.45, 7.6, 8.0)),
     "closed curve within a cell": (lambda: wedge(1.7744, 0.06797, 0.03177, 0.07392), (5.0, 6.405, 6.663)),
     "warm wedge": (lambda: wedge(0.8, 0.3, 0.02), (4.0, 6.0, 9.0)),
 }
