@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import sys
 import tempfile
 from importlib.metadata import version
 
@@ -25,6 +26,8 @@ _CACHE = tempfile.TemporaryDirectory()
 os.environ["XDG_CACHE_HOME"] = _CACHE.name
 atexit.register(_CACHE.cleanup)
 
+_OWN = {}
+
 # Tracing makes millions of lasting objects, which the collector would walk again and again.
 gc.set_threshold(100_000, 20, 100)
 
@@ -37,6 +40,21 @@ def pytest_collection_modifyitems(config, items):
     share, shares = map(int, config.getoption("share").split("/"))
     own = sorted({item.path for item in items})[(share - 1) % shares :: shares]
     items[:] = [item for item in items if item.path in own]
+    items.sort(key=lambda item: item.get_closest_marker("symmetric") is None)  # a change drops all programs
+
+
+@pytest.fixture(autouse=True)
+def default_ansatz(request):
+    """In a test that is marked `symmetric`, a model that names no ansatz has rsb=0, and compiles no second stage."""
+    if (module := sys.modules.get("jaxreplica.theory.rsb.ansatz")) is None:
+        return
+    own = _OWN.setdefault("default", module.DEFAULT)
+    wanted = module.RSB(0) if request.node.get_closest_marker("symmetric") else own
+    if wanted != module.DEFAULT:
+        module.DEFAULT = wanted
+        os.environ["XDG_CACHE_HOME"] = os.path.join(_CACHE.name, str(wanted.steps))
+        sys.modules["jax"].clear_caches()
+        sys.modules["jaxreplica._backend.compiling"]._remembered.cache_clear()
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from jaxreplica import Model, Potential, SignTeacher, Spherical, SweepOptions, T
 from jaxreplica._backend import staleness
 from jaxreplica.models.model import validate
 
+pytestmark = pytest.mark.symmetric
+
 SETTINGS = {"rate": 1.0}
 HEBB = preset("hebb").rule
 

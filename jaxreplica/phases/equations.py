@@ -18,9 +18,9 @@ from jaxreplica.numerics.status import Status
 from jaxreplica.phases.continuation import Node
 from jaxreplica.phases.segments import State
 from jaxreplica.saddle.newton import Solver, find_root
-from jaxreplica.saddle.solution import Observables
+from jaxreplica.saddle.solution import FIELD_TYPES, Observables, Solution, is_symmetry_broken
 from jaxreplica.saddle.theory import AbstractTheory
-from jaxreplica.solver import solve
+from jaxreplica.solver.solving import first_stage
 
 FINENESS = 1.5  # about 12 digits
 
@@ -70,12 +70,28 @@ def observer(theory: AbstractTheory) -> Callable[[Any, float], State]:
     return state
 
 
-def solved_state(model: Model, alpha: float) -> State:
-    """The dominant state, from `solve`."""
-    found = jax.device_get(solve(model, alpha))
+def as_state(solution: Solution, alpha: float) -> State:
+    """A solution at one α, on the host."""
+    found = jax.device_get(solution)
     fields = Observables(*(float(getattr(found, name)) for name in Observables._fields))
     status = Status(int(found.status))
     return State(alpha, fields, 0.0, float(found.residual), int(found.iterations), status, found.order_parameters)
+
+
+def as_solution(state: State, *, discrete: bool) -> Solution:
+    """A state as `solve` would report it."""
+    converged = state.status == Status.CONVERGED
+    stable = converged and not is_symmetry_broken(state.fields, discrete=discrete)
+    values = (*state.fields, stable, converged, state.status, state.residual, state.iterations)
+    arrays: Any = {
+        name: np.asarray(value, kind) for (name, kind), value in zip(FIELD_TYPES.items(), values, strict=True)
+    }
+    return Solution(**arrays, order_parameters=dict(state.order_parameters))
+
+
+def solved_state(model: Model, alpha: float) -> State:
+    """The dominant state of the first stage of `solve`."""
+    return as_state(first_stage(model, np.asarray(alpha, float), "dominant", Solver(), None)[0], alpha)
 
 
 class BranchEquations:

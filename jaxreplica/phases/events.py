@@ -14,7 +14,6 @@ _LOOSE_ENDS = {
     "freezing": "a state freezes or melts, but its other form was not found",
     "lost": "a curve of solutions could not be followed further",
 }
-_RESOLUTION = 1e-10
 _ALIKE = 1e-3  # in R, q and the field's size, between two states that continue one another
 
 
@@ -57,7 +56,8 @@ def _alike(first: State, second: State) -> bool:
     return not any(abs(difference) > _ALIKE for difference in apart)
 
 
-def _meet(first: float, second: float) -> bool:
+def meet(first: float, second: float) -> bool:
+    """Whether two values of α are the same end."""
     return math.isclose(first, second, rel_tol=3 * NEAR)
 
 
@@ -74,7 +74,7 @@ def spinodals(segments: list[Segment], dominant: list[Span], doubts: list[Unreso
         joined = [
             (other, its_side)
             for other, its_side, at in ends
-            if other is not segment and _meet(at, alpha) and _alike(other.state(at), state)
+            if other is not segment and meet(at, alpha) and _alike(other.state(at), state)
         ]
         carried_on = any(other.stable and its_side != side for other, its_side in joined)
         artefact = state["replicon"] < -1e-6 and not any(span.segment is segment for span in dominant)
@@ -100,7 +100,7 @@ def instabilities(span: Span, doubts: list[Unresolved]) -> Iterator[Transition]:
 
 def instability_at(critical: State, dominant: list[Span]) -> Iterator[Transition]:
     """The one that comes with a capacity, if replica symmetry holds on one side of that alone."""
-    sides = [span.segment.state(end) for span in dominant for end in span[2:] if _meet(end, critical.alpha)]
+    sides = [span.segment.state(end) for span in dominant for end in span[2:] if meet(end, critical.alpha)]
     if len(sides) == 2 and (sides[0]["replicon"] > 0) != (sides[1]["replicon"] > 0):
         yield event_at("instability", critical.alpha, critical, critical)
 
@@ -108,9 +108,9 @@ def instability_at(critical: State, dominant: list[Span]) -> Iterator[Transition
 def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unresolved]) -> Iterator[Transition]:
     """What happens where one dominant span follows another: a jump, freezing, or nothing to speak of."""
     for first, second in itertools.pairwise(dominant):
-        if not _meet(first.high, second.low):
+        if not meet(first.high, second.low):
             continue
-        if any(_meet(first.high, alpha) for alpha in capacities):
+        if any(meet(first.high, alpha) for alpha in capacities):
             continue
         below, above = first.segment.state(first.high), second.segment.state(second.low)
         if _alike(below, above):
@@ -125,9 +125,11 @@ def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unreso
             doubts.append(Unresolved(lacking.low, lacking.high, UNFOUND))
 
 
-def _onset(state: Callable[[float], State], holds: Callable[[State], bool], low: float, high: float) -> Unresolved:
+def onset(
+    state: Callable[[float], State], holds: Callable[[State], bool], low: float, high: float, resolution: float = 1e-10
+) -> Unresolved:
     """The narrowest range within which something starts to hold. Solutions may fail very near that point."""
-    while high > low * (1 + _RESOLUTION):
+    while high > low * (1 + resolution):
         trials = (state(low * (high / low) ** share) for share in (0.51, 0.25, 0.75))
         if (found := next((one for one in trials if one.status == Status.CONVERGED), None)) is None:
             break
@@ -143,7 +145,7 @@ def searched_capacity(state: Callable[[float], State], low: float, high: float, 
 
     if overloaded(state(low)) or not overloaded(state(high)):
         return math.inf
-    found = _onset(state, overloaded, low, high)
+    found = onset(state, overloaded, low, high)
     if found.high < found.low * (1 + NEAR / 10):
         return (found.low + found.high) / 2
     doubts.append(found)
@@ -162,7 +164,7 @@ def recoveries(dominant: list[Span], doubts: list[Unresolved]) -> Iterator[Trans
         ]
         for below, above in itertools.pairwise(states):
             if perfect(above) and not perfect(below):
-                found = _onset(segment.state, perfect, below.alpha, above.alpha)
+                found = onset(segment.state, perfect, below.alpha, above.alpha)
                 if found.high < found.low * (1 + NEAR):
                     yield event_at("recovery", found.high, *map(segment.state, found[:2]))
                 else:

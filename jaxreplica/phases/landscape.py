@@ -20,6 +20,7 @@ from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.phases import events
+from jaxreplica.phases.breaking import refined_events, refined_spans
 from jaxreplica.phases.continuation import Curve
 from jaxreplica.phases.cutting import cut, cut_at_jumps, freezing_points
 from jaxreplica.phases.equations import BranchEquations, at_alpha, observer, solved_state
@@ -32,12 +33,14 @@ from jaxreplica.saddle.extremum import widen
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.theory import AbstractKnownState, AbstractTheory
 from jaxreplica.solver.point import plan_of, point_of
+from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 Window = tuple[float, float]
 
 LEAST_ALPHA = 1e-4
 """It stands for α = 0, where ln α is not finite."""
 
+_MOST_LOWERED = 4.0  # broken symmetry may bring a capacity from this far beyond the window into it
 _BESIDE_CAPACITY = 1e-6  # the coordinates are infinite at α_c itself
 
 
@@ -101,8 +104,10 @@ def read_range(alpha: Any) -> tuple[float, float]:
     return low, high
 
 
-def _capacities(model: Model, regimes: Regimes, window: Window, doubts: list[Unresolved]) -> list[Capacity]:
-    """Those up to the window's end, in order, without any that lies at or past a final one."""
+def _capacities(
+    model: Model, regimes: Regimes, window: Window, reach: float, doubts: list[Unresolved]
+) -> list[Capacity]:
+    """Those up to α = `reach`, or within the window if they must be searched for. None is past a final one."""
     found = []
     for capacity in regimes.capacities or ():
         state = functools.partial(solved_state, model)
@@ -112,7 +117,7 @@ def _capacities(model: Model, regimes: Regimes, window: Window, doubts: list[Unr
         if capacity.final:
             found = [earlier for earlier in found if earlier.alpha <= alpha * (1 - 1e-9)]
         found.append(capacity._replace(alpha=alpha))
-    return [capacity for capacity in found if capacity.alpha <= window[1]]
+    return [capacity for capacity in found if capacity.alpha <= reach]
 
 
 def _switches(model: Model, window: Window) -> Iterator[float]:
@@ -218,9 +223,11 @@ def _segments(
     """The segments, the capacities between them, and whether they were found by continuation."""
     # A curve may leave the range and come back, and a frozen one may begin outside it.
     window = (min(low, 0.05) / 2, max(1.5 * high, 4.0))
-    regimes = regimes_at(model, window[1])
-    capacities = _capacities(model, regimes, window if regimes.continued else (low, high), doubts)
-    window = (window[0], window[1] * (1 + len(capacities))) if regimes.continued else (low, high)
+    reach = window[1] * (_MOST_LOWERED if ansatz_of(model).refines(model) else 1.0)
+    regimes = regimes_at(model, reach)
+    capacities = _capacities(model, regimes, (low, high), reach, doubts)
+    near = [capacity for capacity in capacities if capacity.alpha <= window[1]]
+    window = (window[0], window[1] * (1 + len(near))) if regimes.continued else (low, high)
     edges: list[Any] = (
         list(_switches(model, window)) if regimes.capacities is None else [one.alpha for one in capacities]
     )
@@ -272,6 +279,11 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
             found += events.instabilities(span, doubts)
         if span.kind != "unstable":
             doubts += failures([span.segment.state(alpha) for alpha in span.segment.nodes(span.low, span.high)])
+    if ansatz_of(model).refines(model):
+        symmetric, spans = spans, refined_spans(model, spans)
+        found += [events.event_at("capacity", alpha, None, None) for alpha in alphas if alpha > high]
+        found = list(refined_events(model, found, symmetric, spans, doubts))
+        critical = [state for state in critical if any(event.alpha == state.alpha for event in found)]
     return Landscape(
         spans,
         sorted((event for event in found if low <= event.alpha <= high), key=lambda event: event.alpha),
@@ -311,7 +323,7 @@ def transitions(model: Model, alpha: tuple[float, float], /) -> list[Transition]
     | `capacity` | the examples stop fitting a spherical student, or a free one without a penalty |
     | `first-order` | the dominant state jumps |
     | `spinodal` | a locally stable state appears or vanishes |
-    | `instability` | the replicon of the dominant state changes sign |
+    | `instability` | replica symmetry breaks, or is restored, in the dominant state |
     | `zero-entropy` | the dominant Ising state freezes |
     | `recovery` | the error on real labels reaches 0 without a jump |
 

@@ -147,6 +147,6 @@ class AbstractAnsatz(eqx.Module):
         """The answer at a refined point. What it takes from either stage keeps its derivatives."""
         return second
 
-    def refined_capacity(self, model: Any, capacity: Array, solver: Solver) -> Array:
-        """Where the examples stop fitting at the second stage, given where they do at the first. It may be NaN."""
-        return capacity
+    def refined_capacity(self, model: Any, capacity: Array, solver: Solver) -> tuple[Array, Observables]:
+        """Where the examples stop fitting at the second stage, or NaN, and the errors there."""
+        return jnp.float64(jnp.nan), Observables()

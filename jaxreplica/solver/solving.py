@@ -64,16 +64,14 @@ def _at_each(function: Callable[..., PyTree], alpha: Array, *others: PyTree) -> 
 
 
 @eqx.filter_jit
-def _first_stage(
+def first_stage(
     model: Model, alpha: Array, branch: str, solver: Solver, kernel_device: Any
 ) -> tuple[Solution, Array | None]:
     """The solution, and which of its points need a second stage, if the model has one."""
-    model, ansatz = located(model), ansatz_of(model)
+    model = located(model)
 
     def flagged(solve_one: Callable[[Model, Array], Solution], alpha: Array) -> tuple[Solution, Array | None]:
-        first = solve_one(model, alpha)
-        needs = jnp.asarray(ansatz.needs_refining(*freeze((model, alpha, first)))) if ansatz.refines(model) else None
-        return ansatz.unrefined(model, first), needs
+        return _flagged(model, alpha, solve_one(model, alpha))
 
     if kernel_device is not None:
         with suppress(UnprintableError):
@@ -87,14 +85,32 @@ def _first_stage(
 def _second_stage(model: Model, alpha: Array, first: Solution, needs: Array, solver: Solver) -> Solution:
     model, ansatz = located(model), ansatz_of(model)
 
-    def refine(alpha: Array, first: Solution, needs: Array) -> Solution:
+    def refined(alpha: Array, first: Solution, needs: Array) -> Solution:
         start, numbers = freeze(first), freeze_unless(needs, (model, alpha))
         second = where_needed(
             needs, lambda model, alpha, start: ansatz.refined(model, alpha, start, solver), *numbers, start
         )
         return choose(needs, ansatz.combined(*numbers, first, second), first)
 
-    return _at_each(refine, alpha, first, needs)
+    return _at_each(refined, alpha, first, needs)
+
+
+def _flagged(model: Model, alpha: Array, first: Solution) -> tuple[Solution, Array | None]:
+    ansatz = ansatz_of(model)
+    needs = jnp.asarray(ansatz.needs_refining(*freeze((model, alpha, first)))) if ansatz.refines(model) else None
+    return ansatz.unrefined(model, first), needs
+
+
+def _finished(model: Model, alpha: Array, first: Solution, needs: Array | None, solver: Solver) -> Solution:
+    # The flags stay concrete under an eager `grad`, so only `jit` and `vmap` compile a stage that no point needs.
+    if needs is None or not (is_traced(needs) or np.any(needs)):
+        return first
+    return _second_stage(model, alpha, first, needs, solver)
+
+
+def refine(model: Model, alpha: Array, first: Solution) -> Solution:
+    """The second stage of a located model at one α, from any of the first stage's states."""
+    return _finished(model, alpha, *eqx.filter_jit(_flagged)(model, alpha, first), _DEFAULT_SOLVER)
 
 
 def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: Solver = _DEFAULT_SOLVER) -> Solution:
@@ -120,11 +136,7 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
         raise unknown_name("branch", branch, BRANCHES)
     kernel_device = default_devices()[0] if kernel_is_chosen() else None
     alpha = PARAMETERS["alpha"].convert(alpha)
-    solution, needs = _first_stage(model, alpha, branch, solver, kernel_device)
-    # The flags stay concrete under an eager `grad`, so only `jit` and `vmap` compile a stage that no point needs.
-    if needs is None or not (is_traced(needs) or np.any(needs)):
-        return solution
-    return _second_stage(model, alpha, solution, needs, solver)
+    return _finished(model, alpha, *first_stage(model, alpha, branch, solver, kernel_device), solver)
 
 
 @eqx.filter_jit

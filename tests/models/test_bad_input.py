@@ -7,6 +7,8 @@ import pytest
 
 from jaxreplica import Model, Potential, optimal_potential, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 
 @pytest.mark.parametrize(
     ("call", "message"),

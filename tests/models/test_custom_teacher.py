@@ -14,6 +14,8 @@ from jaxreplica.numerics.price import slope
 from jaxreplica.saddle.solution import Observables
 from tests.helpers.hidden import bell_on_host, hidden_step, in_loop
 
+pytestmark = pytest.mark.symmetric
+
 
 class Ramp(eqx.Module):
     gain: float

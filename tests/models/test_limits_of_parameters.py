@@ -8,6 +8,8 @@ from scipy.special import logsumexp
 
 from jaxreplica import Model, Potential, Prior, Spectrum, Teacher, optimal_potential, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 
 @pytest.mark.slow
 def test_the_optimal_potential_of_a_users_noise_free_teacher_is_right_or_nan():

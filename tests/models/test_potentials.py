@@ -13,6 +13,8 @@ from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.numerics.kinks import FAR
 from tests.helpers.hidden import bell_on_host, hidden_ramp, in_loop
 
+pytestmark = pytest.mark.symmetric
+
 
 def two_troughs(d, height=1.0):
     """One concave stretch, in which V″ has two troughs."""

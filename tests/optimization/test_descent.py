@@ -5,6 +5,8 @@ import pytest
 
 from jaxreplica.optimization.descent import descend
 
+pytestmark = pytest.mark.symmetric
+
 
 def bowl(point):
     return 1 + jnp.sum((point - 1) ** 2), 2 * (point - 1)

@@ -7,6 +7,8 @@ from jaxreplica import Potential, preset
 from jaxreplica._backend.switches import Switches
 from jaxreplica.optimization.potentials import SoftplusNetwork, fit_network
 
+pytestmark = pytest.mark.symmetric
+
 STABILITIES = jnp.linspace(-1.5, 2.5, 41)
 
 

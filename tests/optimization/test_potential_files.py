@@ -11,6 +11,8 @@ from jaxreplica import Potential, load, load_potential, save
 from jaxreplica.cli import run
 from jaxreplica.optimization.potentials import potential_dataset
 
+pytestmark = pytest.mark.symmetric
+
 SAMPLE = Path(__file__).parent / "samples" / "potential-1.csv"
 
 

@@ -16,6 +16,8 @@ from jaxreplica.cli import run
 from jaxreplica.optimization import potential_search
 from jaxreplica.optimization.potential_search import Tasks
 
+pytestmark = pytest.mark.symmetric
+
 
 def noisy(name="logistic", label_noise=0.0, input_noise=0.0):
     """Always with both noises, so that the tests share their programs."""

@@ -22,6 +22,8 @@ from jaxreplica.numerics.gauss_rules import compress, refine_panels
 from jaxreplica.optimization.schedules import Formula, Mixture
 from jaxreplica.optimization.teaching import Sensitivity, Teaching, final_error
 
+pytestmark = pytest.mark.symmetric
+
 GIBBS = preset("gibbs")
 NOISY_HEBB = preset("hebb", label_noise=0.1)
 SLOW = pytest.mark.slow

@@ -26,6 +26,8 @@ from jaxreplica import (
 )
 from jaxreplica.optimization.tuning import Box, minimise_in_box
 
+pytestmark = pytest.mark.symmetric
+
 
 def best_ridge(ends=(0, 10), **given):
     return tune("least-squares", {"ridge": ends}, **given)

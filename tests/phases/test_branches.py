@@ -12,6 +12,8 @@ from scipy.special import ndtr, xlogy
 import jaxreplica
 from jaxreplica import branches, entropy_profile, plot, preset
 
+pytestmark = pytest.mark.symmetric
+
 
 @functools.cache
 def wedge(width):

@@ -13,6 +13,8 @@ from jaxreplica import phase_diagram, plot
 from jaxreplica.cli.entry import run
 from jaxreplica.phases import landscape
 
+pytestmark = pytest.mark.symmetric
+
 ISING = ["transitions", "gibbs", "--weights", "ising", "--label-noise", "0", "--alpha", "0.5:4"]
 
 

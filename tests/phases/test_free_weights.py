@@ -19,6 +19,8 @@ from jaxreplica import (
     transitions,
 )
 
+pytestmark = pytest.mark.symmetric
+
 SLOW = pytest.mark.slow
 
 

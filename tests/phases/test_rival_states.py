@@ -8,6 +8,8 @@ import pytest
 from jaxreplica import Status, preset, solve
 from jaxreplica.phases.landscape import explore
 
+pytestmark = pytest.mark.symmetric
+
 SLOW = pytest.mark.slow
 PICK = {"dominant": max, "uninformed": max, "informed": min}
 

@@ -10,6 +10,8 @@ import jaxreplica
 from jaxreplica import preset, transitions
 from jaxreplica.phases import landscape
 
+pytestmark = pytest.mark.symmetric
+
 CRITICAL = math.sqrt(2 * math.log(2))
 
 

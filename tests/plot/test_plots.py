@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from jaxreplica import plot
 from jaxreplica.results import make_dataset
 
+pytestmark = pytest.mark.symmetric
+
 
 def results(**axes):
     """A stand-in for a sweep: ε = 1/(2 + α) plus the other parameters, unstable past α = 10."""

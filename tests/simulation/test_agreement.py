@@ -11,6 +11,8 @@ import jaxreplica
 from jaxreplica import Model, Potential, Status, preset
 from jaxreplica.simulation import average
 
+pytestmark = pytest.mark.symmetric
+
 N = 40
 
 

@@ -15,6 +15,8 @@ from jaxreplica.simulation.algorithms import ALGORITHMS, Setup
 from jaxreplica.simulation.measurement import ErrorCurve
 from jaxreplica.simulation.realizations import Realization
 
+pytestmark = pytest.mark.symmetric
+
 
 def unit(vectors):
     return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)

@@ -25,6 +25,8 @@ from jaxreplica import (
 from jaxreplica.simulation import OBSERVABLES, average
 from jaxreplica.simulation.realizations import draw_training_set
 
+pytestmark = pytest.mark.symmetric
+
 OUTLIERS = {"output_noise": 0.3, "outlier_share": 0.1, "outlier_noise": 3.0}
 SPECTRUM = Spectrum([0.0, 0.2, 3.0], teacher=[1, 4, 1], shares=[1, 2, 2], hidden=0.2)
 ISING = Prior(means=[-1, 1], variances=0)

@@ -10,6 +10,8 @@ from jaxreplica import AbstractAnsatz, AbstractRule, Model, Potential, load, plo
 from jaxreplica.cli.entry import run
 from jaxreplica.simulation import average
 
+pytestmark = pytest.mark.symmetric
+
 SMALL = {"dimension": 40, "realizations": 5, "seed": 3}
 HEBB = ["simulate", "hebb", "--label-noise", "0.1", "--dimension", "40", "--realizations", "5", "--seed", "3"]
 

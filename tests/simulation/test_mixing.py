@@ -5,6 +5,8 @@ import pytest
 
 from jaxreplica import Status, preset, simulate
 
+pytestmark = pytest.mark.symmetric
+
 
 @pytest.mark.slow
 def test_slow_chains_go_on_up_to_their_limit_and_leave_the_others_alone():

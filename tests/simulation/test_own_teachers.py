@@ -6,6 +6,8 @@ import pytest
 
 from jaxreplica import AbstractTeacher, Model, SignTeacher, preset, simulate, solve
 
+pytestmark = pytest.mark.symmetric
+
 
 def selecting():
     return SignTeacher(selection_threshold=0.8)

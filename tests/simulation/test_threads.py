@@ -7,6 +7,8 @@ from jaxreplica import preset, simulate
 from jaxreplica.simulation.algorithms import ALGORITHMS
 from jaxreplica.simulation.resources import blas_threads_for
 
+pytestmark = pytest.mark.symmetric
+
 
 def threads():
     return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}

@@ -10,6 +10,8 @@ from points import FIELDS, NOISES
 
 from jaxreplica import Status, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 # One structure for each rule. The built-in losses share their thermal route, which the perceptron stands for.
 VARIED = {
     "gibbs": ("temperature", "margin", *NOISES),

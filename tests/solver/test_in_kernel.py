@@ -7,6 +7,8 @@ import pytest
 
 from jaxreplica import Model, Potential, SignTeacher, Status, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 slow = pytest.mark.slow
 ALPHA = np.array([0.5, 1.3, 4.0])
 

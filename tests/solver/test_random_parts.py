@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from random_parts import draw, errors, slopes
 
+pytestmark = pytest.mark.symmetric
+
 # The scan's own errors in R and in the score of one example stay below these. Another basin is off by far more.
 ALLOWED = (2e-3, 2e-5)
 

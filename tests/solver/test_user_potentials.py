@@ -12,6 +12,8 @@ from points import assert_reference, reference_cases
 
 from jaxreplica import Model, Potential, SignTeacher, Status, branches, optimal_potential, preset, solve, sweep
 
+pytestmark = pytest.mark.symmetric
+
 NOISY = {"label_noise": 0.1, "input_noise": 0.3}
 WALLED = ("wall", "barrier")
 

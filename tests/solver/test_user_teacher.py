@@ -8,6 +8,8 @@ from points import assert_reference, reference_cases
 from jaxreplica import AbstractTeacher, Model, preset, solve
 from jaxreplica.numerics import Step, ndtr
 
+pytestmark = pytest.mark.symmetric
+
 
 class Flipping(AbstractTeacher):
     flip: jax.Array

@@ -9,6 +9,8 @@ from scipy import special
 
 from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, SignTeacher, Spectrum, Status, solve, transitions
 
+pytestmark = pytest.mark.symmetric
+
 
 class Wells(eqx.Module):
     """Two Gaussian wells, each with a centre, a depth and a width."""

@@ -19,6 +19,8 @@ from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.models import ModelProblem
 from jaxreplica.sweeps.runner import Runner, Settings
 
+pytestmark = pytest.mark.symmetric
+
 ON_FOUR_DEVICES = """
 import os, re, sys
 import jax, numpy as np

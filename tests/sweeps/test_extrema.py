@@ -12,6 +12,8 @@ from jaxreplica import Solver, Status, SweepOptions, load, sweep_extrema
 from jaxreplica.numerics import gaussian_average
 from jaxreplica.sweeps.runner import Runner
 
+pytestmark = pytest.mark.symmetric
+
 
 @pytest.mark.parametrize(
     ("route", "options"),

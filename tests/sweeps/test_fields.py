@@ -8,6 +8,8 @@ import xarray as xr
 from jaxreplica import SweepOptions, load, preset, save, sweep
 from jaxreplica.cli import run
 
+pytestmark = pytest.mark.symmetric
+
 AXES = {"alpha": np.linspace(0, 9, 60), "temperature": np.linspace(0, 1, 50)}
 ERROR = "generalization_error"
 

@@ -9,6 +9,8 @@ import xarray as xr
 import jaxreplica
 from jaxreplica import Status, SweepOptions, preset, sweep
 
+pytestmark = pytest.mark.symmetric
+
 
 def annealed_error(alpha, temperature):
     return float(jaxreplica.solve(preset("annealed", temperature=temperature), alpha).generalization_error)

@@ -12,6 +12,8 @@ from jaxreplica._backend.cuda import compile_cubin
 from jaxreplica.models import PRESETS
 from jaxreplica.sweeps import runner
 
+pytestmark = pytest.mark.symmetric
+
 CPU = SweepOptions(devices=jax.devices("cpu")[:1])
 ALPHA = [0.0, 0.1, 0.7, 1.3, 2.5, 9.0, 100.0]
 NOISES = {"label_noise": [0.0, 0.1]}

@@ -13,6 +13,8 @@ from jaxreplica.sweeps.families import once_for_each_row
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.models import ModelProblem
 
+pytestmark = pytest.mark.symmetric
+
 
 def rows_of(what, **axes):
     return ModelProblem(what, make_grid({"alpha": [1.0, 2.0], **axes}), "dominant", Solver()).rows

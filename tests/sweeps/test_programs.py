@@ -21,7 +21,7 @@ from jaxreplica.sweeps.runner import Runner, Settings, cut
 CPU = jax.devices("cpu")[:1]
 ALPHA = [0.0, 0.3, 1.0, 4.0, 50.0]
 slow = pytest.mark.slow
-pytestmark = pytest.mark.usefixtures("without_kernel")
+pytestmark = [pytest.mark.usefixtures("without_kernel"), pytest.mark.symmetric]
 
 IGNORING_ARGUMENTS = """
 import jax, jax.numpy as jnp, numpy as np

@@ -7,6 +7,8 @@ import xarray as xr
 
 from jaxreplica import SweepOptions, preset, sweep
 
+pytestmark = pytest.mark.symmetric
+
 MANY = np.linspace(0, 0.5, 10_000)
 
 

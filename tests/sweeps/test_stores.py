@@ -32,6 +32,8 @@ from jaxreplica.numerics import Step, ndtr
 from jaxreplica.results import StoreWriter
 from jaxreplica.sweeps.runner import Runner
 
+pytestmark = pytest.mark.symmetric
+
 # Three blocks, of 1000, 1000 and 950 points, whose edges fall inside tiles.
 AXES = {"alpha": np.linspace(0.1, 5, 59), "temperature": np.linspace(0, 1, 50)}
 

@@ -11,6 +11,8 @@ from jaxreplica import sweep
 from jaxreplica.sweeps.grid import make_grid
 from jaxreplica.sweeps.warm_starts import Subgrid, start_at
 
+pytestmark = pytest.mark.symmetric
+
 # It crosses the capacity and T = 0, where neighbours belong to other regimes.
 AXES = {"alpha": np.geomspace(0.1, 100, 120), "temperature": np.linspace(0, 1, 40), "label_noise": [0.0, 0.1]}
 

@@ -10,6 +10,8 @@ from scipy import integrate, optimize, special, stats
 
 from jaxreplica import Status, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 
 def error(name, alpha, **parameters):
     return float(point(name, alpha, **parameters).generalization_error)

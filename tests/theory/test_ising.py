@@ -11,6 +11,8 @@ from variations import REFERENCE, RULES, TEACHERS, check_combination, check_refe
 
 from jaxreplica import Ising, Model, Potential, SignTeacher, Solver, Status, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 LOSSES = {"logistic", "perceptron", "adatron", "square", "wedge student"}
 
 

@@ -14,6 +14,8 @@ from variations import PLAIN, TEACHERS
 
 from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, Prior, Spectrum, Status, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 CASES = json.loads((Path(__file__).parent / "reference" / "ridge.json").read_text())
 CAPACITY = 2.992286  # at label noise 0.1
 

@@ -14,6 +14,8 @@ from jaxreplica import Model, SignTeacher, Status, preset, solve
 from jaxreplica.models.rules import CommitteeQueries
 from jaxreplica.theory.queries import learning_curve
 
+pytestmark = pytest.mark.symmetric
+
 
 @jax.jit
 @jax.vmap

@@ -149,7 +149,7 @@ def test_capacities_at_negative_margins():
     @jax.jit
     def capacity(margin, symmetric, steps):
         theory = theory_of(preset("gibbs", label_noise=0.5, margin=margin), symmetric)
-        return broken_capacity(theory, jnp.float64(0.0), steps, Solver())
+        return broken_capacity(theory, jnp.float64(0.0), steps, Solver())[0]
 
     for margin, symmetric, *expected in (
         (-0.5, 4.770099, 4.700139, 4.697236, 4.696791, 4.69660),
@@ -159,17 +159,6 @@ def test_capacities_at_negative_margins():
         found = [capacity(margin, symmetric, steps) for steps in (1.0, 2.0, 3.0, math.inf)]
         np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-6)
         assert found[3] == pytest.approx(expected[3], rel=3e-5)
-
-
-@slow
-def test_only_a_version_space_that_is_not_convex_has_a_lower_capacity():
-    @jax.jit
-    def capacity(margin, symmetric):
-        model = preset("gibbs", label_noise=0.5, margin=margin, rsb=1)
-        return ansatz_of(model).refined_capacity(model, symmetric, Solver())
-
-    assert capacity(0.0, 2.0) == 2.0
-    assert capacity(-1.0, 13.27320) == pytest.approx(12.31963, rel=1e-6)
 
 
 @slow

@@ -8,6 +8,8 @@ from points import assert_reference, point, random_points, reference_cases, valu
 
 from jaxreplica import Status
 
+pytestmark = pytest.mark.symmetric
+
 LOSSES = ["hebb", "perceptron", "adatron", "square", "logistic"]
 RULES = [*LOSSES, "adaline", "max-stability", "bayes", "optimal"]
 

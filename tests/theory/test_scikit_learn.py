@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.symmetric
+
 BENCHMARK = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "scikit_learn.py"))
 
 

@@ -10,6 +10,8 @@ from variations import REFERENCE, RULES, TEACHERS, check_combination, check_refe
 
 from jaxreplica import SignTeacher, preset, solve
 
+pytestmark = pytest.mark.symmetric
+
 CRITICAL_WIDTH = math.sqrt(2 * math.log(2))
 
 

@@ -14,6 +14,8 @@ from jaxreplica.numerics import Quadrature
 from jaxreplica.saddle.states import search
 from jaxreplica.solver.point import plan_of, point_of
 
+pytestmark = pytest.mark.symmetric
+
 FINE = Quadrature(2.0)
 NODES, WEIGHTS = np.polynomial.legendre.leggauss(200)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxreplica._backend.control import choose, only_if
+from jaxreplica._backend.control import choose
 from jaxreplica.models import FreeWeights, Model, Potential, Spherical
 from jaxreplica.models.model import has_winding_labels
 from jaxreplica.models.outputs import wedge_of
@@ -35,6 +35,9 @@ from jaxreplica.theory.rsb.climbing import FAINT, Climb, Ending, Origin, climb
 from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry, State
 from jaxreplica.theory.rsb.limit import extrapolate, summary
 from jaxreplica.theory.rsb.newton import Outcome, with_derivatives
+
+DEFAULT = RSB("full")
+"""The ansatz of a model that names none: the equilibrium."""
 
 _FAILURES = {
     Outcome.NOT_FINITE: Status.NOT_FINITE,
@@ -220,26 +223,17 @@ class Breaking(Symmetric):
         broken = dataclasses.replace(second, **fields._asdict(), order_parameters=named)
         return choose(second.rsb_steps == 0, first, broken)
 
-    def refined_capacity(self, model: Model, capacity: Array, solver: Solver) -> Array:
-        if not (self.refines(model) and isinstance(model.weights, Spherical)):
-            return capacity
+    def refined_capacity(self, model: Model, capacity: Array, solver: Solver) -> tuple[Array, Observables]:
         theory = freeze(_theory(model, capacity))
-        if (least := theory.loss.least()) is None:
-            return capacity
-        convex = ((least.low >= 0) & (least.high == jnp.inf)) | (least.low == least.high)
-        falls = jnp.isfinite(capacity) & least.exists & (~convex | (wedge_of(theory.loss) is not None))
-
-        def broken() -> Array:
-            limit, several = theory.loss.projection(), has_winding_labels(model)
-            _, tilt = symmetric_capacity(theory.teacher, limit, 2 * theory.alpha, solver.nodes, several=several)
-            return broken_capacity(theory, tilt, self._wanted, solver)
-
-        return jnp.where(falls, only_if(falls, broken), capacity)
+        limit, several = theory.loss.projection(), has_winding_labels(model)
+        _, overlap = symmetric_capacity(theory.teacher, limit, 2 * theory.alpha, solver.nodes, several=several)
+        alpha, overlap = broken_capacity(theory, overlap, self._wanted, solver)
+        return alpha, at_angle(theory.teacher, *angle(overlap), Quadrature(3.0, solver.nodes), wedge_of(theory.loss))
 
 
 def ansatz_of(model: Model) -> AbstractAnsatz:
     """The theories that describe a model."""
-    ansatz = RSB(0) if model.ansatz is None else model.ansatz
+    ansatz = DEFAULT if model.ansatz is None else model.ansatz
     if not isinstance(ansatz, RSB):
         return ansatz
     return Breaking(ansatz.steps) if ansatz.steps else Symmetric()

@@ -32,11 +32,12 @@ class _Critical(BrokenSymmetry):
         return state._replace(order=order, value=alpha, energetic=0 * alpha, cost=0 * alpha, error=0 * alpha)
 
 
-def broken_capacity(symmetric: BrokenSymmetry, tilt: Array, wanted: Array, solver: Solver) -> Array:
-    """α_c with the `wanted` steps, or NaN, without derivatives, from a theory at the symmetric α_c and atanh R."""
+def broken_capacity(symmetric: BrokenSymmetry, tilt: Array, wanted: Array, solver: Solver) -> tuple[Array, Array]:
+    """α_c and atanh R with the `wanted` steps, or NaN, without derivatives, from their symmetric values."""
     theory = _Critical(symmetric.teacher, symmetric.weights, symmetric.loss, symmetric.alpha)
     numbers = jnp.stack([tilt, theory.alpha, 0.0, 0.0, 0.0, jnp.cosh(tilt) ** -2])
     yes = jnp.asarray(True)
     found = climb(theory, Origin(numbers, yes, jnp.float64(-jnp.inf), ~yes, ~yes), wanted, solver)
-    alpha = jnp.where(found.last.point.steps > 0, summary(found.last.state)[1], theory.alpha)
-    return jnp.select([found.ending == Ending.LIMIT, found.ending == Ending.STEPS], [found.estimate[1], alpha], jnp.nan)
+    last = jnp.where(found.last.point.steps > 0, summary(found.last.state), numbers)
+    best = jnp.select([found.ending == Ending.LIMIT, found.ending == Ending.STEPS], [found.estimate, last], jnp.nan)
+    return best[1], best[0]
