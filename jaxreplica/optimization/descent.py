@@ -15,15 +15,19 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica._backend.staleness import drop_if_stale
-from jaxreplica.solver import Solution, Status
+from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.solver.solving import solve_first_stage
 from jaxreplica.sweeps.progress import progress_bar
 
 if TYPE_CHECKING:
     import optax
 
+Solve = Callable[..., Solution]
 ValueAndGradient = Callable[[PyTree], tuple[Array, PyTree]]
 
+_OF_THE_LIMIT = 1e-6
 _PATIENCE = 10
 _HALVINGS = 12
 _STEEP = 100  # the squared slope of the scaled objective, in units of the tolerance
@@ -227,10 +231,36 @@ def check_descent(optimizer: Any, steps: Any, tolerance: Any) -> None:
         raise TypeError(f"optimizer must come from optax, as optax.adam(0.05) does, got {optimizer!r:.60}")
 
 
-def drop_stale_scores(objective: Callable[[Solution], Any], solve: Callable[..., Solution], *arguments: Any) -> None:
-    """Drop programs that hold an earlier state of a user's objective, of solutions like `solve(*arguments)`."""
-    blank = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), eqx.filter_eval_shape(solve, *arguments))
-    drop_if_stale(operator.call, objective, blank)
+def drop_stale_scores(objective: Callable[[Solution], Any], solved: Solve, *arguments: Any) -> None:
+    """Drop programs that hold an earlier state of a user's objective, of solutions like those of `solved`."""
+    shapes = eqx.filter_eval_shape(solved, solve_first_stage, *arguments)
+    drop_if_stale(operator.call, objective, jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes))
+
+
+def in_stages(function: Callable[..., Any], status: Callable[[Any], Any], *, quickly: bool) -> Callable[..., Any]:
+    """`function(solve, *arguments)`, compiled once for each shape of the first argument.
+
+    The second stage of a solve is compiled only once the `status` of a result asks for it, and runs only then.
+    """
+    programs: dict[Any, Callable[..., Any]] = {}
+
+    def run(stages: Solve, *arguments: Any) -> Any:
+        key = stages, *map(np.shape, jax.tree.leaves(arguments[0]))
+        if key not in programs:
+            programs[key] = compile_ahead(function, stages, *arguments, quickly=quickly and stages is not solve)
+        return programs[key](stages, *arguments)
+
+    def staged(*arguments: Any) -> Any:
+        with jax.disable_jit(False):  # a line search runs step by step, but the solver must not
+            result = run(solve_first_stage, *arguments)
+            return run(solve, *arguments) if np.any(np.asarray(status(result)) == Status.SYMMETRY_BROKEN) else result
+
+    return staged
+
+
+def accuracy(solution: Solution, solver: Solver) -> float:
+    """The relative error that these values may have. The limit of infinitely many steps is extrapolated."""
+    return max(solver.tolerance, _OF_THE_LIMIT * np.isinf(solution.rsb_steps).any())
 
 
 def failed(solution: Solution, status: Status, where: ArrayLike = True) -> Solution:

@@ -1,6 +1,7 @@
 """`optimize_potential`: descend through the solver, then confirm on a doubled quadrature."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,22 +13,30 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica.models import PARAMETERS, Model, Potential
 from jaxreplica.models.model import validate
 from jaxreplica.numerics.elementwise import is_traced
-from jaxreplica.optimization.descent import check_descent, check_integer, descend, drop_stale_scores, failed
+from jaxreplica.optimization.descent import (
+    Solve,
+    accuracy,
+    check_descent,
+    check_integer,
+    descend,
+    drop_stale_scores,
+    failed,
+    in_stages,
+)
 from jaxreplica.optimization.potentials import choose_family, potential_dataset
 from jaxreplica.optimization.provenance import describe, named_parameters
 from jaxreplica.results import AbstractStorable
-from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.solver import Solution, Solver, Status
 
 if TYPE_CHECKING:
     import optax
 
 Objective = Callable[[Solution], Array]
 _DEFAULT_SOLVER = Solver()
-_AGREEMENT = 100  # in units of the solver's tolerance
+_AGREEMENT = 100  # in units of a solution's accuracy
 _MOST_UNITS = 64
 _MOST_CONFIRMATIONS = 8
 _FEW_SOLVES = 500  # up to here, optimising the program would take longer than it saves
@@ -71,27 +80,29 @@ class Tasks(NamedTuple):
         """The same tasks, learnt by this rule."""
         return self._replace(models=[eqx.tree_at(lambda model: model.rule, model, rule) for model in self.models])
 
-    def solve(self, solver: Solver) -> Solution:
-        """Every point, one after another. Models of one structure share a program."""
-        groups: dict[Any, list[int]] = {}
-        for index, model in enumerate(self.models):
-            leaves, structure = jax.tree.flatten(model)
-            kinds = tuple(leaf.shape if eqx.is_array(leaf) else leaf for leaf in leaves)
-            groups.setdefault((structure, kinds), []).append(index)
-        parts = [_solve_alike([self.models[i] for i in group], self.alpha.ravel(), solver) for group in groups.values()]
-        order = np.argsort(np.concatenate(list(groups.values())))
-        return jax.tree.map(
-            lambda *fields: jnp.concatenate(fields)[order].reshape(self.shape + fields[0].shape[2:]), *parts
-        )
+
+def _solved(solve: Solve, tasks: Tasks, solver: Solver) -> Solution:
+    """Every point, one after another. Models of one structure share a program."""
+    groups: dict[Any, list[int]] = {}
+    for index, model in enumerate(tasks.models):
+        leaves, structure = jax.tree.flatten(model)
+        kinds = tuple(leaf.shape if eqx.is_array(leaf) else leaf for leaf in leaves)
+        groups.setdefault((structure, kinds), []).append(index)
+    at_point = functools.partial(solve, solver=solver)
+    parts = [_solve_alike(at_point, [tasks.models[i] for i in group], tasks.alpha.ravel()) for group in groups.values()]
+    order = np.argsort(np.concatenate(list(groups.values())))
+    return jax.tree.map(
+        lambda *fields: jnp.concatenate(fields)[order].reshape(tasks.shape + fields[0].shape[2:]), *parts
+    )
 
 
-def _solve_alike(models: list[Model], alphas: Array, solver: Solver) -> Solution:
+def _solve_alike(solve: Solve, models: list[Model], alphas: Array) -> Solution:
     if len(models) == alphas.size == 1:
-        return jax.tree.map(lambda field: field[None, None], solve(models[0], alphas[0], solver=solver))
+        return jax.tree.map(lambda field: field[None, None], solve(models[0], alphas[0]))
     arrays, rest = eqx.partition(models, eqx.is_array)
     repeated = jax.tree.map(lambda *leaves: jnp.repeat(jnp.stack(leaves), alphas.size, axis=0), *arrays)
     flat = jax.lax.map(
-        lambda point: solve(eqx.combine(point[0], rest[0]), point[1], solver=solver),
+        lambda point: solve(eqx.combine(point[0], rest[0]), point[1]),
         (repeated, jnp.tile(alphas, len(models))),
     )
     return jax.tree.map(lambda field: field.reshape(len(models), alphas.size, *field.shape[1:]), flat)
@@ -160,13 +171,13 @@ class PotentialResult(AbstractStorable):
 
 
 def _evaluate(
-    point: PyTree, function: Callable[[PyTree], Any], tasks: Tasks, solver: Solver, objective: Objective
+    solve: Solve, point: PyTree, function: Callable[[PyTree], Any], tasks: Tasks, solver: Solver, objective: Objective
 ) -> tuple[tuple[Array, tuple[Array, Array]], PyTree]:
     """The objective, each point's status and ε, and the objective's gradient."""
 
     def value(point: PyTree) -> tuple[Array, tuple[Array, Array]]:
         rule = eqx.tree_at(lambda rule: rule.function, tasks.models[0].rule, function(point))
-        solution = tasks.with_rule(rule).solve(solver)
+        solution = _solved(solve, tasks.with_rule(rule), solver)
         return score(solution, objective), (solution.status, solution.generalization_error)
 
     return jax.value_and_grad(value, has_aux=True)(point)
@@ -225,31 +236,27 @@ def optimize_potential(
     family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)
     tasks = tasks.with_rule(family.searched)
     if objective is not typical_error:
-        drop_stale_scores(objective, Tasks.solve, tasks, solver)
+        drop_stale_scores(objective, _solved, tasks, solver)
 
     fixed = (family.function, tasks, solver, objective)
     brief = family.searched.temperature is None and steps * len(tasks.models) * tasks.alpha.size <= _FEW_SOLVES
-    program = compile_ahead(_evaluate, family.start, *fixed, quickly=brief)
-
-    def evaluate(point: PyTree) -> tuple[tuple[Array, tuple[Array, Array]], PyTree]:
-        with jax.disable_jit(False):
-            return program(point, *fixed)
+    program = in_stages(_evaluate, lambda result: result[0][1][0], quickly=brief)
 
     def value_and_gradient(point: PyTree) -> tuple[Array, PyTree]:
-        (value, _), gradient = evaluate(point)
+        (value, _), gradient = program(point, *fixed)
         return value, gradient
 
     path = descend(value_and_gradient, family.start, optimizer, steps=steps, tolerance=tolerance, progress=progress)
     if path.values[0] == np.inf:
-        (_, (status, _)), _ = evaluate(family.start)
+        (_, (status, _)), _ = program(family.start, *fixed)
         raise _failed_start(np.asarray(status), tasks)
 
     def confirm(step: int) -> PotentialResult:
         rule = family.finished(family.function(path.points[step]))
-        (_, (_, errors)), _ = evaluate(path.points[step])
+        (_, (_, errors)), _ = program(path.points[step], *fixed)
         found = tasks.with_rule(rule)
-        solution = compile_ahead(Tasks.solve, found, doubled, quickly=True)(found, doubled)
-        near = jnp.abs(solution.generalization_error - errors) <= _AGREEMENT * solver.tolerance * errors
+        solution = in_stages(_solved, lambda solution: solution.status, quickly=True)(found, doubled)
+        near = jnp.abs(solution.generalization_error - errors) <= _AGREEMENT * accuracy(solution, solver) * errors
         solution = jax.device_put(failed(solution, Status.INACCURATE_QUADRATURE, ~near))
         return PotentialResult(
             potential=rule,

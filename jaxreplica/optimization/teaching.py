@@ -12,7 +12,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import xarray as xr
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.model import validate
@@ -21,11 +21,20 @@ from jaxreplica.models.schedules import THRESHOLD, ThresholdMixture, check_sched
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.gauss_rules import refine_panels
-from jaxreplica.optimization.descent import Descent, check_descent, check_integer, descend, failed
+from jaxreplica.optimization.descent import (
+    Descent,
+    Solve,
+    accuracy,
+    check_descent,
+    check_integer,
+    descend,
+    failed,
+    in_stages,
+)
 from jaxreplica.optimization.provenance import model_attributes, named_parameters
 from jaxreplica.optimization.schedules import FEW_PIECES, Formula, Mixture, Staircase, as_schedule
 from jaxreplica.results import AbstractStorable, make_dataset, named_arrays
-from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.solver import Solution, Solver, Status
 
 if TYPE_CHECKING:
     import optax
@@ -54,12 +63,13 @@ class Sensitivity(NamedTuple):
         return float(self.solution.generalization_error)
 
 
-@eqx.filter_jit
-@eqx.filter_grad(has_aux=True)
-def _solve(mixture: tuple[ArrayLike, ...], model: Model, alpha: ArrayLike, solver: Solver) -> tuple[Array, Solution]:
-    taught = eqx.tree_at(lambda model: model.teacher, model, ThresholdMixture(model.teacher, *mixture))  # pyright: ignore
-    solution = solve(taught, alpha, solver=solver)
-    return solution.generalization_error, solution
+def _with_slopes(solve: Solve, mixture: tuple[Array, Array], model: Model, alpha: Array, solver: Solver) -> Any:
+    def error(mixture: tuple[Array, Array]) -> tuple[Array, Solution]:
+        taught = eqx.tree_at(lambda model: model.teacher, model, ThresholdMixture(model.teacher, *mixture))  # pyright: ignore
+        solution = solve(taught, alpha, solver=solver)
+        return solution.generalization_error, solution
+
+    return jax.grad(error, has_aux=True)(mixture)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +95,10 @@ class Teaching:
         dataclasses.replace(model, teacher=selecting)  # a rule that has no theory for that says so
         return Teaching(model, float(PARAMETERS["alpha"].convert(horizon)), solver)
 
+    @functools.cached_property
+    def _program(self) -> Callable[..., Any]:
+        return in_stages(_with_slopes, lambda result: result[1].status, quickly=False)
+
     def require_linear(self) -> None:
         """Raise ValueError unless a schedule that varies acts as the mixture of its thresholds."""
         if isinstance(self.model.rule, Annealed):
@@ -95,8 +109,7 @@ class Teaching:
         count = len(thresholds)
         spare = (0, max(_LEAST_WIDTH, 1 << (count - 1).bit_length()) - count)
         padded = np.pad(thresholds, spare, mode="edge"), np.pad(shares, spare)
-        with jax.disable_jit(False):  # a line search runs step by step, but the solver must not
-            slopes, solution = jax.device_get(_solve(padded, self.model, np.asarray(alpha, float), self.solver))
+        slopes, solution = jax.device_get(self._program(padded, self.model, np.asarray(alpha, float), self.solver))
         return Sensitivity(solution, slopes[0][:count], slopes[1][:count])
 
     def refined(self, mixtures: Iterable[Mixture], alpha: float) -> Solution:
@@ -115,7 +128,7 @@ class Teaching:
     def _agree(self, first: Solution, second: Solution) -> bool:
         fields = ("generalization_error", "training_error", "self_overlap", "free_entropy", "energy")
         values = ([getattr(solution, field) for field in fields] for solution in (first, second))
-        return np.allclose(*values, rtol=10 * self.solver.tolerance, atol=1e-12, equal_nan=True)  # pyright: ignore
+        return np.allclose(*values, rtol=10 * accuracy(second, self.solver), atol=1e-12, equal_nan=True)  # pyright: ignore
 
 
 def final_error(teaching: Teaching, schedule: Staircase | Formula) -> float:
@@ -133,7 +146,8 @@ def mean_error(teaching: Teaching, schedule: Staircase | Formula) -> float:
 
     edges = np.sqrt([*schedule.starts[schedule.starts < teaching.horizon], teaching.horizon])
     integrate = _integral if edges.size <= FEW_PIECES + 1 else _integral_of_short_pieces
-    return integrate(integrand, edges.tolist(), teaching.solver.tolerance) / teaching.horizon
+    last = teaching.refined(schedule.mixtures(teaching.horizon), teaching.horizon)
+    return integrate(integrand, edges.tolist(), accuracy(last, teaching.solver)) / teaching.horizon
 
 
 def _integral(integrand: Callable[[float], float], edges: list[float], tolerance: float) -> float:

@@ -12,14 +12,13 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
-from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
-from jaxreplica.optimization.descent import drop_stale_scores, failed
+from jaxreplica.optimization.descent import Solve, drop_stale_scores, failed, in_stages
 from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.saddle.solution import FIELD_TYPES, Observables
-from jaxreplica.solver import Solution, Solver, Status, solve
+from jaxreplica.solver import Solution, Solver, Status
 from jaxreplica.sweeps.families import make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
 from jaxreplica.sweeps.progress import progress_bar
@@ -167,23 +166,24 @@ class _Goal:
     branch: str
     solver: Solver
 
-    def solve(self, tuned: Array, fixed: dict[str, Array]) -> Solution:
-        numbers = fixed | dict(zip(self.names, tuned, strict=True))
-        alpha = numbers["alpha"] if self.takes_alpha else numbers.pop("alpha")
-        return solve(self.model(numbers), alpha, branch=self.branch, solver=self.solver)
 
-    def __call__(self, tuned: Array, fixed: dict[str, Array]) -> tuple[Array, tuple[Array, Solution]]:
-        fields = named_arrays(solution := self.solve(tuned, fixed))
-        _check_names(self.objective, {*self.names, *fixed}, fields)
-        value = fields[self.objective] if isinstance(self.objective, str) else self.objective(solution)
+def _solved(solve: Solve, tuned: Array, fixed: dict[str, Array], goal: _Goal) -> Solution:
+    numbers = fixed | dict(zip(goal.names, tuned, strict=True))
+    alpha = numbers["alpha"] if goal.takes_alpha else numbers.pop("alpha")
+    return solve(goal.model(numbers), alpha, branch=goal.branch, solver=goal.solver)
+
+
+def _evaluate(solve: Solve, tuned: Array, fixed: dict[str, Array], goal: _Goal) -> tuple[Array, tuple[Array, Solution]]:
+    def score(tuned: Array) -> tuple[Array, tuple[Array, Solution]]:
+        fields = named_arrays(solution := _solved(solve, tuned, fixed, goal))
+        _check_names(goal.objective, {*goal.names, *fixed}, fields)
+        value = fields[goal.objective] if isinstance(goal.objective, str) else goal.objective(solution)
         if jnp.ndim(value):
             raise ValueError(f"objective must return one number, but gave shape {jnp.shape(value)}")
         value = jnp.where(solution.converged, value, jnp.nan)
         return value, (value, solution)
 
-
-def _evaluate(goal: _Goal, tuned: Array, fixed: dict[str, Array]) -> tuple[Array, tuple[Array, Solution]]:
-    return jax.jacfwd(goal, has_aux=True)(tuned, fixed)
+    return jax.jacfwd(score, has_aux=True)(tuned)
 
 
 def _check_names(objective: Any, parameters: set[Any], fields: Iterable[str]) -> None:
@@ -282,13 +282,13 @@ def tune(
     box, columns = Box(*np.transpose(list(ends.values()))), grid.take(np.arange(grid.size))
     points = [{name: np.asarray(values[index]) for name, values in columns.items()} for index in range(grid.size)]
     if callable(objective):
-        drop_stale_scores(objective, goal.solve, box.low, points[0])
-    program = compile_ahead(_evaluate, goal, box.low, points[0], quickly=grid.size <= _FEW_POINTS)
+        drop_stale_scores(objective, _solved, box.low, points[0], goal)
+    program = in_stages(_evaluate, lambda result: result[1][1].status, quickly=grid.size <= _FEW_POINTS)
 
     rows = []
     with progress_bar(grid.size, shown=progress) as bar:
         for point in points:
-            evaluate = functools.partial(lambda point, numbers: program(goal, numbers, point), point)
+            evaluate = functools.partial(lambda point, numbers: program(numbers, point, goal), point)
             numbers, kind, fields = _tune_point(evaluate, box, -1.0 if maximize else 1.0)
             rows.append(dict(zip(ends, numbers, strict=True)) | {"optimum": kind} | fields)
             bar.update()

@@ -113,6 +113,24 @@ def refine(model: Model, alpha: Array, first: Solution) -> Solution:
     return _finished(model, alpha, *eqx.filter_jit(_flagged)(model, alpha, first), _DEFAULT_SOLVER)
 
 
+def _begin(model: Model, alpha: ArrayLike, branch: str, solver: Solver) -> tuple[Array, Solution, Array | None]:
+    validate(model)
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
+    if branch not in BRANCHES:
+        raise unknown_name("branch", branch, BRANCHES)
+    kernel_device = default_devices()[0] if kernel_is_chosen() else None
+    alpha = PARAMETERS["alpha"].convert(alpha)
+    return alpha, *first_stage(model, alpha, branch, solver, kernel_device)
+
+
+def solve_first_stage(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: Solver) -> Solution:
+    """For a compiled caller that returns to the host: where the status is `SYMMETRY_BROKEN`, it must ask `solve`."""
+    _, solution, needs = _begin(model, alpha, branch, solver)
+    status = solution.status if needs is None else jnp.where(needs, jnp.int32(Status.SYMMETRY_BROKEN), solution.status)
+    return eqx.tree_at(lambda own: own.status, solution, status)
+
+
 def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: Solver = _DEFAULT_SOLVER) -> Solution:
     """The typical student of a model after αN examples, as N → ∞.
 
@@ -129,14 +147,7 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
     Raises:
         ValueError: If a concrete α is negative or not finite. A traced one gives a status.
     """
-    validate(model)
-    if not isinstance(solver, Solver):
-        raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
-    if branch not in BRANCHES:
-        raise unknown_name("branch", branch, BRANCHES)
-    kernel_device = default_devices()[0] if kernel_is_chosen() else None
-    alpha = PARAMETERS["alpha"].convert(alpha)
-    return _finished(model, alpha, *first_stage(model, alpha, branch, solver, kernel_device), solver)
+    return _finished(model, *_begin(model, alpha, branch, solver), solver)
 
 
 @eqx.filter_jit

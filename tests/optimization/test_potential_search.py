@@ -14,7 +14,7 @@ import jaxreplica
 from jaxreplica import Model, Potential, Status, optimize_potential, plot, preset, solve
 from jaxreplica.cli import run
 from jaxreplica.optimization import potential_search
-from jaxreplica.optimization.potential_search import Tasks
+from jaxreplica.optimization.potential_search import _solved, in_stages
 
 pytestmark = pytest.mark.symmetric
 
@@ -95,18 +95,16 @@ def test_your_own_module_is_trained_by_your_own_optimiser():
 
 
 def spoil_the_doubled_quadrature(monkeypatch, spoils):
-    honest = potential_search.compile_ahead
-
     def spoilt(tasks, solver):
         assert solver.nodes == 32
-        solution = honest(Tasks.solve, tasks, solver, quickly=True)(tasks, solver)
+        solution = in_stages(_solved, lambda solution: solution.status, quickly=True)(tasks, solver)
         shift = 1e-5 * spoils(tasks.models[0].rule.function)
         return eqx.tree_at(lambda s: s.generalization_error, solution, solution.generalization_error + shift)
 
-    def compile_ahead(function, *given, **named):
-        return spoilt if function is Tasks.solve else honest(function, *given, **named)
+    def staged(function, *given, **named):
+        return spoilt if function is _solved else in_stages(function, *given, **named)
 
-    monkeypatch.setattr(potential_search, "compile_ahead", compile_ahead)
+    monkeypatch.setattr(potential_search, "in_stages", staged)
 
 
 @pytest.mark.slow
