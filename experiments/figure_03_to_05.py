@@ -20,7 +20,7 @@ def run(report: Report) -> None:
 
     # Scripts that give the same keywords share one compiled program, so this group spells out the absent noises.
     alpha = np.arange(201) / _ranking.DIMENSION
-    gibbs = jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
+    gibbs = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
     annealed = jaxreplica.sweep("annealed", alpha=alpha)
 
     perfect, curve, *learnt = report.axes(2, 2)

@@ -11,7 +11,7 @@ GROUP = "gibbs"
 
 def run(report: Report) -> None:
     alpha = [*np.linspace(0, 10, 101), 1e4]
-    data = jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
+    data = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
     shown, far = report.save("gibbs", data).sel(alpha=slice(10)), data.sel(alpha=1e4)
 
     ax = report.axes()

@@ -11,7 +11,7 @@ GROUP = "gibbs"
 
 def run(report: Report) -> None:
     alpha, temperatures = [*np.linspace(0, 10, 101), 1e3, 1e4], [0, 0.2, 0.5, 0.8]
-    data = jaxreplica.sweep("gibbs", alpha=alpha, temperature=temperatures, label_noise=0.0, input_noise=0.0)
+    data = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=temperatures, label_noise=0.0, input_noise=0.0)
     report.save("gibbs", data)
 
     left, right = report.axes(2)

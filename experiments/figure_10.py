@@ -13,7 +13,7 @@ def run(report: Report) -> None:
     alpha = np.arange(601) / 100
     rules = {
         "Hebb": jaxreplica.sweep("hebb", alpha=alpha),
-        "Gibbs": jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0),
+        "Gibbs": jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0),
         "adaline": jaxreplica.sweep("adaline", alpha=alpha),
         "maximal stability": jaxreplica.sweep("max-stability", alpha=alpha),
         "Bayes": jaxreplica.sweep("bayes", alpha=alpha),

@@ -18,7 +18,7 @@ def run(report: Report) -> None:
     }
     ax, capacity = report.axes(), {}
     for name, noise in noises.items():
-        events = jaxreplica.phase_diagram("gibbs", alpha=(1.9, 20), temperature=0.0, **noise)
+        events = jaxreplica.phase_diagram("gibbs", rsb=0, alpha=(1.9, 20), temperature=0.0, **noise)
         events = report.save(name, events.assign_coords(signal=signal))
         capacity[name] = events["alpha"].where(events["kind"] == "capacity").max("event")
     ax.plot(signal, capacity["input"], "o-", markersize=3, label="input or weight noise, against γ")

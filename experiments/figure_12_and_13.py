@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxreplica
-from experiments import Report
+from experiments import Report, _equilibrium
 from jaxreplica import plot
 
 GROUP = "transitions"
@@ -16,15 +16,18 @@ TEACHERS = {
 
 def run(report: Report) -> None:
     for ax, (name, (title, noise)) in zip(report.axes(2), TEACHERS.items(), strict=True):
-        events = jaxreplica.transitions(jaxreplica.preset("gibbs", temperature=0.0, **noise), (1, 10))
+        events = jaxreplica.transitions(jaxreplica.preset("gibbs", rsb=0, temperature=0.0, **noise), (1, 10))
         critical = next(event for event in events if event.kind == "capacity")
         # The curves have a cusp at α_c, so the grid closes in on it from both sides.
         offsets = np.geomspace(1e-6, 0.6, 50)
         alpha = np.unique([*np.linspace(0, 10, 101), *(critical.alpha - offsets), *(critical.alpha + offsets)])
-        data = report.save(name, jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, **noise))
+        data = report.save(name, jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, **noise))
 
         for field, symbol in FIELDS.items():
             plot.curves(data, field, label=symbol, ax=ax)
+        if not report.quick:
+            colours = dict(zip(FIELDS, plot.COLOURS, strict=False))
+            _equilibrium.draw(report, f"{name}_equilibrium", ax, colours, temperature=0.0, **noise)
         inset = ax.inset_axes((0.64, 0.4, 0.33, 0.28))
         plot.curves(data.sel(alpha=slice(critical.alpha - 0.6, critical.alpha + 0.2)), label="", ax=inset)
         inset.set(title="", xlabel="α", ylabel="ε")
@@ -32,7 +35,7 @@ def run(report: Report) -> None:
         for axes in (inset, ax):
             axes.axvline(critical.alpha, color="0.3", linestyle=":", linewidth=1, label="$α_c$")
         ax.set(title=title, ylabel="errors and overlaps", yscale="linear")
-        ax.legend(frameon=False, ncols=6, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15))
+        ax.legend(frameon=False, ncols=4, fontsize="small", loc="upper center", bbox_to_anchor=(0.5, -0.15))
 
         below, above = data.sel(alpha=slice(critical.alpha)), data.sel(alpha=slice(critical.alpha, None))
         product = critical.alpha * below["prediction_error"][-1]

@@ -3,7 +3,7 @@
 import numpy as np
 
 import jaxreplica
-from experiments import Report
+from experiments import Report, _equilibrium
 from jaxreplica import plot
 
 GROUP = "gibbs"
@@ -11,12 +11,17 @@ FIELDS = {"generalization_error": "ε", "training_error": "$ε_t$", "teacher_ove
 
 
 def run(report: Report) -> None:
-    data = jaxreplica.sweep("gibbs", alpha=np.linspace(0, 10, 201), temperature=0.2, label_noise=0.1, input_noise=0.0)
+    data = jaxreplica.sweep(
+        "gibbs", rsb=0, alpha=np.linspace(0, 10, 201), temperature=0.2, label_noise=0.1, input_noise=0.0
+    )
     report.save("gibbs", data)
 
     ax = report.axes()
     for field, symbol in FIELDS.items():
         plot.curves(data, field, label=symbol, ax=ax)
+    if not report.quick:
+        colours = dict(zip(FIELDS, plot.COLOURS, strict=False))
+        _equilibrium.draw(report, "equilibrium", ax, colours, temperature=0.2, label_noise=0.1, input_noise=0.0)
     ax.set(ylabel="errors and overlaps", yscale="linear")
 
     report.claim("q < 1 at every α", data["self_overlap"] < 1)

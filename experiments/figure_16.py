@@ -8,7 +8,7 @@ from jaxreplica import plot
 
 
 def run(report: Report) -> None:
-    model = jaxreplica.preset("gibbs", weights="ising")
+    model = jaxreplica.preset("gibbs", rsb=0, weights="ising")
     events = {event.kind: event for event in jaxreplica.transitions(model, (0.1, 2))}
     jump = events["first-order"]
     data = report.save("branches", jaxreplica.branches(model, (0, 2)))

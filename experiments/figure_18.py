@@ -12,7 +12,7 @@ CRITICAL = np.sqrt(2 * np.log(2))
 def run(report: Report) -> None:
     ax = report.axes()
     for name, width in {"1.5": 1.5, "γ_c": CRITICAL, "0.4": 0.4}.items():
-        model = jaxreplica.preset("gibbs", wedge=width)
+        model = jaxreplica.preset("gibbs", rsb=0, wedge=width)
         (jump,) = (event for event in jaxreplica.transitions(model, (1, 8)) if event.kind == "first-order")
         data = report.save(f"wedge_{width:.4g}", jaxreplica.branches(model, (0, 8), tolerance=1e-3))
         # The lectures follow the solutions with q = R. The others never dominate.

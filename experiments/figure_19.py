@@ -22,7 +22,7 @@ def run(report: Report) -> None:
             )
     left.set(title="Annealed, with its cusp at ε = 0.5", ylabel="annealed entropy", xlim=(0, 0.7), ylim=(-0.6, 0.35))
 
-    quenched = jaxreplica.preset("gibbs", weights="ising", wedge=CRITICAL)
+    quenched = jaxreplica.preset("gibbs", rsb=0, weights="ising", wedge=CRITICAL)
     (jump,) = (event for event in jaxreplica.transitions(quenched, (0.1, 2)) if event.kind == "first-order")
     data = report.save("quenched", jaxreplica.branches(quenched, (0.01, 2)))
     plot.branches(data.isel(point=data["kind"] == "dominant"), ax=right)

@@ -13,12 +13,14 @@ MATCHED = 1 / np.log((1 - NOISE) / NOISE)  # equation (148)
 
 def run(report: Report) -> None:
     temperatures = np.sort([*np.arange(20, 201) / 200, MATCHED])
-    data = jaxreplica.sweep("gibbs", alpha=5.0, temperature=temperatures, label_noise=NOISE, input_noise=0.0)
+    data = jaxreplica.sweep("gibbs", rsb=0, alpha=5.0, temperature=temperatures, label_noise=NOISE, input_noise=0.0)
     # The mean of all the students has the overlap R/√q.
     data["error_of_mean"] = np.arccos(data["teacher_overlap"] / np.sqrt(data["self_overlap"])) / np.pi
     matched = report.save("temperatures", data).sel(temperature=MATCHED)
     alpha = [*np.linspace(0, 10, 101), 1e4]
-    curves = jaxreplica.sweep("gibbs", alpha=alpha, temperature=[0.2, MATCHED], label_noise=NOISE, input_noise=0.0)
+    curves = jaxreplica.sweep(
+        "gibbs", rsb=0, alpha=alpha, temperature=[0.2, MATCHED], label_noise=NOISE, input_noise=0.0
+    )
     report.save("curves", curves)
 
     overlaps, errors, learning = report.axes(3)
@@ -47,6 +49,6 @@ def run(report: Report) -> None:
         differs="The matched temperature is best for the students' mean. A single student does better when colder.",
     )
     colder, tuned = 1e4 * curves["generalization_error"].sel(alpha=1e4)
-    report.number("αε at α = 10⁴, T = 0.2 (unstable)", colder)
+    report.number("αε at α = 10⁴, T = 0.2 (symmetric)", colder)
     report.number("αε at α = 10⁴, matched T", tuned)
     report.claim("the matched T has the smaller prefactor", tuned < colder, differs="For the same reason.")

@@ -24,7 +24,7 @@ def run(report: Report) -> None:
     left.set_title("Hebb's rule")
 
     alpha = np.linspace(0, 15, 151)
-    gibbs = jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
+    gibbs = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
     committee = jaxreplica.sweep("committee-queries", alpha=alpha)
     plot.curves(report.save("committee", committee), label="queries by a committee of two", ax=right)
     plot.curves(report.save("gibbs", gibbs), label="random examples", ax=right)

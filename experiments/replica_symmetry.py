@@ -16,8 +16,8 @@ TEACHERS = {
 def run(report: Report) -> None:
     temperatures = np.append(0, np.arange(2, 101) / 200)
     for ax, (name, (title, noise)) in zip(report.axes(2), TEACHERS.items(), strict=True):
-        plane = jaxreplica.sweep("gibbs", alpha=np.geomspace(1, 100, 100), temperature=temperatures, **noise)
-        events = jaxreplica.phase_diagram("gibbs", alpha=(1, 100), temperature=np.arange(26) / 50, **noise)
+        plane = jaxreplica.sweep("gibbs", rsb=0, alpha=np.geomspace(1, 100, 100), temperature=temperatures, **noise)
+        events = jaxreplica.phase_diagram("gibbs", rsb=0, alpha=(1, 100), temperature=np.arange(26) / 50, **noise)
         report.save(f"{name}_plane", plane[["generalization_error", "replicon", "stable", "status"]])
         onset = report.save(f"{name}_line", events)["alpha"].where(events["kind"] == "instability").min("event")
 

@@ -19,7 +19,7 @@ def separable_share(dimension: int, alpha: float, sets: int, random: np.random.G
 
 def run(report: Report) -> None:
     # A teacher who flips half of the labels tells the student nothing.
-    model = jaxreplica.preset("gibbs", temperature=0.0, label_noise=0.5, input_noise=0.0)
+    model = jaxreplica.preset("gibbs", rsb=0, temperature=0.0, label_noise=0.5, input_noise=0.0)
     capacity = next(event for event in jaxreplica.transitions(model, (1, 3)) if event.kind == "capacity")
     stable = jaxreplica.sweep("max-stability", alpha=np.linspace(0.1, 1.999, 100), label_noise=0.5)
     random, sets = np.random.default_rng(0), 40 if report.quick else 400

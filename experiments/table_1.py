@@ -11,7 +11,7 @@ GROUP = "gibbs"
 
 def run(report: Report) -> None:
     alpha = np.geomspace(2, 1e4, 60)
-    gibbs = jaxreplica.sweep("gibbs", alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
+    gibbs = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=0.0, label_noise=0.0, input_noise=0.0)
     # Each rule's curve, then the power of α, the lectures' prefactor and half of its last digit.
     table = {
         "Hebb": (jaxreplica.sweep("hebb", alpha=alpha), 0.5, 1 / np.sqrt(2 * np.pi), 5e-5),

@@ -13,7 +13,7 @@ NOISE = 0.75
 
 def run(report: Report) -> None:
     alpha = np.geomspace(0.1, 1e8, 91)
-    gibbs = jaxreplica.sweep("gibbs", alpha=alpha, temperature=[0, 0.5], label_noise=0.0, input_noise=NOISE)
+    gibbs = jaxreplica.sweep("gibbs", rsb=0, alpha=alpha, temperature=[0, 0.5], label_noise=0.0, input_noise=NOISE)
     tuned = jaxreplica.sweep("optimal", alpha=alpha, input_noise=NOISE)
     model, stability = jaxreplica.preset("optimal", input_noise=NOISE), np.linspace(-2, 3, 201)
     loads = [1.0, 5.0, 100.0]

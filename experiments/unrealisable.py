@@ -19,11 +19,11 @@ def run(report: Report) -> None:
     for ax, (name, (title, warmer, parameters)) in zip(report.axes(3), TEACHERS.items(), strict=True):
         curves = {}
         for temperature in (0.0, warmer):
-            model = jaxreplica.preset("gibbs", temperature=temperature, **parameters)
+            model = jaxreplica.preset("gibbs", rsb=0, temperature=temperature, **parameters)
             data = report.save(f"{name}_{temperature}", jaxreplica.branches(model, (0.01, 10), tolerance=1e-4))
             curves[temperature] = data.isel(point=data["kind"] == "dominant").sortby("alpha")
             plot.branches(curves[temperature], label=f"T = {temperature:g}", ax=ax)
-        events = jaxreplica.transitions(jaxreplica.preset("gibbs", temperature=0.0, **parameters), (0.5, 10))
+        events = jaxreplica.transitions(jaxreplica.preset("gibbs", rsb=0, temperature=0.0, **parameters), (0.5, 10))
         critical = next(event for event in events if event.kind in ("capacity", "zero-entropy"))
         ax.axvline(critical.alpha, color="0.3", linestyle=":", linewidth=1)
         ax.annotate("$α_c$", (critical.alpha, 0.98), xycoords=("data", "axes fraction"), ha="right", va="top")

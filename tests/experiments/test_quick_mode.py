@@ -18,8 +18,8 @@ from experiments.harness.scripts import find_scripts
 
 ROOT = Path(__file__).parents[2]
 SCRIPTS = find_scripts()
-# These compile theories that no other script shares, and that the tests of phases and rules check too.
-DEAR = {"figure_18", "figure_19", "replica_symmetry", "tuned_cost"}
+# These compile theories that no other script shares, and that the tests of theory and phases check too.
+DEAR = {"figure_15", "figure_18", "figure_19", "replica_symmetry", "tuned_cost"}
 CHEAP = [script.name for script in SCRIPTS if not script.slow and script.name not in DEAR]
 
 
@@ -74,8 +74,9 @@ def test_no_number_fails_and_a_figure_and_its_data_are_written(script, out, fini
         ("figure_11", "α_c for γ = 0.8", 3.133095135, 1e-8),
         ("figure_11", "α_c for a = 0.8", 2.992286007, 1e-8),
         ("figure_12_and_13", "input noise: α_c", 3.133095135, 1e-8),
-        ("figure_15", "αε at α = 10⁴, T = 0 (unstable)", 2.07, 5e-3),
-        ("figure_15", "C(a) of equation (144) as a → 1, at a = 0.9998", 1, 1e-3),
+        case("figure_15", "αε at α = 10⁴, T = 0 (symmetric)", 2.07, 5e-3),
+        case("figure_15", "C(a) of equation (144) as a → 1, at a = 0.9998", 1, 1e-3),
+        case("figure_15", "ε at α = 10, T = 0, with broken symmetry", 0.127872, 1e-5),
         ("figure_16", "α of the jump", 1.24468399, 1e-7),
         ("figure_16", "R before the jump", 0.69376, 1e-5),
         case("figure_18", "γ = 1.5: α of the jump", 2.148740388, 1e-7),

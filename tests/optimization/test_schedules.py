@@ -112,6 +112,14 @@ def test_a_long_horizon_is_not_stranded_among_useless_examples():
     assert best.schedule.thresholds.tolist() == [0]
 
 
+@SLOW
+def test_a_noisy_teachers_curve_breaks_the_symmetry_past_the_capacity():
+    curve = evaluate_schedule(preset("gibbs", label_noise=0.1), 0.0, 10, points=6)
+    assert curve["rsb_steps"].values.tolist() == [0, 0, *[np.inf] * 4]
+    assert curve.attrs["final_error"] == pytest.approx(0.127872, rel=1e-4)
+    assert curve.attrs["mean_error"] == pytest.approx(curve["generalization_error"].integrate("alpha") / 10, rel=0.05)
+
+
 def test_any_optax_optimiser_will_do():
     best = optimize_schedule(GIBBS, 1, objective="constant", optimizer=optax.sgd(0.5), tolerance=1e-9)
     assert best.schedule(0) == pytest.approx(0.75404, abs=1e-4)

@@ -176,6 +176,14 @@ def test_the_best_temperature_beats_its_neighbours_and_is_zero_without_noise():
 
 
 @pytest.mark.slow
+def test_an_optimum_is_that_of_the_broken_solution():
+    """The symmetric approximation has the error 0.158 there."""
+    found = tune("gibbs", {"alpha": (9, 10)}, temperature=0.0, label_noise=0.1)
+    assert (found["optimum"], found["alpha"], found["rsb_steps"]) == ("edge", 10, np.inf)
+    assert found["objective"] == pytest.approx(0.127872, rel=1e-4)
+
+
+@pytest.mark.slow
 def test_alpha_itself_can_be_tuned_to_the_peak_of_the_error():
     found = tune("least-squares", {"alpha": (0.5, 3)}, ridge=1e-4, output_noise=0.5, maximize=True)
     assert found["optimum"] == "interior" and found["alpha"] == pytest.approx(1, abs=1e-3)
