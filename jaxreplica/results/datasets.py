@@ -57,7 +57,7 @@ def make_dataset(
             raise ValueError(f"{taken.pop()} is a dimension of {name}, so it cannot name an axis; rename the axis")
         if all(own):
             flags = flag_attributes(values.dtype) if name == "status" else None
-            variables[name] = xr.Variable((*sizes, *dims), values.reshape((*sizes.values(), *own)), flags)
+            variables[name] = ((*sizes, *dims), values.reshape((*sizes.values(), *own)), flags)
     settings = {} if solver is None else {"solver": json.dumps(dataclasses.asdict(solver))}
     return xr.Dataset(variables, coords, {**(attrs or {}), **settings, "jaxreplica_version": package_version()})
 

@@ -98,7 +98,7 @@ def run_on_cluster(
             job = client.submit(_Job, pickled, settings, package_version(), _signature(problem), pure=False)
         unit = settings.tile_size or (_SHORTEST_FOR_A_KERNEL if settings.kernel else _SHORTEST_PIECE)
         pieces = cut(runs, max(at_first, PIECES_A_WORKER), unit, _LONGEST_PIECE)
-        with second_stage(refine, ahead() * unit, receive, advance) as put:
+        with second_stage(refine, lambda: ahead() * unit, receive, advance) as put:
             dispatch(
                 lambda piece: client.submit(_solve_piece, job, piece.start, piece.stop, pure=False),
                 pieces,

@@ -97,14 +97,15 @@ class _Refine(AbstractTask):
         return named_arrays(ansatz.combined(model, alpha, first, second)), None
 
 
-def _structure_of(rows: GridSolver) -> tuple[Solution, bool]:
-    """The shapes and types of a solution, and whether there is a second stage. No solve is traced for them."""
+def _structure_of(rows: GridSolver) -> tuple[dict[str, jax.ShapeDtypeStruct], Any, bool]:
+    """The types of the fields, their own dimensions, and whether there is a second stage. No solve is traced."""
 
     def describe(inputs: list[PyTree]) -> tuple[Solution, bool]:
         assert isinstance(rows.task, _Solve)
         return rows.task.blank(inputs), bool(ansatz_of(model := rows.task.model(inputs)).refines(model))
 
-    return eqx.filter_eval_shape(describe, rows.structure.unflatten(rows.leaves))
+    like, refines = eqx.filter_eval_shape(describe, rows.structure.unflatten(rows.leaves))
+    return named_arrays(like), getattr(like, "own_dims", None), refines
 
 
 class ModelProblem(AbstractProblem):
@@ -134,8 +135,7 @@ class ModelProblem(AbstractProblem):
         else:
             self.sources = [Source(family.keywords, prepare, traces=not isinstance(what, Model)), Source.of("alpha")]
             validate(family.build(jax.tree.map(lambda leaf: leaf[0], prepare(grid.take(np.zeros(1, int)), 1))))
-        like, refines = remembered(_structure_of, GridSolver.of(task, self.input_types, {}))
-        known, self.own_dims = named_arrays(like), getattr(like, "own_dims", None)
+        known, self.own_dims, refines = remembered(_structure_of, GridSolver.of(task, self.input_types, {}))
         if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in known]:
             raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
         self.fields, self.start_size = chosen_fields(known, fields), PLACE_SIZE

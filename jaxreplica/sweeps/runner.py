@@ -4,6 +4,7 @@ The host sends the axes and the subgrid's roots once, and then only the number o
 each result once, to where the dataset wants it.
 """
 
+import functools
 import itertools
 import queue
 import threading
@@ -87,8 +88,12 @@ class Runner:
         self._problem, self._settings, self._compiling = problem, settings, threading.Lock()
         self.devices = tuple(settings.devices or default_devices())
         self.program = self._compile(problem.rows, problem.grid.size)
-        self._workers = settings.workers or self.program.workers
         self._feed = _Feed(self.program, problem, problem.grid, self._starts())
+
+    @functools.cached_property
+    def _workers(self) -> int:
+        """Counting the cores takes a slow import, which a small sweep does without."""
+        return self._settings.workers or self.program.workers
 
     def _compile(self, rows: GridSolver, points: int) -> Program:
         with self._compiling:
@@ -132,7 +137,9 @@ class Runner:
             sizes = unit, max(unit, FLAGGED_A_PIECE) if program.on_cores else most
             self._on_threads(solve, [range(len(numbers))], take, sizes)
 
-        enough = PIECES_A_WORKER * self._workers * max(FLAGGED_A_PIECE, self.program.unit)
+        def enough() -> int:
+            return PIECES_A_WORKER * self._workers * max(FLAGGED_A_PIECE, self.program.unit)
+
         with second_stage(refine, enough, receive, advance) as put:
             self._first_stage(lambda piece: self(piece, into), runs, put, in_place=into is not None)
 

@@ -26,7 +26,7 @@ def part_of(fields: Fields, points: range) -> Fields:
 
 
 @contextmanager
-def second_stage(refine: Refiner, enough: int, receive: Receiver, advance: Advance) -> Iterator[Receiver]:
+def second_stage(refine: Refiner, enough: Callable[[], int], receive: Receiver, advance: Advance) -> Iterator[Receiver]:
     """A receiver of the first stage's pieces. By the end of the block, all of them have gone on to `receive`.
 
     Those that are held are refined once they have `enough` flagged points to keep all workers busy.
@@ -58,7 +58,7 @@ def second_stage(refine: Refiner, enough: int, receive: Receiver, advance: Advan
         if not flagged.size:
             return receive(points, fields)
         held.append((points, fields, flagged))
-        if sum(one[2].size for one in held) >= enough or sum(len(one[0]) for one in held) >= _MOST_HELD:
+        if sum(one[2].size for one in held) >= enough() or sum(len(one[0]) for one in held) >= _MOST_HELD:
             release()
 
     yield put

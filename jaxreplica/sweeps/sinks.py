@@ -49,7 +49,9 @@ class MemorySink:
                 values[points.start : points.stop] = fields[name]
 
     def dataset(self, route: dict[str, str]) -> xr.Dataset:
-        return _labelled(self.arrays, self._problem, self._attributes).assign_attrs(route)
+        data = _labelled(self.arrays, self._problem, self._attributes)
+        data.attrs |= route
+        return data
 
 
 class StoreSink:

@@ -8,6 +8,7 @@ import xarray as xr
 
 import jaxreplica
 from jaxreplica import Status, SweepOptions, preset, sweep
+from jaxreplica.results import named_arrays
 
 pytestmark = pytest.mark.symmetric
 
@@ -43,7 +44,7 @@ def test_every_point_lands_in_its_place_whatever_the_tiling(count):
 def test_scalars_alone_give_every_field_of_solve():
     data = sweep("annealed", alpha=2, temperature=0.3)
     assert not data.sizes
-    for name, expected in vars(jaxreplica.solve(annealed(0.3), 2.0)).items():
+    for name, expected in named_arrays(jaxreplica.solve(annealed(0.3), 2.0)).items():
         np.testing.assert_allclose(data[name], expected, rtol=1e-10, atol=1e-8 if name == "residual" else 0)
 
 
