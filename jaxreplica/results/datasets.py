@@ -17,6 +17,7 @@ import xarray as xr
 from jaxreplica.numerics.status import flag_attributes
 from jaxreplica.results.metadata import HEADER, package_version, restored
 from jaxreplica.saddle.newton import Solver
+from jaxreplica.saddle.solution import OWN_DIMS
 
 Shape = tuple[int, ...]
 
@@ -47,12 +48,14 @@ def make_dataset(
         coords: As for xarray.
         attrs: What else the result says of itself.
         solver: The settings to record.
-        own_dims: For some variables, the names of their own dimensions. Otherwise those are `<variable>_axis_<n>`.
+        own_dims: Names for the own dimensions of some variables. A solution's have theirs, and any others are
+            `<variable>_axis_<n>`.
     """
-    variables = {}
+    variables, own_dims = {}, OWN_DIMS | dict(own_dims or {})
     for name, values in fields.items():
         own = (values := np.asarray(values)).shape[1:]
-        dims = (own_dims or {}).get(name) or [f"{name}_axis_{axis}" for axis in range(len(own))]
+        if len(dims := own_dims.get(name, ())) != len(own):
+            dims = [f"{name}_axis_{axis}" for axis in range(len(own))]
         if taken := set(dims) & set(sizes):
             raise ValueError(f"{taken.pop()} is a dimension of {name}, so it cannot name an axis; rename the axis")
         if all(own):
@@ -113,7 +116,7 @@ def _tabulated(record: Any) -> xr.Dataset:
         name: np.asarray(leaf).reshape(math.prod(shape), *np.shape(leaf)[len(shape) :])
         for name, leaf in named_arrays(record).items()
     }
-    return make_dataset(fields, dict(zip(dims, shape, strict=True)), own_dims=getattr(record, "own_dims", None))
+    return make_dataset(fields, dict(zip(dims, shape, strict=True)))
 
 
 def with_plain_types(data: xr.Dataset) -> xr.Dataset:

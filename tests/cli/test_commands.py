@@ -22,15 +22,23 @@ def command(capsys, monkeypatch, tmp_path):
     return lambda line: (run(shlex.split(line)), *capsys.readouterr())
 
 
-def test_the_readmes_sweep_prints_a_table_and_draws(command, tmp_path):
+@pytest.mark.parametrize(
+    ("flags", "state"),
+    [("--rsb 0", "approximation"), pytest.param("--out r.csv", "symmetry", marks=pytest.mark.slow)],
+)
+def test_the_readmes_sweep_prints_a_table_and_draws(flags, state, command, tmp_path):
     line = "sweep gibbs --alpha 0.1:100:50:log --temperature 0.2,0.5 --label-noise 0.1 --plot curves.png --no-progress"
-    code, out, err = command(line)
+    code, out, err = command(f"{line} {flags}")
     names, *rows = [row.split() for row in out.splitlines()]
     assert code == 0
     assert names == ["temperature", "alpha", "generalization_error", "training_error", "teacher_overlap", "status"]
     assert [row[:2] for row in (rows[0], rows[49], rows[50])] == [["0.2", "0.1"], ["0.2", "100"], ["0.5", "0.1"]]
     assert err.startswith(f"100 points: 0 failed, {sum(row[-1] != 'converged' for row in rows)} with broken symmetry")
+    assert (rows[0][-1], rows[49][-1]) == ("converged", state)
     assert (tmp_path / "curves.png").read_bytes().startswith(PNG)
+    if state == "symmetry":
+        assert len((tmp_path / "r.csv").read_text().splitlines()) == 101
+        assert command("plot r.csv --field overlaps --at temperature=0.2") == (0, "r.png\n", "")
 
 
 def test_printed_and_saved_results_are_those_of_python(command, tmp_path):

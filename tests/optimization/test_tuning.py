@@ -178,7 +178,8 @@ def test_the_best_temperature_beats_its_neighbours_and_is_zero_without_noise():
 @pytest.mark.slow
 def test_an_optimum_is_that_of_the_broken_solution():
     """The symmetric approximation has the error 0.158 there."""
-    found = tune("gibbs", {"alpha": (9, 10)}, temperature=0.0, label_noise=0.1)
+    found = tune("gibbs", {"alpha": (9, 10)}, temperature=0.0, label_noise=0.1, rsb="full")
+    assert found["overlaps"].dims == ("level",)
     assert (found["optimum"], found["alpha"], found["rsb_steps"]) == ("edge", 10, np.inf)
     assert found["objective"] == pytest.approx(0.127872, rel=1e-4)
 
