@@ -1,6 +1,6 @@
 """Solve seeded random points of Gibbs learning with broken symmetry, check a sample against more steps, and time them.
 
-Usage: python benchmarks/broken_symmetry.py [--points N] [--checked N]
+Usage: python benchmarks/broken_symmetry.py [--points N] [--checked N] [--cost]
 """
 
 import argparse
@@ -63,6 +63,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--points", type=int, default=2000)
     parser.add_argument("--checked", type=int, default=40)
+    parser.add_argument("--cost", action="store_true", help="time a typical sweep instead")
     arguments = parser.parse_args()
-    cost()
-    sys.exit(arguments.points and not survey(arguments.points, arguments.checked))
+    sys.exit(cost() if arguments.cost else not survey(arguments.points, arguments.checked))

@@ -17,6 +17,7 @@ from jaxreplica.theory.rsb.capacity import broken_capacity
 from jaxreplica.theory.rsb.free_entropy import BrokenSymmetry
 from jaxreplica.theory.rsb.hierarchy import Point
 from jaxreplica.theory.rsb.limit import extrapolate
+from jaxreplica.theory.rsb.newton import Outcome, Search, find_root
 
 CASES = json.loads((Path(__file__).parent / "reference" / "rsb.json").read_text())
 slow = pytest.mark.slow
@@ -123,25 +124,22 @@ def test_only_models_that_can_break_have_a_second_stage():
 
 
 @slow
-@pytest.mark.parametrize(("weights", "ground"), [("spherical", False), ("spherical", True), ("ising", False)])
-def test_the_equations_hold_just_where_the_free_entropy_is_stationary(weights, ground):
-    theory = theory_of(preset("gibbs", label_noise=0.3, margin=0.5, temperature=0.1, weights=weights), 2.0)
-    theory = theory if weights == "spherical" else dataclasses.replace(theory, alpha=jnp.float64(1.5))
+@pytest.mark.parametrize(
+    ("temperature", "parts"),
+    [(0.1, {}), (0.0, {}), (0.1, {"weights": "ising"}), (0.1, {"weights": "ising", "teacher_weights": "spherical"})],
+)
+def test_the_equations_hold_where_the_free_entropy_is_stationary(temperature, parts):
+    theory = theory_of(preset("gibbs", label_noise=0.3, margin=2.0, temperature=temperature, **parts), 1.0)
+    start = Point(jnp.array([0.5, -0.5, 0.5, 0.2]), jnp.int32(1), jnp.asarray(temperature == 0))
+    root = jax.jit(lambda: find_root(theory, Search(start, jnp.asarray(True), 1e-3, 1e-8), Solver()))()
+    assert root.outcome == Outcome.FOUND
+    value = jax.jit(lambda at: theory.state(start._replace(coordinates=at), root.fineness).value)
 
-    @jax.jit
-    def state(coordinates):
-        return theory.state(Point(coordinates, jnp.int32(1), jnp.asarray(ground)), jnp.float64(1.5))
+    def slopes(at):
+        return np.array([(value(at + step) - value(at - step)) / 2e-4 for step in 1e-4 * np.eye(4)])
 
-    def slopes(function, at):
-        return np.array([(function(at + step) - function(at - step)) / 2e-4 for step in 1e-4 * np.eye(4)]).T
-
-    root = np.array([-0.5, 0.5, 1.5, 0.4] if ground else [1.0, -0.5, 0.0, 0.4])
-    assert np.abs(slopes(lambda z: state(z).value, root)).max() > 1e-3
-    for _ in range(15):
-        step = np.linalg.solve(slopes(lambda z: state(z).residual, root), state(root).residual)
-        root = root - step / max(1, 2 * np.abs(step).max())
-    np.testing.assert_allclose(state(root).residual, 0, atol=1e-8)
-    np.testing.assert_allclose(slopes(lambda z: state(z).value, root), 0, atol=1e-7)
+    assert np.abs(slopes(start.coordinates)).min() > 1e-5
+    np.testing.assert_allclose(slopes(root.point.coordinates), 0, atol=1e-7)
 
 
 @slow
@@ -206,7 +204,7 @@ def test_a_wedge_of_no_width_is_a_perceptron_and_a_wide_one_jumps():
 
 @slow
 def test_a_free_norm_has_no_broken_theory():
-    rule = Potential(lambda stability: jnp.where(stability < 1, 1.0, 0.0))
+    rule = Potential(lambda stability: jnp.clip(1 - stability, 0.0, 1.5))
     model = Model(teacher=SignTeacher(label_noise=0.3), weights=FreeWeights(ridge=0.1), rule=rule, ansatz=RSB(1))
     found = solve(model, 3.0)
     assert found.status == Status.SYMMETRY_BROKEN and np.isnan(found.generalization_error)
