@@ -15,7 +15,6 @@ from random_points import random_axes
 import jaxreplica
 
 LIMIT = 1e-4
-# Ten steps are within a few 1e-5 of the limit deep in the glass, and nearer elsewhere.
 FIELDS = ("generalization_error", "training_error", "energy", "free_entropy")
 
 
@@ -37,9 +36,11 @@ def survey(count: int, checked: int) -> bool:
         return failed.size <= count / 1000
 
     sample = np.flatnonzero(np.isinf(data["rsb_steps"].values))[:checked]
-    finer = sweep({name: values[sample] for name, values in axes.items()}, 10, nodes=22)
-    moves = {name: float(abs(data[name][sample] / finer[name] - 1).max()) for name in FIELDS}
-    print(f"{int(finer['converged'].sum())} of {sample.size} have ten steps, and differ by at most", moves)
+    fewer, finer = (sweep({name: values[sample] for name, values in axes.items()}, k, nodes=22) for k in (9, 10))
+    # Deep in the glass ten steps are still 1e-4 from the limit, and the rest falls as 1/(k + 1)⁴.
+    limits = {name: finer[name] + (finer[name] - fewer[name]) / ((11 / 10) ** 4 - 1) for name in FIELDS}
+    moves = {name: float(abs(data[name][sample] / limits[name] - 1).max()) for name in FIELDS}
+    print(f"{int(finer['converged'].sum())} of {sample.size} have ten steps, whose limit differs by at most", moves)
     rises = data["free_entropy"][sample] > finer["free_entropy"] + 1e-6 * abs(finer["free_entropy"])
     return failed.size <= count / 1000 and max(moves.values()) <= LIMIT and not rises.any()
 

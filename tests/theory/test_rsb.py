@@ -126,12 +126,16 @@ def test_only_models_that_can_break_have_a_second_stage():
 @slow
 @pytest.mark.parametrize(
     ("temperature", "parts"),
-    [(0.1, {}), (0.0, {}), (0.1, {"weights": "ising"}), (0.1, {"weights": "ising", "teacher_weights": "spherical"})],
+    [(0.1, {}), (0.0, {}), (0.11, {"weights": "ising"}), (0.11, {"weights": "ising", "teacher_weights": "spherical"})],
 )
 def test_the_equations_hold_where_the_free_entropy_is_stationary(temperature, parts):
-    theory = theory_of(preset("gibbs", label_noise=0.3, margin=2.0, temperature=temperature, **parts), 1.0)
-    start = Point(jnp.array([0.5, -0.5, 0.5, 0.2]), jnp.int32(1), jnp.asarray(temperature == 0))
-    root = jax.jit(lambda: find_root(theory, Search(start, jnp.asarray(True), 1e-3, 1e-8), Solver()))()
+    theory = theory_of(
+        preset("gibbs", label_noise=0.4, margin=2.0, temperature=temperature, **parts), 0.3 if parts else 1.0
+    )
+    start = Point(jnp.array([0.8, -1.5, 0.8, 0.2]), jnp.int32(1), jnp.asarray(temperature == 0))
+    root = jax.jit(
+        lambda: find_root(theory, Search(start, jnp.asarray(True), jnp.asarray(False), 1e-3, 1e-8), Solver())
+    )()
     assert root.outcome == Outcome.FOUND
     value = jax.jit(lambda at: theory.state(start._replace(coordinates=at), root.fineness).value)
 
@@ -197,6 +201,8 @@ def test_a_wedge_of_no_width_is_a_perceptron_and_a_wide_one_jumps():
 
     assert wedge(0.0, 0.1, 10.0).generalization_error == pytest.approx(0.1278716, rel=1e-4)
     assert wedge(1.0, 0.5, 2.5).rsb_steps == 0
+    for noise in (0.0, 1e-3):  # a distant step at another R is none of this state's
+        assert wedge(1.5, noise, 2.22).stable
     for width in (1.0, math.sqrt(2 * math.log(2))):
         glass = wedge(width, 0.5, 4.0)
         assert glass.rsb_steps > 0 and glass.replicon > 0.5 and glass.free_entropy < -4 * math.log(2) - 0.1

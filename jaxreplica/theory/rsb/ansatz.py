@@ -20,6 +20,9 @@ from jaxreplica.models.rules import AbstractHeatedLoss, split_temperature
 from jaxreplica.models.symmetry import MOST_STEPS, RSB
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.guards import freeze, freeze_unless, undefined_slope
+from jaxreplica.numerics.price import slope
+from jaxreplica.numerics.quadrature import panel_average
+from jaxreplica.numerics.special import normal_density
 from jaxreplica.numerics.status import Status
 from jaxreplica.saddle.ansatz import AbstractAnsatz, Point
 from jaxreplica.saddle.newton import Solver
@@ -44,6 +47,8 @@ _FAILURES = {
     Outcome.UNSETTLED: Status.ITERATION_LIMIT,
     Outcome.INACCURATE: Status.INACCURATE_QUADRATURE,
     Outcome.FOUND: Status.INACCURATE_QUADRATURE,  # the most steps do not show the limit
+    Outcome.VANISHED: Status.SYMMETRY_BROKEN,
+    Outcome.MERGED: Status.SYMMETRY_BROKEN,
     Outcome.EMPTY: Status.SYMMETRY_BROKEN,  # Ising weights have no ground state to go on to
 }
 
@@ -76,10 +81,33 @@ def _may_jump(theory: BrokenSymmetry, first: Solution) -> Array:
     likely = 1 - first.replicon > jnp.exp((1.5 - (edge + shift) ** 2) / 5)
     if wedge_of(loss) is not None:  # which can hide the lowest orders altogether, so that the replicon says nothing
         likely = (theory.alpha > 1.5) & (first.self_overlap < 0.9)
-    return likely & ~convex & ~frozen & (first.self_overlap < 1)
+    # Students with the teacher's own likelihood have q = R, and never break the symmetry.
+    informed = jnp.abs(first.self_overlap - first.teacher_overlap) < 1e-7 * first.self_overlap
+    return likely & ~convex & ~frozen & ~informed & (first.self_overlap < 1)
 
 
-def _origin(theory: BrokenSymmetry, first: Solution) -> Origin:
+def _step_of_a_jump(theory: BrokenSymmetry, first: Solution, wanted: Array, nodes: int) -> tuple[Array, Array]:
+    """About m_1 d_1/χ_1 and d_1 in a ground state that is stable but for the jumps of its minimiser, or else infinity.
+
+    A jump by g at a field of density ρ adds about αρg²/√d to αγ_Eγ_S, and d grows until that uses up the replicon.
+    """
+    proximal = theory.loss.proximal(jnp.log(jnp.where(wanted, first.susceptibility, 1.0)))
+    if not proximal.gaps:
+        return jnp.float64(jnp.inf), jnp.float64(jnp.inf)
+    overlap, rest = first.teacher_overlap, 1 - first.teacher_overlap**2
+    stiffness = panel_average(
+        lambda t: theory.teacher.aligned(overlap * t, rest) * slope(proximal.move)(t) ** 2,
+        features=theory.teacher.aligned_features(rest).scaled(overlap).join(proximal.features),
+        quadrature=Quadrature(1.0 * wanted, nodes),
+    )
+    gaps, replicon = jnp.stack(proximal.gaps), 1 - theory.alpha * stiffness
+    places = jnp.stack([jnp.asarray(place) for place in proximal.features.breaks[: gaps.size]])
+    weights = theory.alpha * theory.teacher.aligned(overlap * places, rest) * normal_density(places) * gaps / replicon
+    weights, usable = jnp.where(gaps > 0, weights, 0.0), wanted & (replicon > 0) & proximal.jumps
+    return jnp.where(usable, jnp.sum(weights), jnp.inf), jnp.where(usable, 0.2 * (weights @ gaps) ** 2, jnp.inf)
+
+
+def _origin(theory: BrokenSymmetry, first: Solution, nodes: int) -> Origin:
     ground = theory.is_cold & (first.self_overlap == 1) & (not theory.weights.discrete)
     # At the capacity itself x is infinite.
     chi = jnp.where(ground, jnp.nan_to_num(first.susceptibility, nan=20.0), jnp.maximum(1 - first.self_overlap, 1e-12))
@@ -88,7 +116,8 @@ def _origin(theory: BrokenSymmetry, first: Solution) -> Origin:
     value, cost = jnp.where(ground, -first.energy, value), first.energy / theory.alpha
     fields = [jnp.arctanh(first.teacher_overlap), value, -first.information_gain, cost, first.training_error, chi]
     convex = theory.loss.counts and least is not None and least.low >= 0
-    return Origin(jnp.stack(fields), ground, first.replicon, _may_jump(theory, first), jnp.asarray(convex))
+    step = _step_of_a_jump(theory, first, ground & jnp.isfinite(first.susceptibility), nodes)
+    return Origin(jnp.stack(fields), ground, first.replicon, _may_jump(theory, first), jnp.asarray(convex), *step)
 
 
 def _observables(theory: BrokenSymmetry, numbers: Array, ground: Array, quadrature: Quadrature) -> Observables:
@@ -159,10 +188,18 @@ class Breaking(Symmetric):
         if not _has_theory(model):
             return _solution(first, Observables(), {}, jnp.int32(Status.SYMMETRY_BROKEN))
         frozen = freeze(_theory(model, alpha))
-        found = climb(frozen, _origin(frozen, first), self._wanted, solver)
+        origin = _origin(frozen, first, solver.nodes)
+        # Such a step moves the fields by about a third of its split's square.
+        slight = (jnp.asarray(origin.split) < 4e-3) | ((jnp.asarray(origin.split) < 1e-2) & (origin.variance < 2e-5))
+        # Frozen Ising weights may melt into a broken liquid, but only if they have a temperature.
+        glass = model.weights.discrete & (first.entropy <= 0)
+        found = climb(frozen, origin, jnp.where(slight | (glass & frozen.is_cold), 0.0, self._wanted), solver)
         last, limit = found.last, found.ending == Ending.LIMIT
         status = jnp.select([found.outcome == one for one in _FAILURES], list(_FAILURES.values()), Status.SINGULAR)
         status = jnp.where(found.ending == Ending.FAILED, status, Status.CONVERGED)
+        status = jnp.where(
+            glass & ((status != Status.CONVERGED) | (last.point.steps == 0)), Status.SYMMETRY_BROKEN, status
+        )
         used = (status == Status.CONVERGED) & (last.point.steps > 0)
 
         theory = _theory(*freeze_unless(used, (model, alpha)))

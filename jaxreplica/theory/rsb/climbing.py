@@ -1,13 +1,14 @@
 """From the symmetric solution to k steps, one step at a time. Each solution gives the start of the next."""
 
 import enum
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxreplica._backend.control import choose
 from jaxreplica.models.symmetry import MOST_STEPS
@@ -35,6 +36,8 @@ class Origin(NamedTuple):
         replicon: Its replicon.
         may_jump: Whether a distant step may take over, whatever the replicon is.
         convex: Whether the version space is, so that its capacity is the symmetric one.
+        split: Where a jump of the minimiser is all that is unstable, about the m_1 d_1/χ_1 that it causes.
+        variance: About the d_1 that goes with it.
     """
 
     summary: Array
@@ -42,6 +45,8 @@ class Origin(NamedTuple):
     replicon: Array
     may_jump: Array
     convex: Array
+    split: ArrayLike = math.inf
+    variance: ArrayLike = math.inf
 
 
 class Ending(enum.IntEnum):
@@ -62,6 +67,7 @@ class Climb(NamedTuple):
         estimate: The continuous limit of their summaries.
         change: How far the last step moved the summary.
         start: The start of the next search.
+        pinned: Whether that search keeps R.
         attempt: How many searches for that many steps have failed.
         outcome: That of the last search.
         passes: The passes along the chain so far.
@@ -73,6 +79,7 @@ class Climb(NamedTuple):
     estimate: Array
     change: Array
     start: Point
+    pinned: Array
     attempt: Array
     outcome: Array
     passes: Array
@@ -146,6 +153,8 @@ def _first_step(symmetric: Origin, temperature: Array, attempt: Array, distant: 
     excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
     excess = jnp.where(ground, jnp.minimum(0.25, 0.35 * room / chi), jnp.where(distant, 0.1, excess))
     split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
+    small = (attempt == 0) & (jnp.asarray(symmetric.split) < 0.1)
+    split, excess = choose(small, (symmetric.split, symmetric.variance / (symmetric.split * chi)), (split, excess))
     split = jnp.where(distant, 100.0, split) * jnp.array([1.0, 0.3, 3.0, 0.1])[attempt]
     spread = chi * (~ground + excess * split / (1 + split))
     least_bias = jnp.clip(room - chi, 1e-14, 0.1 * room)
@@ -161,69 +170,115 @@ def _past_capacity(point: Point) -> Point:
     return Point(jnp.where(point.used, coordinates, 0.0), point.steps, jnp.asarray(True))
 
 
-def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solver) -> Climb:
-    """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
-    full, jumps, zero = jnp.isinf(wanted), symmetric.may_jump & (symmetric.replicon > -1), jnp.int32(0)
-    load = jnp.where(theory.is_cold, 0.0, theory.alpha / theory.temperature)
+class _Climber(NamedTuple):
+    theory: BrokenSymmetry
+    symmetric: Origin
+    wanted: Array
+    solver: Solver
 
-    def advance(state: Climb) -> Climb:
-        start, previous = state.start, state.last
-        first = start.steps == 1
-        replicons = jnp.where(np.arange(MOST_STEPS + 1) <= previous.point.steps, previous.state.replicons, jnp.inf)
-        stable = jnp.min(replicons) > -FAINT
+    @property
+    def jumps(self) -> Array:
+        """Whether the first search is for a distant step. Deep in the unstable region the near one is distant."""
+        return self.symmetric.may_jump & (self.symmetric.replicon > -1)
+
+    @property
+    def doubts(self) -> Array:
+        """Whether a step must first prove itself at the symmetric R. At another R, a lower φ would show nothing."""
+        return (self.symmetric.replicon > -FAINT) & (not self.theory.weights.discrete)
+
+    def begin(self) -> Climb:
+        symmetric, zero = self.symmetric, jnp.int32(0)
+        start = _first_step(symmetric, self.theory.temperature, zero, self.jumps)
+        base = blank_root(start._replace(steps=zero))
+        base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
+        return Climb(
+            roots=jax.tree.map(lambda part: jnp.stack([part] * 3), base),
+            known=zero,
+            estimate=symmetric.summary,
+            change=jnp.float64(jnp.inf),
+            start=start,
+            pinned=self.doubts,
+            attempt=zero,
+            outcome=zero,
+            passes=zero,
+            ending=jnp.where(self.wanted > 0, Ending.CLIMBING, Ending.STEPS).astype(jnp.int32),
+        )
+
+    def advance(self, state: Climb) -> Climb:
+        """Make one search, and act on how it ends."""
+        start, previous, first = state.start, state.last, state.start.steps == 1
         search = Search(
             start,
             careful=first | (state.attempt > 0) | (start.ground != previous.point.ground),
-            least_split=jnp.where(stable, _LEAST_JUMP, _LEAST_SPLIT),
-            tolerance=jnp.where(start.steps >= wanted, 3, 100) * solver.tolerance,
+            pinned=state.pinned,
+            least_split=jnp.where(jnp.min(_replicons(previous)) > -FAINT, _LEAST_JUMP, _LEAST_SPLIT),
+            tolerance=jnp.where(start.steps >= self.wanted, 3, 100) * self.solver.tolerance,
         )
-        root = find_root(theory, search, solver)
-
-        before = jnp.where(first, symmetric.summary, summary(previous.state))
-        own, alike = summary(root.state), root.point.ground == previous.point.ground
+        root = find_root(self.theory, search, self.solver)
+        before = jnp.where(first, self.symmetric.summary, summary(previous.state))
         # More steps cannot raise φ. A root that does is a saddle of another kind.
-        lower = ~alike | (own[1] <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3))
-        found = (root.outcome == Outcome.FOUND) & lower
+        lower = root.state.value <= before[1] + 1e-8 * (jnp.abs(before[1]) + 1e-3)
+        found = (root.outcome == Outcome.FOUND) & (lower | (root.point.ground != previous.point.ground))
+
+        emptied = state._replace(start=_past_capacity(root.point), pinned=False)
+        if self.theory.weights.discrete:
+            emptied = state._replace(outcome=root.outcome, ending=Ending.FAILED)
+        failed = choose(root.outcome == Outcome.EMPTY, emptied, self._after_failure(state, root))
+        gained = choose(
+            state.pinned, state._replace(start=root.point, pinned=False), self._after_step(state, root, before)
+        )
+        new = choose(found, gained, failed)._replace(passes=state.passes + root.passes)
+        return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), state, new)
+
+    def _after_step(self, state: Climb, root: Root, before: Array) -> Climb:
+        steps, alike = root.point.steps, root.point.ground == state.last.point.ground
         roots = jax.tree.map(lambda old, new: jnp.concatenate([old[1:], new[None]]), state.roots, root)
         known = jnp.minimum(jnp.where(alike, state.known, 0) + 1, 3)
-        estimate = extrapolate(jax.vmap(summary)(roots.state), start.steps, known)
+        estimate = extrapolate(jax.vmap(summary)(roots.state), steps, known)
+        load = jnp.where(self.theory.is_cold, 0.0, self.theory.alpha / self.theory.temperature)
         # One step is some fifty times nearer to the limit than none. After that the estimates must agree.
-        error = jnp.where(alike, distance(state.estimate, estimate, load) * jnp.where(first, 0.1, 1.0), jnp.inf)
-        firm = jnp.min(jnp.where(np.arange(MOST_STEPS + 1) <= start.steps, root.state.replicons, jnp.inf)) > 0
-        ending = jnp.where(
-            full & (error < 0.7 * ACCURACY), jnp.where(firm, Ending.STEPS, Ending.LIMIT), Ending.CLIMBING
+        error = distance(state.estimate, estimate, load) * jnp.where(steps == 1, 0.1, 1.0)
+        enough = jnp.isinf(self.wanted) & alike & (error < 0.7 * ACCURACY)
+        ending = jnp.select(
+            [(steps >= self.wanted) | (enough & (jnp.min(_replicons(root)) > 0)), enough, steps == MOST_STEPS],
+            [Ending.STEPS, Ending.LIMIT, Ending.FAILED],
+            Ending.CLIMBING,
         )
-        ending = jnp.where(start.steps >= wanted, Ending.STEPS, ending)
-        ending = jnp.where((ending == Ending.CLIMBING) & (start.steps == MOST_STEPS), Ending.FAILED, ending)
-        change = jnp.where(alike, distance(before, own, load), jnp.inf)
-        higher = Climb(roots, known, estimate, change, _resampled(root.point), zero, root.outcome, state.passes, ending)
+        change = jnp.where(alike, distance(before, summary(root.state), load), jnp.inf)
+        climbed = state._replace(roots=roots, known=known, estimate=estimate, change=change, ending=ending)
+        return climbed._replace(start=_resampled(root.point), attempt=0, outcome=root.outcome)
 
-        attempt, emptied = state.attempt + 1, root.outcome == Outcome.EMPTY
+    def _after_failure(self, state: Climb, root: Root) -> Climb:
+        symmetric, previous, attempt, first = self.symmetric, state.last, state.attempt + 1, state.start.steps == 1
+        replicons, vanished = _replicons(previous), root.outcome == Outcome.VANISHED
         parted = _split(previous.point, jnp.argmin(replicons), jnp.minimum(jnp.min(replicons), -FAINT))
         again = choose(attempt == 1, parted, choose(attempt == 2, _resampled(previous.point), _capped(previous.point)))
         # Only a search that has ruled out a distant step makes way for a near one.
-        ruled_out = (root.outcome == Outcome.VANISHED) | (root.outcome == Outcome.MERGED)
-        again = choose(first, _first_step(symmetric, theory.temperature, attempt, jumps & ~ruled_out), again)
-        # A ground state always has an unstable top, whose step may still be too small to matter.
-        slight = symmetric.ground & symmetric.convex & (symmetric.summary[3] < _BARELY_OVER)
-        symmetric_stands = (root.outcome == Outcome.VANISHED) | (stable & (root.outcome == Outcome.MERGED)) | slight
-        ending = jnp.where(attempt < _ATTEMPTS, Ending.CLIMBING, Ending.FAILED)
-        ending = jnp.where(full & (state.change < 0.3 * ACCURACY), Ending.LIMIT, ending)
-        ending = jnp.where(jnp.where(first, symmetric_stands, stable), Ending.STEPS, ending)
-        retry = state._replace(start=again, attempt=attempt, outcome=root.outcome, ending=ending)
-        beyond = state._replace(start=_past_capacity(root.point))
-        retry = choose(emptied, retry._replace(ending=Ending.FAILED) if theory.weights.discrete else beyond, retry)
-        return _typed_as(state, choose(found, higher, retry)._replace(passes=state.passes + root.passes))
+        ruled_out = vanished | (root.outcome == Outcome.MERGED) | (state.pinned & (root.outcome == Outcome.FOUND))
+        again = choose(first, _first_step(symmetric, self.theory.temperature, attempt, self.jumps & ~ruled_out), again)
 
-    start = _first_step(symmetric, theory.temperature, zero, jumps)
-    base = blank_root(start._replace(steps=zero))
-    base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
-    roots = jax.tree.map(lambda part: jnp.stack([part] * 3), base)
-    state = Climb(
-        roots, zero, symmetric.summary, jnp.float64(jnp.inf), start, zero, zero, zero, jnp.int32(Ending.CLIMBING)
-    )
-    return lax.while_loop(lambda state: state.ending == Ending.CLIMBING, advance, state)
+        # At a low temperature, and where the minimiser jumps, a step can be far smaller than the replicon suggests.
+        negligible = vanished & ((symmetric.replicon > -0.2) | (symmetric.replicon == -jnp.inf))
+        negligible |= symmetric.ground & symmetric.convex & (symmetric.summary[3] < _BARELY_OVER)
+        stable, undercut = jnp.min(replicons) > -FAINT, self.doubts & ~state.pinned
+        ending = jnp.select(
+            [
+                first & undercut & ruled_out,  # the step has led to another symmetric state
+                jnp.where(first, jnp.where(stable, ruled_out, negligible), stable),
+                jnp.isinf(self.wanted) & (state.change < 0.3 * ACCURACY),
+                attempt >= _ATTEMPTS,
+            ],
+            [Ending.FAILED, Ending.STEPS, Ending.LIMIT, Ending.FAILED],
+            Ending.CLIMBING,
+        )
+        return state._replace(start=again, attempt=attempt, outcome=root.outcome, ending=ending)
 
 
-def _typed_as(model: Climb, state: Climb) -> Climb:
-    return jax.tree.map(lambda old, new: jnp.asarray(new, old.dtype), model, state)
+def _replicons(root: Root) -> Array:
+    return jnp.where(np.arange(MOST_STEPS + 1) <= root.point.steps, root.state.replicons, jnp.inf)
+
+
+def climb(theory: BrokenSymmetry, symmetric: Origin, wanted: Array, solver: Solver) -> Climb:
+    """Add steps until there are `wanted` of them, which may be infinite, or until no more are needed."""
+    climber = _Climber(theory, symmetric, wanted, solver)
+    return lax.while_loop(lambda state: state.ending == Ending.CLIMBING, climber.advance, climber.begin())

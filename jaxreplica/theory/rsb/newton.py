@@ -52,12 +52,14 @@ class Search(NamedTuple):
         start: The first iterate.
         careful: Whether far from the root each unknown follows the sign of its own equation, so that it minimises in
             the overlaps and breakpoints and maximises in R. That needs no good start. Newton's own step does.
+        pinned: Whether R stays where it starts.
         least_split: A smaller m_i d_i/χ_i is taken for none.
         tolerance: How far a finer lattice may move the coordinates.
     """
 
     start: Point
     careful: Array
+    pinned: Array
     least_split: Array
     tolerance: Array
 
@@ -151,7 +153,8 @@ def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _I
     is_split = point.used & np.isin(np.arange(residual.size), np.arange(1, point.room + 1))
     floor = jnp.where(is_split, jnp.log(search.least_split), -jnp.inf)
     resting = (point.coordinates <= floor) & (residual < 0)
-    system = jnp.where(resting[:, None], -np.eye(residual.size), jacobian), jnp.where(resting, 0.0, residual)
+    held = resting | (search.pinned & (np.arange(residual.size) == residual.size - 1))
+    system = jnp.where(held[:, None], -np.eye(residual.size), jacobian), jnp.where(held, 0.0, residual)
     newton, careful = jax.vmap(lambda careful: _eliminate(*system, careful))(np.array([False, True]))
     # Where a minimum has just ceased to exist, Newton's steps swing about its place for ever.
     late = iterate.turn >= _PATIENCE
