@@ -1,4 +1,4 @@
-"""Print a hash of each preset's solve and of its gradient, with its errors and Newton steps.
+"""Print a hash of each preset's symmetric solve and of its gradient, with its errors and Newton steps.
 
 Usage: python benchmarks/digests.py [PRESET ...]
 
@@ -24,7 +24,7 @@ def hash_of(function: Callable[[jax.Array], object]) -> str:
 
 
 def line(name: str) -> str:
-    model = preset(name)
+    model = preset(name, **({"rsb": 0} if "rsb" in PRESETS[name].parameters else {}))
     solution = solve(model, ALPHA)
     hashes = hash_of(lambda x: solve(model, x)), hash_of(jax.grad(lambda x: solve(model, x).generalization_error))
     errors = " ".join(f"{error:.12e}" for error in solution.generalization_error)

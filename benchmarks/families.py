@@ -1,5 +1,7 @@
 """Time a point of every family of models, and a gradient, beside a point of Gibbs learning.
 
+All have `rsb=0` but `equilibrium`, which has the default on a grid with no broken point, and `broken`.
+
 Usage: python benchmarks/families.py [NAME ...]
 """
 
@@ -12,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxreplica
-from jaxreplica import Model, Potential, SignTeacher, preset
+from jaxreplica import RSB, Model, Potential, SignTeacher, preset
 
 ROUNDS = 3
 OPTIONS = jaxreplica.SweepOptions(progress=False)
@@ -25,12 +27,13 @@ def hyperbola(stability: jax.Array) -> jax.Array:
 def own(function: Callable = hyperbola, **settings: object) -> Callable[..., Model]:
     """Models that learn with a smooth potential, written as a user would."""
     rule = Potential(function, **settings)
-    return lambda label_noise: Model(teacher=SignTeacher(label_noise=label_noise), rule=rule)
+    return lambda label_noise: Model(teacher=SignTeacher(label_noise=label_noise), rule=rule, ansatz=RSB(0))
 
 
 def swept(what: object, side: int, **fixed: object) -> Callable[[], int]:
     """A job that sweeps side × side values of α and label noise, and returns their number."""
-    axes = {"alpha": np.geomspace(0.1, 100, side), "label_noise": np.linspace(0.01, 0.25, side)} | fixed
+    axes = {"alpha": np.geomspace(0.1, 100, side), "label_noise": np.linspace(0.01, 0.25, side)}
+    axes |= ({"rsb": 0} if isinstance(what, str) else {}) | fixed
 
     def job() -> int:
         data = jaxreplica.sweep(what, options=OPTIONS, **axes)
@@ -41,11 +44,21 @@ def swept(what: object, side: int, **fixed: object) -> Callable[[], int]:
     return job
 
 
+def broken(side: int) -> dict[str, object]:
+    """The keywords of side × side points of Gibbs learning, at all of which replica symmetry is broken."""
+    return {
+        "alpha": np.geomspace(5, 100, side),
+        "label_noise": np.linspace(0.1, 0.25, side),
+        "temperature": 0.1,
+        "rsb": "full",
+    }
+
+
 def mapped(transform: Callable) -> Callable[[], int]:
     """A job that applies a transformed `solve` to 16,384 points of (α, T, label noise), 64 at a time."""
 
     def error(point: jax.Array) -> jax.Array:
-        model = preset("gibbs", temperature=point[1], label_noise=point[2])
+        model = preset("gibbs", temperature=point[1], label_noise=point[2], rsb=0)
         return jaxreplica.solve(model, point[0]).generalization_error
 
     grid = np.meshgrid(np.geomspace(0.1, 100, 64), np.linspace(0.1, 1, 32), np.linspace(0, 0.25, 8), indexing="ij")
@@ -56,6 +69,8 @@ def mapped(transform: Callable) -> Callable[[], int]:
 
 JOBS = {
     "gibbs": lambda: swept("gibbs", 200, temperature=0.3),
+    "equilibrium": lambda: swept("gibbs", 200, temperature=1.0, rsb="full"),
+    "broken": lambda: swept("gibbs", 10, **broken(10)),
     "ground-state": lambda: swept("perceptron", 200),
     "logistic": lambda: swept("logistic", 200),
     "own-cold": lambda: swept(own(), 200),

@@ -4,6 +4,7 @@ Usage: python benchmarks/gpu.py [--host-only] [FAMILY ...]
 
 The host's share of a sweep is measured on any machine. With a card, and CuPy for the hand-written kernel, so are Gibbs
 learning and every family. Without one, each family is only compared, by the kernel's text compiled for the host.
+All have `rsb=0`, the theory of the hand-written solvers, but the family `broken`.
 """
 
 import argparse
@@ -22,7 +23,7 @@ import by_numba
 import jax
 import numpy as np
 import xarray as xr
-from families import own
+from families import broken, own
 
 import jaxreplica
 from jaxreplica._backend import cuda
@@ -30,6 +31,7 @@ from jaxreplica._backend.kernels import HostKernel
 from jaxreplica._backend.programs import XlaProgram
 
 ERROR = "generalization_error"
+BROKEN_FIELDS = [ERROR, "training_error", "self_overlap", "free_entropy", "rsb_steps", "status"]
 ROUNDS = 3
 CPU = jax.devices("cpu")[:1]
 HAS_CARD = jax.default_backend() != "cpu"
@@ -42,10 +44,12 @@ FAMILIES: dict[str, tuple[Any, dict[str, Any], int]] = {
     "own-warm": (own(temperature=0.3), {}, 64),
     "ising": ("gibbs", {"weights": "ising", "temperature": 0.3}, 64),
     "wedge": ("gibbs", {"wedge": 0.5, "temperature": 0.3}, 64),
+    "broken": ("gibbs", {}, 100),
 }
 
 
 def sweep(what: Any, axes: dict[str, Any], *, kernel: bool, **options: Any) -> xr.Dataset:
+    axes = ({"rsb": 0} if isinstance(what, str) else {}) | axes
     with mock.patch.dict(os.environ, JAXREPLICA_KERNEL=str(int(kernel))):
         return jaxreplica.sweep(what, options=jaxreplica.SweepOptions(progress=False, **options), **axes)
 
@@ -94,7 +98,7 @@ def time_the_host() -> None:
     print(f"host_ns_per_point {max(kernel, serial):.1f}")
     print(f"copy_ns_per_point {copy:.1f}")
     print(f"the host's time over a copy's: {kernel / copy:.2f} by the kernel's route, {serial / copy:.2f} by the CPU's")
-    axes = plane(10) | {"temperature": 0.3}
+    axes = plane(10) | {"temperature": 0.3, "rsb": 0}
     options = jaxreplica.SweepOptions(devices=CPU)
     with mock.patch.dict(os.environ, JAXREPLICA_KERNEL="0"):
         (small,) = best(lambda: jaxreplica.sweep("gibbs", options=options, **axes), rounds=100)
@@ -131,12 +135,14 @@ def time_family(name: str) -> bool:
     what, fixed, side = FAMILIES[name]
 
     def job(side: int, **how: Any) -> Callable[[], xr.Dataset]:
-        return lambda: sweep(what, plane(side) | fixed, **how)
+        return lambda: sweep(what, broken(side) if name == "broken" else plane(side) | fixed, **how)
 
     began, found = time.perf_counter(), job(10, kernel=True)()
     first, expected = time.perf_counter() - began, job(10, kernel=False, devices=CPU)()
-    ours, theirs = (data.to_dataarray().values.astype(float) for data in (found, expected))
-    agrees = found.attrs["route"] == "kernel" and np.allclose(ours, theirs, 1e-10, 1e-12, equal_nan=True)
+    # A broken point takes many steps, whose number and last residual depend on rounding.
+    names, close = (BROKEN_FIELDS, 1e-6) if name == "broken" else (list(expected), 1e-10)
+    ours, theirs = (data[names].to_dataarray().values.astype(float) for data in (found, expected))
+    agrees = found.attrs["route"] == "kernel" and np.allclose(ours, theirs, close, 1e-12, equal_nan=True)
     with np.errstate(invalid="ignore"):
         difference = np.nanmax(np.abs(ours - theirs) / (0.01 + np.abs(theirs)))
     row = f"{name:14}{found.attrs['route']:>8}{first:15.1f}{difference:17.1e}"

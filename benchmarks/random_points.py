@@ -1,5 +1,7 @@
 """Solve seeded random points over the whole documented range, then again with the quadrature doubled.
 
+It surveys the replica-symmetric theory, `rsb=0`.
+
 Usage: python benchmarks/random_points.py [--points N] [--doubled N] [--ridge] [--ising] [--wedge] [PRESET ...]
 """
 
@@ -60,6 +62,7 @@ def check(preset: str, count: int, repeated: int, *, ridge: bool, ising: bool, w
         jaxreplica.sweep(
             preset,
             options=jaxreplica.SweepOptions(solver=jaxreplica.Solver(nodes=nodes), progress=False),
+            **({"rsb": 0} if "rsb" in PRESETS[preset].parameters else {}),
             **({"weights": "ising"} if ising else {}),
             **{name: values[:size] for name, values in axes.items()},
         )

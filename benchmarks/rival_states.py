@@ -18,7 +18,7 @@ import jaxreplica
 from jaxreplica.phases.landscape import explore
 
 RANGES = {"ising": (0.5, 6.0), "wedge": (1.0, 30.0)}
-FIXED = {"ising": {"weights": "ising"}, "wedge": {}}
+FIXED = {"ising": {"weights": "ising", "rsb": 0}, "wedge": {"rsb": 0}}
 TOLERANCE = 1e-7
 FAILURES = 1e-3
 

@@ -1,4 +1,4 @@
-"""Time a streamed sweep of Gibbs learning, and record its peak memory, from 1e5 to 1e7 points.
+"""Time a streamed sweep of Gibbs learning with `rsb=0`, and record its peak memory, from 1e5 to 1e7 points.
 
 Usage: python benchmarks/scale.py [--points 1e5 1e6 1e7] [--folder FOLDER]
 
@@ -39,9 +39,11 @@ def measure(points: float, folder: str | None) -> tuple[str, list[float]]:
     """The devices, and one row of the table."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         store = Path(scratch) / "timed.zarr"
-        jaxreplica.sweep("gibbs", **axes_of(10), options=jaxreplica.SweepOptions(store=store.with_stem("compiled")))
+        jaxreplica.sweep(
+            "gibbs", rsb=0, **axes_of(10), options=jaxreplica.SweepOptions(store=store.with_stem("compiled"))
+        )
         cpu, wall = time.process_time(), time.perf_counter()
-        data = jaxreplica.sweep("gibbs", **axes_of(points), options=jaxreplica.SweepOptions(store=store))
+        data = jaxreplica.sweep("gibbs", rsb=0, **axes_of(points), options=jaxreplica.SweepOptions(store=store))
         cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
         summary, failed = summarize(data)
         if failed:
@@ -55,7 +57,7 @@ def measure(points: float, folder: str | None) -> tuple[str, list[float]]:
             {dim: ("point", random.integers(size, size=CHECKED_POINTS)) for dim, size in data.sizes.items()}
         )
         options = jaxreplica.SweepOptions(devices=jax.devices("cpu")[:1])
-        again = jaxreplica.sweep("gibbs", **{dim: some[dim] for dim in data.sizes}, options=options)
+        again = jaxreplica.sweep("gibbs", rsb=0, **{dim: some[dim] for dim in data.sizes}, options=options)
         difference = float(abs(some["generalization_error"] / again["generalization_error"] - 1).max())
 
     size = data["status"].size

@@ -1,5 +1,7 @@
 """Time a sweep of Gibbs learning beside a SciPy solver and a hand-tuned Numba kernel, on the same grid.
 
+All three solve the replica-symmetric theory, which is `rsb=0`.
+
 Usage: python benchmarks/speed.py
 """
 
@@ -19,7 +21,7 @@ SOME_TEMPERATURES, SOME_NOISES = [0, 20, 39], [0, 9]
 
 
 def with_jaxreplica() -> np.ndarray:
-    data = jaxreplica.sweep("gibbs", alpha=ALPHA, temperature=TEMPERATURE, label_noise=LABEL_NOISE)
+    data = jaxreplica.sweep("gibbs", alpha=ALPHA, temperature=TEMPERATURE, label_noise=LABEL_NOISE, rsb=0)
     return data["generalization_error"].values
 
 
@@ -37,7 +39,7 @@ def with_scipy() -> np.ndarray:
 
 
 def main() -> None:
-    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, with rsb=0")
     print(f"first call, with compilation: {timeit.timeit(with_jaxreplica, number=1):.1f} s\n")
     solvers = {"jaxreplica": with_jaxreplica, "Numba": with_numba, "SciPy": with_scipy}
     results = {name: solver() for name, solver in solvers.items()}

@@ -21,7 +21,7 @@ TOLERANCE = 1e-7
 
 def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, float, int]:
     """The points, whether their order was irrelevant, the largest gap from `branches`, and the failed points."""
-    model = jaxreplica.preset("gibbs", wedge=width)
+    model = jaxreplica.preset("gibbs", wedge=width, rsb=0)
     curves = jaxreplica.branches(model, RANGE, tolerance=1e-3)
     dominant = curves.isel(point=curves["kind"].values == "dominant")
     # At a jump two states are dominant, and a sweep may give either. Its nearest neighbours stay in.
@@ -34,7 +34,7 @@ def compare(width: float, generator: np.random.Generator) -> tuple[int, bool, fl
 
     options = jaxreplica.SweepOptions(progress=False)
     in_order, shuffled = (
-        jaxreplica.sweep("gibbs", alpha=grid, wedge=width, options=options)
+        jaxreplica.sweep("gibbs", alpha=grid, wedge=width, rsb=0, options=options)
         for grid in (expected["alpha"].values, generator.permutation(expected["alpha"].values))
     )
     for alpha, status in zip(in_order["alpha"].values.tolist(), in_order["status"].values.tolist(), strict=True):
