@@ -215,3 +215,13 @@ def test_a_free_norm_has_no_broken_theory():
     found = solve(model, 3.0)
     assert found.status == Status.SYMMETRY_BROKEN and np.isnan(found.generalization_error)
     assert "rsb=0" in Status.SYMMETRY_BROKEN.advice
+
+
+@slow
+def test_a_smooth_loss_is_solved_whether_or_not_its_minimiser_jumps():
+    rule = Potential(lambda stability: jax.nn.sigmoid(-5 * stability))
+    model, alpha = Model(teacher=SignTeacher(label_noise=0.2), rule=rule), jnp.array([0.3, 2.0, 8.0, 14.0])
+    found = solve(model, alpha)
+    assert found.converged.all()
+    assert found.replicon[1] == -math.inf and -math.inf < found.replicon[2] < 0
+    assert found.rsb_steps[1:].tolist() == [math.inf, math.inf, 0]

@@ -42,6 +42,7 @@ from jaxreplica.theory.rsb.newton import Outcome, with_derivatives
 DEFAULT = RSB("full")
 """The ansatz of a model that names none: the equilibrium."""
 
+_FARTHEST = 30.0  # the lattices of the higher levels reach further than one Gaussian does
 _FAILURES = {
     Outcome.NOT_FINITE: Status.NOT_FINITE,
     Outcome.UNSETTLED: Status.ITERATION_LIMIT,
@@ -59,7 +60,9 @@ def _has_theory(model: Model) -> bool:
 
 def _theory(model: Model, alpha: Array) -> BrokenSymmetry:
     rule: Any = model.rule
-    loss = SurveyedPotential(rule, freeze(rule).survey()) if isinstance(rule, Potential) else rule
+    loss = (
+        SurveyedPotential(rule, freeze(rule).survey(), jnp.float64(_FARTHEST)) if isinstance(rule, Potential) else rule
+    )
     return BrokenSymmetry(model.teacher, model.weights, loss, alpha)
 
 
@@ -190,7 +193,9 @@ class Breaking(Symmetric):
         frozen = freeze(_theory(model, alpha))
         origin = _origin(frozen, first, solver.nodes)
         # Such a step moves the fields by about a third of its split's square.
-        slight = (jnp.asarray(origin.split) < 4e-3) | ((jnp.asarray(origin.split) < 1e-2) & (origin.variance < 2e-5))
+        slight = (jnp.asarray(origin.split) < 4e-3) | (
+            (jnp.asarray(origin.split) < 1e-2) & (jnp.asarray(origin.variance) < 2e-5)
+        )
         # Frozen Ising weights may melt into a broken liquid, but only if they have a temperature.
         glass = model.weights.discrete & (first.entropy <= 0)
         found = climb(frozen, origin, jnp.where(slight | (glass & frozen.is_cold), 0.0, self._wanted), solver)

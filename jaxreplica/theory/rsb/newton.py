@@ -207,7 +207,8 @@ def _advance(theory: BrokenSymmetry, search: Search, solver: Solver, iterate: _I
 
 def blank_root(point: Point) -> Root:
     """A root at this point that has not been looked for."""
-    state = State(jnp.zeros_like(point.coordinates), hierarchy_at(point), *jnp.zeros(4), jnp.zeros(point.room + 1))
+    zero, levels = jnp.float64(0.0), jnp.zeros(point.room + 1)
+    state = State(jnp.zeros_like(point.coordinates), hierarchy_at(point), zero, zero, zero, zero, levels)
     return Root(point, state, jnp.float64(1.0), jnp.int32(Outcome.RUNNING), jnp.int32(0))
 
 
