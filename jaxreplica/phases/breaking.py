@@ -54,7 +54,7 @@ def refined_spans(model: Model, spans: list[Span]) -> list[Span]:
 
 
 @eqx.filter_jit
-def _capacity(model: Model, alpha: Array) -> tuple[Array, Observables]:
+def _capacity(model: Model, alpha: Any) -> tuple[Array, Observables]:
     return ansatz_of(model).refined_capacity(model, alpha, Solver())
 
 

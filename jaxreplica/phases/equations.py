@@ -86,7 +86,7 @@ def as_solution(state: State, *, discrete: bool) -> Solution:
     arrays: Any = {
         name: np.asarray(value, kind) for (name, kind), value in zip(FIELD_TYPES.items(), values, strict=True)
     }
-    return Solution(**arrays, order_parameters=dict(state.order_parameters))
+    return Solution(**arrays | {"order_parameters": dict(state.order_parameters)})
 
 
 def solved_state(model: Model, alpha: float) -> State:

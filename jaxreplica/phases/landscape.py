@@ -226,8 +226,8 @@ def _segments(
     reach = window[1] * (_MOST_LOWERED if ansatz_of(model).refines(model) else 1.0)
     regimes = regimes_at(model, reach)
     capacities = _capacities(model, regimes, (low, high), reach, doubts)
-    near = [capacity for capacity in capacities if capacity.alpha <= window[1]]
-    window = (window[0], window[1] * (1 + len(near))) if regimes.continued else (low, high)
+    near = int(np.sum(np.less_equal([capacity.alpha for capacity in capacities], window[1])))
+    window = (window[0], window[1] * (1 + near)) if regimes.continued else (low, high)
     edges: list[Any] = (
         list(_switches(model, window)) if regimes.capacities is None else [one.alpha for one in capacities]
     )

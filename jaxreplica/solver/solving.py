@@ -65,7 +65,7 @@ def _at_each(function: Callable[..., PyTree], alpha: Array, *others: PyTree) -> 
 
 @eqx.filter_jit
 def first_stage(
-    model: Model, alpha: Array, branch: str, solver: Solver, kernel_device: Any
+    model: Model, alpha: Any, branch: str, solver: Solver, kernel_device: Any
 ) -> tuple[Solution, Array | None]:
     """The solution, and which of its points need a second stage, if the model has one."""
     model = located(model)
@@ -108,7 +108,7 @@ def _finished(model: Model, alpha: Array, first: Solution, needs: Array | None, 
     return _second_stage(model, alpha, first, needs, solver)
 
 
-def refine(model: Model, alpha: Array, first: Solution) -> Solution:
+def refine(model: Model, alpha: Any, first: Solution) -> Solution:
     """The second stage of a located model at one α, from any of the first stage's states."""
     return _finished(model, alpha, *eqx.filter_jit(_flagged)(model, alpha, first), _DEFAULT_SOLVER)
 
