@@ -308,7 +308,8 @@ def overlap_function(data: xr.Dataset | Solution, *, label: str | None = None, a
     It is level for a symmetric solution. In a ground state the horizontal axis is βm, and q rises to 1.
 
     Args:
-        data: A `Solution`, or a result of `sweep`, with `overlaps` and `breakpoints`. Up to eight points are drawn.
+        data: A `Solution`, or a result of `sweep`, with `overlaps` and `breakpoints`. Up to eight points are drawn,
+            from those with broken symmetry if there are any.
         label: The name in the legend. Several points add their own values to it.
         ax: Where to draw. The default is a new figure.
 
@@ -318,7 +319,9 @@ def overlap_function(data: xr.Dataset | Solution, *, label: str | None = None, a
     data = as_dataset(data)
     if not {"overlaps", "breakpoints", "status"} <= set(data):
         raise ValueError("this plot needs the fields overlaps and breakpoints, of a model whose symmetry may break")
-    places = np.argwhere(np.atleast_1d(data["status"] == Status.CONVERGED))
+    converged = data["status"] == Status.CONVERGED
+    broken = converged & (data.get("rsb_steps", 0) > 0)
+    places = np.argwhere(np.atleast_1d(broken if broken.any() else converged))
     if not len(places):
         raise ValueError("no point has converged, so there is no overlap function to draw")
     shown = places[np.linspace(0, len(places) - 1, min(len(places), len(COLOURS))).round().astype(int)]

@@ -74,7 +74,9 @@ def test_the_overlap_function_has_a_step_at_each_breakpoint(ax):
     expected = [[[0.5], [0, 6]], [[0.6, 0.8], [0, 0.3, 6]], [[0.7, 0.9, 1], [0, 2, 5, 6]]]
     assert [[part.tolist() for part in one] for one in stairs] == expected
     assert (legend(ax), "βm" in ax.get_xlabel()) == (["alpha = 1", "alpha = 2", "alpha = 4"], True)
-    warm = plot.overlap_function(data.sel(alpha=2), ax=Figure().subplots())
+    warm = plot.overlap_function(
+        data.assign(rsb_steps=("alpha", [0, 1, np.nan, 2])).sel(alpha=[1, 2]), ax=Figure().subplots()
+    )
     assert (warm.patches[0].get_data().edges.tolist(), warm.get_xlabel()) == ([0, 0.3, 1], "m")
     with pytest.raises(ValueError, match="needs the fields overlaps"):
         plot.overlap_function(results(alpha=[1.0]), ax=ax)
