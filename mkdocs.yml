@@ -1,18 +1,75 @@
 site_name: jaxreplica
-site_description: A differentiable replica solver for the learning curves of teacher-student perceptrons
-theme:
-  name: readthedocs
+site_description: A differentiable replica solver for the statistical mechanics of learning
+use_directory_urls: false # so that the built site can be read from a folder too
 
-# The hook lists the pages in the order of the README's table, and any others after them.
+nav:
+  - Home: index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - Solve a model:
+          - sweeps.md
+          - gradients.md
+          - broken-symmetry.md
+          - phases.md
+          - simulation.md
+      - Answer a question:
+          - optimization.md
+          - teaching.md
+      - Other models:
+          - regularisation.md
+      - Bring your own:
+          - potentials.md
+          - free-energies.md
+          - own-theory.md
+      - Scale up:
+          - big-sweeps.md
+          - gpus.md
+  - Gallery: gallery.md
+  - Theory:
+      - theory.md
+  - Reference:
+      - models.md
+      - command-line.md
+      - files.md
+      - accuracy.md
+      - speed.md
+      - architecture.md
+  - API:
+      - api/models.md
+      - api/solving.md
+      - api/phases.md
+      - api/searches.md
+      - api/simulation.md
+      - api/free-energies.md
+      - api/results.md
+
+theme:
+  name: material
+  font: false
+  features: [navigation.tabs, navigation.sections, navigation.footer, content.code.copy]
+
 hooks:
-  - docs/navigation.py
+  - docs/site/hooks.py
 exclude_docs: |
-  navigation.py
+  site/hooks.py
   __pycache__/
 
 validation:
+  omitted_files: warn
   anchors: warn
   unrecognized_links: warn
+
+markdown_extensions:
+  - def_list
+  - toc: { permalink: true, toc_depth: 3 }
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+extra_css:
+  - site/style.css
+extra_javascript:
+  # To read formulas offline, set MATHJAX to the address of a copy of this file.
+  - !ENV [MATHJAX, "https://cdn.jsdelivr.net/npm/mathjax@3/es5/tex-svg.js"]
 
 plugins:
   - search
@@ -29,8 +86,8 @@ plugins:
               - "!^(discrete|real_labels|has_own_theory|check|has_basins|but|smooth|smooth_in_temperature|confirm|alone|states)$"
               - "!^(plan|complete|is_light|order_parameters_like|refines|needs_refining|unrefined|refined|combined|scored)$"
               - "!^(box|initial|minima|order|gradients|starts|step|named|depth|stability_determinant|has_right_signature)$"
-              - "!^(in_range|survey|teacher_space|mixtures|shares|scaled|join)$"
-            members_order: __all__
+              - "!^(in_range|survey|teacher_space|mixtures|shares|scaled|join|own_dims|refined_capacity|__repr__)$"
+            members_order: source
             separate_signature: true
             show_root_heading: true
             show_source: false

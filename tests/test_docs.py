@@ -1,6 +1,7 @@
 """The Python examples of the manual run and give the numbers that it shows, and its links lead somewhere."""
 
 import ast
+import json
 import re
 from fractions import Fraction
 from pathlib import Path
@@ -10,12 +11,27 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {page.name: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S) for page in PAGES}
-# Blocks marked `py` take long to compile, and so join the others only in the slow run.
-ALL = {page.name: re.findall(r"^```py(?:thon)?\n(.*?)^```", page.read_text("utf-8"), re.M | re.S) for page in PAGES}
+import jaxreplica
+from jaxreplica import numerics
 
+ROOT = Path(__file__).parents[1]
+DOCS = ROOT / "docs"
+
+
+def text_of(path):
+    """A page's Markdown. A notebook's code cells become its Python blocks."""
+    if path.suffix == ".md":
+        return path.read_text("utf-8")
+    forms = {"markdown": "{}", "code": "```python\n{}\n```"}
+    cells = json.loads(path.read_text("utf-8"))["cells"]
+    return "\n\n".join(forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells)
+
+
+PATHS = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), *sorted(DOCS.glob("notebooks/*.ipynb"))]
+PAGES = {path.relative_to(ROOT).as_posix().removeprefix("docs/"): path for path in PATHS}
+EXAMPLES = {page: re.findall(r"^```python\n(.*?)^```", text_of(path), re.M | re.S) for page, path in PAGES.items()}
+# Blocks marked `py` take long to compile, and so join the others only in the slow run.
+ALL = {page: re.findall(r"^```py(?:thon)?\n(.*?)^```", text_of(path), re.M | re.S) for page, path in PAGES.items()}
 
 NUMBER = r"-?\d+(?:\.\d+|/\d+)?"
 SHOWN = re.compile(rf"  # ({NUMBER}(?:, {NUMBER})*)(?:$| [a-z]+ [a-z ]+$)")
@@ -57,7 +73,14 @@ def test_examples_run(page, dear, tmp_path, monkeypatch):
     assert "jaxreplica" in namespace
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text("utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    targets = re.findall(r"\]\((?!https?:)([^)#\s]+)", text_of(PAGES[page]))
+    assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_each_public_name_is_on_one_api_page():
+    shown = [name for path in DOCS.glob("api/*.md") for name in re.findall(r"^::: (\S+)", text_of(path), re.M)]
+    public = {f"{module.__name__}.{name}" for module in (jaxreplica, numerics) for name in module.__all__}
+    assert public - set(shown) == set()
+    assert len(shown) == len(set(shown))
