@@ -28,7 +28,7 @@ with paused_collector(lasting=True):
         Teacher,
         preset,
     )
-    from jaxreplica.results import load, save
+    from jaxreplica.results import load, package_version, save
     from jaxreplica.saddle.ansatz import AbstractAnsatz, Regime
     from jaxreplica.saddle.extremum import Extremum, extremize
     from jaxreplica.saddle.solution import Observables
@@ -109,6 +109,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Import the layers above `sweeps` on first use, so that a plain sweep starts sooner."""
+    if name == "__version__":
+        return package_version()
     if name in (*_LAYERS, "plot"):
         return importlib.import_module(f"jaxreplica.{name}")
     if name in __all__:

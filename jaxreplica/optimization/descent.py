@@ -16,10 +16,10 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.compiling import compile_ahead
+from jaxreplica._backend.progress import progress_bar, waiting
 from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.solver import Solution, Solver, Status, solve
 from jaxreplica.solver.solving import solve_first_stage
-from jaxreplica.sweeps.progress import progress_bar
 
 if TYPE_CHECKING:
     import optax
@@ -169,7 +169,8 @@ def descend(
         progress: Whether to show a bar on a terminal.
     """
     objective = _Objective(compute)
-    points, values = [start], [objective(start)[0]]
+    with waiting(shown=progress):
+        points, values = [start], [objective(start)[0]]
     if values[0] == math.inf:
         return Descent(points, np.array(values), "blocked")
     size = abs(values[0]) or 1.0
@@ -188,7 +189,7 @@ def descend(
         return value, sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(tangents)), jnp.float64(0))
 
     stepper, ending = _Stepper(_lbfgs() if optimizer is None else optimizer, start, value_fn), "step limit"
-    with progress_bar(steps, shown=progress, unit="steps", in_logs=False) as bar:
+    with progress_bar(steps, shown=progress, unit="steps") as bar:
         for _ in range(steps):
             (value, gradient), failures = scaled(points[-1]), objective.failures
             update = stepper.propose(value, gradient)

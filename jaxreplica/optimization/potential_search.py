@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxreplica._backend.progress import waiting
 from jaxreplica.models import PARAMETERS, Model, Potential
 from jaxreplica.models.model import validate
 from jaxreplica.numerics.elementwise import is_traced
@@ -194,7 +195,7 @@ def optimize_potential(
     steps: int = 200,
     tolerance: float = 1e-5,
     solver: Solver = _DEFAULT_SOLVER,
-    progress: bool = False,
+    progress: bool = True,
 ) -> PotentialResult:
     """Find the potential V(Δ) with the least generalization error, by gradient descent through the solver.
 
@@ -255,7 +256,8 @@ def optimize_potential(
         rule = family.finished(family.function(path.points[step]))
         (_, (_, errors)), _ = program(path.points[step], *fixed)
         found = tasks.with_rule(rule)
-        solution = in_stages(_solved, lambda solution: solution.status, quickly=True)(found, doubled)
+        with waiting("confirming", shown=progress):
+            solution = in_stages(_solved, lambda solution: solution.status, quickly=True)(found, doubled)
         near = jnp.abs(solution.generalization_error - errors) <= _AGREEMENT * accuracy(solution, solver) * errors
         solution = jax.device_put(failed(solution, Status.INACCURATE_QUADRATURE, ~near))
         return PotentialResult(

@@ -395,7 +395,7 @@ def optimize_schedule(
     steps: int = 200,
     tolerance: float = 1e-6,
     solver: Solver = _DEFAULT_SOLVER,
-    progress: bool = False,
+    progress: bool = True,
 ) -> ScheduleResult:
     """Find the teacher's threshold u_min(τ) ≥ 0 that teaches best, by gradient descent through the solver.
 

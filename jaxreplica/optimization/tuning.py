@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 from jaxtyping import Array
 
+from jaxreplica._backend.progress import progress_bar
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
@@ -21,7 +22,6 @@ from jaxreplica.saddle.solution import FIELD_TYPES, Observables
 from jaxreplica.solver import Solution, Solver, Status
 from jaxreplica.sweeps.families import make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
-from jaxreplica.sweeps.progress import progress_bar
 
 _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
@@ -246,7 +246,7 @@ def tune(
     maximize: bool = False,
     branch: str = "dominant",
     solver: Solver = _DEFAULT_SOLVER,
-    progress: bool = False,
+    progress: bool = True,
     **axes: Any,
 ) -> xr.Dataset:
     """The best values of some numbers of a model, such as its ridge or temperature, at each point of a grid.
@@ -260,7 +260,7 @@ def tune(
         maximize: Whether to look for the greatest objective in place of the least.
         branch: As for `solve`.
         solver: The settings of each solve.
-        progress: Whether a long run shows a progress bar on stderr.
+        progress: Whether a long run shows a progress bar at a terminal.
         **axes: `alpha` and the other parameters, as for `sweep`.
 
     Returns:
@@ -296,5 +296,5 @@ def tune(
     fields = {name: [row[name] for row in rows] for name in rows[0]}
     data = make_dataset(fields, grid.sizes, coords=grid.coordinates, attrs={**attributes, "branch": branch})
     for name, (low, high) in ends.items():
-        data[name].attrs = {"low": low, "high": high}
+        data[name].attrs |= {"low": low, "high": high}
     return data

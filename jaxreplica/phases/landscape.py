@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
+from jaxreplica._backend.progress import waiting
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.model import located, validate
 from jaxreplica.models.parameters import in_range
@@ -301,7 +302,8 @@ def explore(model: Model, alpha: Any) -> Landscape:
     check_model(model)
     low, high = read_range(alpha)
     try:
-        return _explore(located(model), low or min(LEAST_ALPHA, high / 100), high)
+        with waiting("compiling and following the solutions"):
+            return _explore(located(model), low or min(LEAST_ALPHA, high / 100), high)
     except LostCurveError as error:
         raise ArithmeticError(
             "a curve of solutions was lost between two of its points: move the parameters slightly"

@@ -13,6 +13,7 @@ import xarray as xr
 from jaxtyping import Array
 
 from jaxreplica._backend.compiling import bind
+from jaxreplica._backend.progress import progress_bar
 from jaxreplica.models import Model, preset
 from jaxreplica.models.model import located
 from jaxreplica.numerics.status import Status
@@ -23,7 +24,6 @@ from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.solution import Observables, Solution, is_symmetry_broken
 from jaxreplica.sweeps.grid import make_grid
-from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 _WATCHED = ("teacher_overlap", "generalization_error", "self_overlap", "free_entropy")
@@ -154,14 +154,14 @@ def _models(what: Any, values: list[dict[str, Any]]) -> list[Model]:
 
 
 def phase_diagram(
-    what: str | Callable[..., Model], /, *, alpha: tuple[float, float], progress: bool = False, **parameters: Any
+    what: str | Callable[..., Model], /, *, alpha: tuple[float, float], progress: bool = True, **parameters: Any
 ) -> xr.Dataset:
     """The `transitions` of a family of models. Only the first value of a parameter pays for compilation.
 
     Args:
         what: A preset's name, or a function from keywords to a model.
         alpha: The range, as (low, high).
-        progress: Whether a long run shows a progress bar on stderr.
+        progress: Whether a long run shows a progress bar at a terminal.
         **parameters: As for `sweep`: a list is a dimension, and a scalar is fixed.
 
     Returns:

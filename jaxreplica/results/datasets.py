@@ -15,6 +15,7 @@ import pandas as pd
 import xarray as xr
 
 from jaxreplica.numerics.status import flag_attributes
+from jaxreplica.results.labels import labels_of
 from jaxreplica.results.metadata import HEADER, package_version, restored
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.solution import OWN_DIMS
@@ -39,7 +40,7 @@ def make_dataset(
     solver: Solver | None = None,
     own_dims: Mapping[str, Sequence[str]] | None = None,
 ) -> xr.Dataset:
-    """The dataset of a result, with the version of jaxreplica and the meanings of `status`. No array is copied.
+    """The dataset of a result, with our version, long names, units and the meanings of `status`. No array is copied.
 
     Args:
         fields: Each variable, with the points along its first axis, in the C order of `sizes`. Further axes are
@@ -62,7 +63,11 @@ def make_dataset(
             flags = flag_attributes(values.dtype) if name == "status" else None
             variables[name] = ((*sizes, *dims), values.reshape((*sizes.values(), *own)), flags)
     settings = {} if solver is None else {"solver": json.dumps(dataclasses.asdict(solver))}
-    return xr.Dataset(variables, coords, {**(attrs or {}), **settings, "jaxreplica_version": package_version()})
+    data = xr.Dataset(variables, coords, {**(attrs or {}), **settings, "jaxreplica_version": package_version()})
+    if "negative_modes" not in fields:  # a user's free energy gives its names meanings of its own
+        for name, variable in data.variables.items():
+            variable.attrs = labels_of(str(name)) | variable.attrs
+    return data
 
 
 def named_arrays(record: Any) -> dict[str, Any]:

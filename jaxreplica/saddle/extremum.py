@@ -13,6 +13,7 @@ from jax.core import Tracer
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
+from jaxreplica._backend.progress import waiting
 from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica._backend.traced import constants_of, run_with
 from jaxreplica.numerics.arguments import require_double_precision
@@ -214,4 +215,5 @@ def extremize(
     check_call(free_energy, solver)
     initial, args = order_parameters(initial), widen(args)
     drop_if_stale(value_at, free_energy, initial, args, {})
-    return locate(free_energy, initial, make_box(ranges, initial), args, {}, solver)
+    with waiting("compiling and solving"):
+        return locate(free_energy, initial, make_box(ranges, initial), args, {}, solver)

@@ -1,12 +1,17 @@
 """The result of a solve."""
 
+import collections
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from jaxreplica.numerics.elementwise import is_traced
+from jaxreplica.numerics.status import Status
 
 
 class Observables(NamedTuple):
@@ -96,6 +101,30 @@ class Solution(eqx.Module):
     iterations: Int[Array, "*alpha"]
     order_parameters: dict[str, Array] = eqx.field(default_factory=dict)
 
+    def __repr__(self) -> str:
+        """A line for each field that this model defines, under one that says how far to trust them."""
+        arrays = all(map(eqx.is_array, jax.tree.leaves(self, is_leaf=lambda leaf: leaf is None)))
+        if is_traced(self) or not arrays or self.status.dtype != np.int32:  # such as a tree of shapes or of slopes
+            return super().__repr__()
+        fields = {name: getattr(self, name) for name in Observables._fields} | self.order_parameters
+        if not np.any(self.rsb_steps > 0):
+            fields = {name: value for name, value in fields.items() if name not in _OF_BREAKING}
+        fields = {name: np.asarray(value) for name, value in fields.items() if not np.isnan(value).all()}
+        width = max(map(len, fields), default=0)
+        style: Any = {"formatter": {"float_kind": "{:.6g}".format}, "threshold": 12, "prefix": " " * (width + 4)}
+        rows = [f"  {name:{width}}  {np.array2string(value, **style)}" for name, value in fields.items()]
+        return "\n".join([f"Solution: {self._verdict()}", *rows])
+
+    def _verdict(self) -> str:
+        status, stable, steps, replicon = map(np.ravel, (self.status, self.stable, self.rsb_steps, self.replicon))
+        symmetry = np.select([steps > 0, ~stable, np.isnan(replicon)], _SYMMETRIES, ", replica symmetry holds")
+        counts = collections.Counter(zip(status.tolist(), np.where(status, "", symmetry).tolist(), strict=True))
+        words = [
+            (f"{count:,} " if status.size > 1 else "") + Status(code).label + note
+            for (code, note), count in sorted(counts.items())
+        ]
+        return "\n".join(["; ".join(words), *(Status(code).advice for code in np.unique(status[status > 0]))])
+
     @property
     def own_dims(self) -> dict[str, tuple[str, ...]]:
         """What a dataset calls the axes of the order parameters of broken symmetry."""
@@ -103,6 +132,8 @@ class Solution(eqx.Module):
 
 
 OWN_DIMS = {"overlaps": ("level",), "breakpoints": ("step",)}
+_OF_BREAKING = ("rsb_steps", "top_replicon", *OWN_DIMS)
+_SYMMETRIES = (", with broken replica symmetry", ", as a symmetric approximation to broken replica symmetry", "")
 
 
 _DIAGNOSTICS = {"stable": bool, "converged": bool, "status": np.int32, "residual": float, "iterations": np.int32}

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from jaxreplica._backend.progress import progress_bar
 from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
 from jaxreplica.models.model import validate
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
@@ -21,7 +22,6 @@ from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
 from jaxreplica.simulation.measurement import OBSERVABLES
 from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set
 from jaxreplica.simulation.resources import batch_size, blas_threads_for, check_memory
-from jaxreplica.sweeps.progress import progress_bar
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -38,7 +38,7 @@ def simulate(
     schedule: Callable[[float], Any] | None = None,
     samples: int = 100,
     max_iterations: int = 20_000,
-    progress: bool = False,
+    progress: bool = True,
 ) -> xr.Dataset:
     """Train real students of N weights on round(αN) random examples, and measure them.
 
@@ -59,7 +59,7 @@ def simulate(
             Chains that have not mixed go on, in rounds of twice the length.
         max_iterations: The most steps of descent, sweeps of AdaTron and the perceptron rule, or samples of a chain
             over all its rounds.
-        progress: Whether to show a bar on stderr once the work has proved long.
+        progress: Whether to show a bar at a terminal once the work has proved long.
 
     Returns:
         A dataset over `alpha` and `realization`, whose fields are named as those of a `Solution`. A sampler's are
@@ -89,8 +89,7 @@ def simulate(
     shape = counts.size, realizations
     results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
     results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
-    bar = progress_bar(counts.size * realizations, shown=progress, unit="runs")
-    with bar, blas_threads_for(dimension):
+    with progress_bar(counts.size * realizations, shown=progress, unit="runs") as bar, blas_threads_for(dimension):
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
             key = jax.random.fold_in(jax.random.key(seed), count)
             for first in range(0, realizations, batch):

@@ -15,6 +15,7 @@ from jaxreplica._backend.control import choose, where_needed
 from jaxreplica._backend.devices import default_devices
 from jaxreplica._backend.kernels import in_kernel, kernel_is_chosen
 from jaxreplica._backend.printing import UnprintableError
+from jaxreplica._backend.progress import waiting
 from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.model import located, validate
 from jaxreplica.models.optimal import OptimalPotential
@@ -147,7 +148,8 @@ def solve(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: S
     Raises:
         ValueError: If a concrete α is negative or not finite. A traced one gives a status.
     """
-    return _finished(model, *_begin(model, alpha, branch, solver), solver)
+    with waiting("compiling and solving"):
+        return _finished(model, *_begin(model, alpha, branch, solver), solver)
 
 
 @eqx.filter_jit

@@ -11,13 +11,13 @@ import jax
 import xarray as xr
 
 from jaxreplica._backend.kernels import kernel_is_chosen
+from jaxreplica._backend.progress import progress_bar, waiting
 from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.results import is_store_name
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.sweeps.cluster import run_on_cluster
 from jaxreplica.sweeps.grid import check_fits
 from jaxreplica.sweeps.problem import AbstractProblem
-from jaxreplica.sweeps.progress import progress_bar
 from jaxreplica.sweeps.runner import Runner, Settings
 from jaxreplica.sweeps.sinks import MemorySink, Sink, StoreSink
 
@@ -127,9 +127,10 @@ def solve_grid(problem: AbstractProblem, sink: Sink, options: SweepOptions) -> d
         return {}
     settings = Settings(options.tile_size, kernel_is_chosen(), options.devices, options.workers)
     # Compiling comes before the bar, whose rate it would spoil.
-    runner = Runner(problem, settings) if options.client is None else None
+    with waiting(shown=options.progress):
+        runner = Runner(problem, settings) if options.client is None else None
     size = problem.grid.size
-    with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs))) as bar:
+    with progress_bar(size, shown=options.progress, done=size - sum(map(len, runs)), in_logs=True) as bar:
 
         def advance(points: int, refining: bool) -> None:
             if refining and problem.refinement:

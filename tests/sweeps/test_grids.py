@@ -111,9 +111,9 @@ def test_new_values_sizes_and_functions_do_not_recompile(compilations):
 
 
 def test_progress_shows_only_on_long_work(capsys, monkeypatch):
-    monkeypatch.setattr("jaxreplica.sweeps.progress._QUIET_SECONDS", 3600)
+    monkeypatch.setattr("jaxreplica._backend.progress._QUIET_SECONDS", 3600)
     sweep("annealed", alpha=[1, 2], temperature=0.3)
-    monkeypatch.setattr("jaxreplica.sweeps.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxreplica._backend.progress._QUIET_SECONDS", 0)
     sweep("annealed", alpha=[1, 2], temperature=0.3, options=SweepOptions(progress=False))
     assert capsys.readouterr() == ("", "")
     sweep("annealed", alpha=[1, 2], temperature=0.3)

@@ -63,7 +63,7 @@ def test_a_store_holds_refined_blocks_alone_and_resumes(tmp_path, monkeypatch):
 
 
 def test_progress_names_the_quick_approximation(capsys, monkeypatch):
-    monkeypatch.setattr("jaxreplica.sweeps.progress._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxreplica._backend.progress._QUIET_SECONDS", 0)
     run({"alpha": [0.1, 0.5], "slope": [1.0]})
     assert "rsb=0" not in capsys.readouterr().err
     run({"alpha": [0.1, 5], "slope": [1.0]})
