@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import importlib
+import operator
 import os
 import sys
 import tempfile
@@ -21,10 +23,11 @@ if version("jaxlib").startswith("0.10."):  # later ones abort on this flag
 os.environ.setdefault("XLA_FLAGS", " ".join(FLAGS))
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 
-# Kernels are kept on disk, and those of tests do not belong in the user's cache.
-_CACHE = tempfile.TemporaryDirectory()
-os.environ["XDG_CACHE_HOME"] = _CACHE.name
-atexit.register(_CACHE.cleanup)
+# Programs are kept on disk. Those of a run are shared by its workers, and do not belong in the user's cache.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _TEMPORARY = tempfile.TemporaryDirectory()
+    os.environ["XDG_CACHE_HOME"] = _TEMPORARY.name
+    atexit.register(_TEMPORARY.cleanup)
 
 _OWN = {}
 
@@ -48,11 +51,12 @@ def default_ansatz(request):
     """In a test that is marked `symmetric`, a model that names no ansatz has rsb=0, and compiles no second stage."""
     if (module := sys.modules.get("jaxreplica.theory.rsb.ansatz")) is None:
         return
-    own = _OWN.setdefault("default", module.DEFAULT)
+    disk_cache = importlib.import_module("jaxreplica._backend.disk_cache")
+    own, sources = _OWN.setdefault("default", (module.DEFAULT, disk_cache._sources))
     wanted = module.RSB(0) if request.node.get_closest_marker("symmetric") else own
     if wanted != module.DEFAULT:
         module.DEFAULT = wanted
-        os.environ["XDG_CACHE_HOME"] = os.path.join(_CACHE.name, str(wanted.steps))
+        disk_cache._sources = sources if wanted == own else lambda: sources() + " with rsb=0"
         sys.modules["jax"].clear_caches()
         sys.modules["jaxreplica._backend.compiling"]._remembered.cache_clear()
 
@@ -61,6 +65,15 @@ def default_ansatz(request):
 def without_kernel(monkeypatch):
     """XLA's own routes, even where the whole suite runs through the kernel."""
     monkeypatch.setenv("JAXREPLICA_KERNEL", "0")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """The cache of a new user in a new process: no program is in memory, and none is on disk."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    for module in ("programs", "disk_cache"):
+        monkeypatch.setattr(f"jaxreplica._backend.{module}.remembered", operator.call)
+    return tmp_path / "jaxreplica"
 
 
 @pytest.fixture

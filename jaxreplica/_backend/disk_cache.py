@@ -3,12 +3,14 @@
 An entry is code that will be run, so a folder that others can write to is not used.
 """
 
+import dataclasses
 import functools
 import hashlib
 import os
 import pickle
 import re
 import stat
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,23 +19,27 @@ from typing import Any
 import equinox as eqx
 import jax
 import jaxlib.version
+import numpy as np
 import platformdirs
+import scipy
+from jax.core import Tracer
 
+from jaxreplica._backend import IMPORTED_AT
 from jaxreplica._backend.atomic import replacing
-from jaxreplica._backend.compiling import experimental
+from jaxreplica._backend.compiling import experimental, remembered
 
 # A program that came from JAX's cache is stored without its code, and one with constants as arguments not at all.
 _SETTINGS = {"jax_enable_compilation_cache": False, "jax_embedded_constants_max_bytes": 2**30}
 _SHAPES_CODE = re.compile("optimization|fitting|precision")  # in the names of JAX's settings
 _DIGEST_SIZE = 32
+_ENTRY = re.compile("[a-z]+-[0-9a-f]{64}")  # JAX's own entries, which may share the folder, end in a word
+_MOST_BYTES = 2**29
 
-_keeps_programs = False
+_changing_settings = threading.Lock()
 
 
-def keep_programs() -> None:
-    """From now on, keep XLA's programs too. That changes JAX's settings, so only a process's owner may call this."""
-    global _keeps_programs
-    _keeps_programs = True
+def keep_all_programs() -> None:
+    """Let JAX keep those that have no name too. That changes its settings, so only a process's owner may call this."""
     if "://" not in (jax.config.values["jax_compilation_cache_dir"] or ""):
         folder = cache_folder()
         jax.config.update("jax_compilation_cache_dir", folder and str(folder))
@@ -67,6 +73,7 @@ def _read(path: Path) -> bytes | None:
     with suppress(OSError), path.open("rb") as stream:
         digest, content = stream.read(_DIGEST_SIZE), stream.read()
         if _is_private(os.fstat(stream.fileno())) and hashlib.sha256(content).digest() == digest:
+            os.utime(path)
             return content
     return None
 
@@ -77,6 +84,16 @@ def _write(path: Path, content: bytes) -> None:
         with replacing(path) as new:
             new.chmod(0o600)
             new.write_bytes(hashlib.sha256(content).digest() + content)
+        _prune(path.parent)
+
+
+def _prune(folder: Path) -> None:
+    """Delete the entries that were used longest ago, until the rest fit."""
+    entries = [(path.stat(), path) for path in folder.iterdir() if _ENTRY.fullmatch(path.name)]
+    room = _MOST_BYTES
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        if (room := room - status.st_size) < 0:
+            path.unlink(missing_ok=True)
 
 
 def kept(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
@@ -91,12 +108,22 @@ def kept(kind: str, key: object, make: Callable[[], bytes]) -> bytes:
 def tracing_key() -> tuple:
     """All that decides a traced program, beside what is traced."""
     settings = sorted((key, value) for key, value in jax.config.values.items() if _SHAPES_CODE.search(key))
-    return jax.__version__, jaxlib.version.__version__, eqx.__version__, settings, _sources()
+    versions = [module.__version__ for module in (jax, jaxlib.version, eqx, np, scipy)]
+    return versions, settings, _sources()
+
+
+def _sources() -> str:
+    """A hash of the package's files. If one has changed since the import, they no longer say what is running."""
+    files = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".h"))
+    with suppress(OSError):
+        found = _hash_of(*files)
+        if all(max(status.st_mtime, status.st_ctime) < IMPORTED_AT for status in map(os.stat, files)):
+            return found
+    return os.urandom(32).hex()
 
 
 @functools.cache
-def _sources() -> str:
-    files = sorted(path for path in Path(__file__).parents[1].rglob("*") if path.suffix in (".py", ".h"))
+def _hash_of(*files: Path) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
@@ -108,7 +135,7 @@ def _program_path(name: str, devices: tuple[Any, ...]) -> Path | None:
         hardware = get_topology_for_devices(list(devices)).fingerprint(), devices[0].client.platform_version
     except (ImportError, AttributeError, jax.errors.JaxRuntimeError):
         return None
-    return _path("sweep", (name, devices, hardware, tracing_key(), os.environ.get("XLA_FLAGS")))
+    return _path("program", (name, devices, hardware, tracing_key(), os.environ.get("XLA_FLAGS")))
 
 
 @contextmanager
@@ -118,20 +145,24 @@ def _compiling_afresh(reset_cache: Callable[[], None]) -> Iterator[None]:
             jax.config.update(name, value)
         reset_cache()
 
-    before = {name: jax.config.values[name] for name in _SETTINGS if name in jax.config.values}
-    apply({name: _SETTINGS[name] for name in before})
-    try:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         yield
-    finally:
-        apply(before)
+        return
+    with _changing_settings:
+        before = {name: jax.config.values[name] for name in _SETTINGS if name in jax.config.values}
+        apply({name: _SETTINGS[name] for name in before})
+        try:
+            yield
+        finally:
+            apply(before)
 
 
 def kept_program(compile: Callable[[], Any], name: str | None, devices: tuple[Any, ...]) -> Any:
-    """The XLA program that `compile` gives, read from its file if programs are kept, and else written there.
+    """The XLA program that `compile` gives, read from its file or else written there.
 
     A `name` must say all that decides the program, beside the package's own code. Without one nothing is kept.
     """
-    if name is None or not _keeps_programs or (path := _program_path(name, devices)) is None:
+    if name is None or (path := _program_path(name, devices)) is None:
         return compile()
     dump, load = (experimental("serialize_executable", one) for one in ("serialize", "deserialize_and_load"))
     reset_cache = experimental("compilation_cache.compilation_cache", "reset_cache")
@@ -145,3 +176,45 @@ def kept_program(compile: Callable[[], Any], name: str | None, devices: tuple[An
     with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         _write(path, pickle.dumps(dump(compiled)))
     return compiled
+
+
+def name_of(value: Any, *, static: bool = False) -> str | None:
+    """Words that say all about a pytree but its arrays' values, or None if it may hold a user's code or a tracer."""
+    if value is None or type(value) in (bool, int, float, str):
+        return repr(value)
+    if eqx.is_array(value):
+        placed = isinstance(value, Tracer) or getattr(value, "committed", False)
+        return None if static or placed else repr(jax.typeof(value))
+    kind = type(value)
+    if kind in (tuple, list):
+        parts = [name_of(item, static=static) for item in value]
+    elif kind is dict:
+        parts = [name_of(item, static=static) for item in sorted(value.items(), key=lambda item: repr(item[0]))]
+    elif dataclasses.is_dataclass(value) and kind.__module__.startswith("jaxreplica."):
+        hides = static or not isinstance(value, eqx.Module)
+        parts = [
+            name_of(getattr(value, field.name), static=hides or field.metadata.get("static", False))
+            for field in dataclasses.fields(value)
+        ]
+    else:
+        return None
+    return None if None in parts else f"{kind.__module__}.{kind.__qualname__}({', '.join(map(str, parts))})"
+
+
+def call_kept(function: Any, *arguments: Any) -> Any:
+    """Call one of the package's `filter_jit` functions, through a kept program if the arguments have a name."""
+    settings = jax.config.values
+    special = any(settings[name] for name in ("jax_disable_jit", "jax_debug_nans", "jax_default_device"))
+    if special or not jax.sharding.get_abstract_mesh().empty or (name := name_of(arguments)) is None:
+        return function(*arguments)
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    leaves, structure = jax.tree.flatten(arrays)
+    if not (programs := remembered(_room_for, function, name)):
+        flat = jax.jit(lambda leaves: function(*eqx.combine(structure.unflatten(leaves), rest)))
+        name = f"{function.__module__}.{function.__qualname__}{name}"
+        programs.append(kept_program(lambda: flat.lower(leaves).compile(), name, tuple(jax.local_devices()[:1])))
+    return programs[0](leaves)
+
+
+def _room_for(*_: Any) -> list[Any]:
+    return []

@@ -13,7 +13,7 @@ import click
 import jax
 import xarray as xr
 
-from jaxreplica._backend.disk_cache import keep_programs
+from jaxreplica._backend.disk_cache import keep_all_programs
 from jaxreplica.cli.flags import check_name, in_flags
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.results import package_version
@@ -60,7 +60,7 @@ def main() -> NoReturn:
     # The collector would walk every imported object again and again, and once more at the exit.
     gc.freeze()
     gc.set_threshold(200_000)
-    keep_programs()
+    keep_all_programs()
     _spare_dask()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxreplica._backend.compiling import bind
+from jaxreplica._backend.disk_cache import call_kept
 from jaxreplica.models import Model
 from jaxreplica.numerics import Quadrature
 from jaxreplica.numerics.status import Status
@@ -91,7 +92,7 @@ def as_solution(state: State, *, discrete: bool) -> Solution:
 
 def solved_state(model: Model, alpha: float) -> State:
     """The dominant state of the first stage of `solve`."""
-    return as_state(first_stage(model, np.asarray(alpha, float), "dominant", Solver(), None)[0], alpha)
+    return as_state(call_kept(first_stage, model, np.asarray(alpha, float), "dominant", Solver(), None)[0], alpha)
 
 
 class BranchEquations:

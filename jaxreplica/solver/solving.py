@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxreplica._backend.control import choose, where_needed
 from jaxreplica._backend.devices import default_devices
+from jaxreplica._backend.disk_cache import call_kept
 from jaxreplica._backend.kernels import in_kernel, kernel_is_chosen
 from jaxreplica._backend.printing import UnprintableError
 from jaxreplica._backend.progress import waiting
@@ -106,7 +107,7 @@ def _finished(model: Model, alpha: Array, first: Solution, needs: Array | None, 
     # The flags stay concrete under an eager `grad`, so only `jit` and `vmap` compile a stage that no point needs.
     if needs is None or not (is_traced(needs) or np.any(needs)):
         return first
-    return _second_stage(model, alpha, first, needs, solver)
+    return call_kept(_second_stage, model, alpha, first, needs, solver)
 
 
 def refine(model: Model, alpha: Any, first: Solution) -> Solution:
@@ -122,7 +123,7 @@ def _begin(model: Model, alpha: ArrayLike, branch: str, solver: Solver) -> tuple
         raise unknown_name("branch", branch, BRANCHES)
     kernel_device = default_devices()[0] if kernel_is_chosen() else None
     alpha = PARAMETERS["alpha"].convert(alpha)
-    return alpha, *first_stage(model, alpha, branch, solver, kernel_device)
+    return alpha, *call_kept(first_stage, model, alpha, branch, solver, kernel_device)
 
 
 def solve_first_stage(model: Model, alpha: ArrayLike, *, branch: str = "dominant", solver: Solver) -> Solution:

@@ -1,6 +1,5 @@
 """Several devices, on forced host devices, and what can be checked of a GPU without one."""
 
-import operator
 import os
 import re
 import subprocess
@@ -114,12 +113,11 @@ def test_a_gpus_tile_fits_the_grid(monkeypatch):
     assert sizes == [256, 256, 4096, 65_536]
 
 
-def test_a_tile_shrinks_until_its_program_fits(monkeypatch):
+def test_a_tile_shrinks_until_its_program_fits(monkeypatch, folder):
     problem, memory = problem_of("annealed", temperature=0.3), 2**21
     monkeypatch.setattr("jaxreplica._backend.devices._memory", lambda devices: memory)
     monkeypatch.setattr("jaxreplica._backend.devices._BYTES_A_POINT", 64)
     monkeypatch.setattr("jaxreplica._backend.serial.is_offered", lambda device: False)
-    monkeypatch.setattr(programs, "remembered", operator.call)
     runner = Runner(problem, Settings(devices=default_devices()[:1]))
     assert 1 < runner.program.unit < default_tile_size(runner.devices)
     assert memory / 8 < runner.program.compiled.memory_analysis().temp_size_in_bytes < memory

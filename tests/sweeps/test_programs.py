@@ -1,6 +1,5 @@
 """The serial program, the tiles that stand in for it, and programs kept on disk. None may change a result."""
 
-import operator
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -90,10 +89,10 @@ def test_a_model_that_needs_the_runtime_gets_tiles_without_a_word(capfd):
 
 
 @slow
-def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch):
+def test_tiles_stand_in_if_the_compiler_refuses_the_kernel(monkeypatch, request):
     expected = sweep("annealed", alpha=ALPHA)
     assert serial.is_offered(CPU[0])
-    monkeypatch.setattr(programs, "remembered", operator.call)
+    request.getfixturevalue("folder")
     monkeypatch.setattr(serial, "options", lambda device, hoisting: {"xla_no_such_option": True})
     assert not serial._knows_the_mark.__wrapped__(CPU[0])
     assert round_size("annealed") > 1
@@ -110,14 +109,6 @@ def test_no_kernel_is_asked_for_where_constants_as_arguments_would_abort_it(monk
 
 def test_a_kernel_may_ignore_its_arguments():
     subprocess.run([sys.executable, "-c", IGNORING_ARGUMENTS], check=True)
-
-
-@pytest.fixture
-def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_keeps_programs", True)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(programs, "remembered", operator.call)
-    return tmp_path / "jaxreplica"
 
 
 def test_a_kept_program_is_read_back_and_a_damaged_one_replaced(folder, monkeypatch):
@@ -151,12 +142,12 @@ def test_an_option_that_xla_refuses_is_dropped_alone():
     assert compiling.accepted({"xla_no_such_option": True} | good, CPU[0]) == good
 
 
-def test_a_sweep_needs_nothing_experimental(monkeypatch):
+def test_a_sweep_needs_nothing_experimental(monkeypatch, request):
     expected = sweep("annealed", alpha=ALPHA)
     monkeypatch.setenv("JAXREPLICA_KERNEL", "1")
-    for module in ("serial", "kernels", "control"):
+    for module in ("serial", "kernels", "control", "disk_cache"):
         monkeypatch.setattr(f"jaxreplica._backend.{module}.experimental", lambda *_: None)
-    monkeypatch.setattr(programs, "remembered", operator.call)
+    request.getfixturevalue("folder")
     found = sweep("annealed", alpha=ALPHA)
     assert found.attrs["route"] == "tiles"
     assert_agree(found, expected)
