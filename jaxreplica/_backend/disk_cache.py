@@ -170,11 +170,14 @@ def kept_program(compile: Callable[[], Any], name: str | None, devices: tuple[An
         return compile()
     if content := _read(path):
         with suppress(jax.errors.JaxRuntimeError):
-            return load(*pickle.loads(content), backend=devices[0].client, execution_devices=devices)
+            code, *trees = pickle.loads(content)
+            return load(code, *map(jax.tree.structure, trees), backend=devices[0].client, execution_devices=devices)
     with _compiling_afresh(reset_cache):
         compiled = compile()
     with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
-        _write(path, pickle.dumps(dump(compiled)))
+        # The structure of an Equinox module does not survive pickling, but a module of that structure does.
+        code, *structures = dump(compiled)
+        _write(path, pickle.dumps([code, *(one.unflatten([0] * one.num_leaves) for one in structures)]))
     return compiled
 
 
