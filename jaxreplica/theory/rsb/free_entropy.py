@@ -168,15 +168,9 @@ class BrokenSymmetry(eqx.Module):
         def top(fields: Array) -> tuple[Array, ...]:
             return self._top(order.susceptibilities[-1], point.ground, fineness, fields)
 
-        # Unless V is one step, it needs a fine lattice over a wide range of fields.
-        return run_chain(
-            levels,
-            top,
-            flat,
-            bottom,
-            fineness,
-            _MOST_PANELS * (1 if self.loss.counts and wedge_of(self.loss) is None else 4),
-        )
+        # Unless V is one step it needs a wide range of fields, and where its minimiser barely jumps a fine lattice too.
+        room = _MOST_PANELS * (16 if not self.loss.counts else 1 if wedge_of(self.loss) is None else 4)
+        return run_chain(levels, top, flat, bottom, fineness, room)
 
     def state(self, point: Point, fineness: Array) -> State:
         """The free entropy at a point, and its equations.
