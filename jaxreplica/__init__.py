@@ -48,7 +48,15 @@ if TYPE_CHECKING:
         optimize_schedule,
         tune,
     )
-    from jaxreplica.phases import Transition, branches, entropy_profile, follow_extremum, phase_diagram, transitions
+    from jaxreplica.phases import (
+        Transition,
+        branches,
+        entropy_profile,
+        follow_extremum,
+        phase_boundaries,
+        phase_diagram,
+        transitions,
+    )
     from jaxreplica.simulation import is_separable, simulate
 
 jax.config.update("jax_enable_x64", True)
@@ -95,6 +103,7 @@ __all__ = [
     "optimal_potential",
     "optimize_potential",
     "optimize_schedule",
+    "phase_boundaries",
     "phase_diagram",
     "preset",
     "save",

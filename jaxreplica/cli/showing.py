@@ -47,12 +47,12 @@ def plot_command(file: Path, out: Path | None, field: str | None, x: str | None,
     check_picture(path := out or picture_beside(file))
     data = functools.reduce(_fix_axis, at, data)
     content, shown = data.attrs.get("content"), _name(data, field or _usual_field(data))
-    if content == "transitions" and (field or x):
+    if content in ("transitions", "boundaries") and (field or x):
         raise ValueError("a phase diagram has its own axes: leave out --field and --x")
     if content == "branches" and x:
         raise ValueError("branches are drawn against alpha: leave out --x")
     with picture(path) as figure:
-        if content == "transitions":
+        if content in ("transitions", "boundaries"):
             phase_diagram(data, ax=figure.add_subplot())
         elif content == "branches":
             branches(data, shown, ax=figure.add_subplot())

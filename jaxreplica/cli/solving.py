@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from jaxreplica import plot
+from jaxreplica._backend.progress import progress_bar
 from jaxreplica.cli.delivery import Outputs, check_outputs, deliver, ending_at_once, importing_matplotlib, output_flags
 from jaxreplica.cli.flags import (
     PRESET_NOTE,
@@ -19,13 +20,14 @@ from jaxreplica.cli.flags import (
     check_name,
     epilog,
     flag,
+    one_value_each,
     parameter_flags,
     read_axes,
     solver_flags,
 )
 from jaxreplica.cli.tables import cells, grid_table, summarize, table_lines
 from jaxreplica.plot.axes import title
-from jaxreplica.results import is_store_name
+from jaxreplica.results import is_store_name, make_dataset
 from jaxreplica.saddle.solution import FIELD_TYPES
 from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver import Solver
@@ -139,15 +141,58 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _read_range(typed: dict[str, str]) -> tuple[tuple[float, float], dict[str, Any]]:
-    """The range of α and the other parameters. Any list of α that `sweep` takes stands for the range that it spans."""
-    text = typed["alpha"]
-    as_list = text.replace(":", ",") if text.count(":") == 1 else text
-    axes = read_axes(typed | {"alpha": as_list})
-    alpha = np.atleast_1d(axes.pop("alpha"))
-    if alpha.size < 2 or not np.all(np.diff(alpha) > 0):
-        raise ValueError(f"--alpha {text}: give a rising range low:high, such as 0.1:10")
-    return (alpha[0], alpha[-1]), axes
+def _read_ranges(typed: dict[str, str]) -> tuple[dict[str, tuple[float, float]], dict[str, Any]]:
+    """The parameters that are typed as low:high, and the others. Any list of α stands for the range that it spans."""
+    ranged = [name for name, text in typed.items() if text.count(":") == 1 or (name == "alpha" and {*text} & {*":,"})]
+    axes = read_axes({name: text.replace(":", ",") if text.count(":") == 1 else text for name, text in typed.items()})
+    ranges = {name: np.atleast_1d(axes.pop(name)) for name in ranged or ["alpha"]}
+    for name, values in ranges.items():
+        if values.size < 2 or not np.all(np.diff(values) > 0):
+            raise ValueError(f"{flag(name)} {typed[name]}: give a rising range low:high, such as 0.1:10")
+    if len(ranges) > 2:
+        raise ValueError(f"at most two parameters can be ranges, but got {' and '.join(map(flag, ranges))}")
+    if list(ranges) != ["alpha"]:
+        one_value_each(axes, "{} can be a list only if --alpha is the one range")
+    return {name: (values[0], values[-1]) for name, values in ranges.items()}, axes
+
+
+def _lines_table(data: xr.Dataset) -> Iterator[str]:
+    """The two ends of each line."""
+    numbers = data["line"].values
+    ends = data.isel(point=(np.diff(numbers, prepend=-1) != 0) | (np.diff(numbers, append=-1) != 0))
+    names = ["line", "kind", *(axis[0] for axis in data.attrs["plane"]), "landmark"]
+    return table_lines({name: cells(ends[name].values) for name in names})
+
+
+def _across_parameters(source: Source, outputs: Outputs, ranges: dict[str, Any], fixed: dict[str, Any]) -> int:
+    """The boundaries in two ranges, or the transitions in one that is not of α."""
+    from jaxreplica.phases import phase_boundaries, transitions
+
+    if outputs.plot and len(ranges) == 1:
+        raise ValueError("--plot needs a range of --alpha, or two ranges for a phase diagram")
+    with ending_at_once(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        if len(ranges) == 2:
+            data = phase_boundaries(source.what, progress=not outputs.no_progress, **ranges, **fixed)
+            count, noun, table = np.unique(data["line"]).size, "line", _lines_table(data)
+        else:
+            with progress_bar(None, shown=False) if outputs.no_progress else nullcontext():
+                events = transitions(source.what, **ranges, **fixed)
+            names = {"kind": "kind", next(iter(ranges)): "value"} | dict(zip(_STATES, _STATES, strict=True))
+            columns = {name: np.array([getattr(event, own) for event in events]) for name, own in names.items()}
+            data, count, noun = make_dataset(columns, {"event": len(events)}, coords=fixed), len(events), "transition"
+            table = table_lines({name: cells(v, "#.9g" if name in ranges else ".6g") for name, v in columns.items()})
+    data.attrs.pop("label", None)
+    data.attrs |= source.attributes
+    summary = [*(f"jaxreplica: warning: {one.message}" for one in caught), f"{count} {noun}{'s' * (count != 1)}."]
+    deliver(
+        outputs,
+        data,
+        draw=lambda figure: plot.phase_diagram(data, ax=figure.add_subplot()),
+        table=lambda: table,
+        summary="\n".join(summary),
+    )
+    return int(bool(caught))
 
 
 def _events_table(data: xr.Dataset, found: np.ndarray) -> Iterator[str]:
@@ -159,8 +204,8 @@ def _events_table(data: xr.Dataset, found: np.ndarray) -> Iterator[str]:
 @click.command(
     "transitions",
     epilog=epilog(
-        "transitions gibbs --alpha 0.1:30 --wedge 0.1:2.5:50 --plot diagram.png",
-        "Here --alpha is a range low:high.",
+        "transitions gibbs --alpha 0.1:30 --wedge 0.1:2.5 --plot diagram.png",
+        "Here one parameter is a range low:high. With two such ranges, the phase boundaries are traced as curves.",
         PRESET_NOTE,
     ),
 )
@@ -172,17 +217,20 @@ def _events_table(data: xr.Dataset, found: np.ndarray) -> Iterator[str]:
     plot="the phase diagram, or the branches if no parameter varies",
 )
 def transitions_command(preset: str, typed: dict[str, str], **flags: Any) -> int:
-    """Locate phase transitions, or map them over a parameter."""
+    """Locate phase transitions, or trace a phase diagram."""
     from jaxreplica.phases import branches, phase_diagram
     from jaxreplica.phases.tabulation import NO_EVENT
 
-    outputs, (alpha, axes) = Outputs(**flags), _read_range(typed)
+    outputs, (ranges, axes) = Outputs(**flags), _read_ranges(typed)
     varying = [name for name, values in axes.items() if np.size(values) > 1]
     check_outputs(outputs)
     if outputs.plot and len(varying) > 1:
         raise ValueError(f"--plot takes one parameter that varies, but got {' and '.join(map(flag, varying))}")
-    source = Source.of(preset, axes)
+    source = Source.of(preset, ranges | axes)
+    if list(ranges) != ["alpha"]:
+        return _across_parameters(source, outputs, ranges, axes)
 
+    alpha = ranges["alpha"]
     with ending_at_once(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         data = phase_diagram(source.what, alpha=alpha, progress=not outputs.no_progress, **axes)

@@ -28,6 +28,7 @@ from jaxreplica.theory.rsb.ansatz import ansatz_of
 
 _MARGINAL = -1e-6  # a replicon above this has not turned negative
 _RESOLUTION = 1e-5
+_PRECISION = 1e-4
 
 
 def _is_broken(state: State) -> bool:
@@ -65,7 +66,7 @@ def _moved_capacity(model: Model, event: Transition, doubts: list[Unresolved]) -
         doubts.append(Unresolved(0.5 * event.alpha, event.alpha, "a capacity with broken symmetry was not located"))
     else:
         state = State(float(alpha), jax.tree.map(float, fields), 0.0)
-        yield event_at("capacity", state.alpha, state, state)
+        yield event_at("capacity", state.alpha, state, state, precision=_PRECISION)
 
 
 def _jumps(symmetric: Span, state: Callable[[float], State], marks: list[float]) -> Iterator[Transition | Unresolved]:
@@ -79,7 +80,7 @@ def _jumps(symmetric: Span, state: Callable[[float], State], marks: list[float])
                 found = onset(state, lambda one, after=after: _is_broken(one) == after, *pair, _RESOLUTION)
                 close = found.high < found.low * (1 + 2 * _RESOLUTION)
                 middle = (found.low + found.high) / 2
-                yield event_at("instability", middle, *map(state, found[:2])) if close else found
+                yield event_at("instability", middle, *map(state, found[:2]), precision=_PRECISION) if close else found
 
 
 def refined_events(

@@ -64,9 +64,9 @@ def observer(theory: AbstractTheory) -> Callable[[Any, float], State]:
     observe = bind(_observe, theory)
 
     def state(point: Any, alpha: float) -> State:
-        numbers, named = observe(np.asarray(point, float), np.float64(alpha))
-        *fields, score = np.asarray(numbers).tolist()
-        return State(alpha, Observables(*fields), score, order_parameters=jax.tree.map(np.asarray, named))
+        numbers, named = observe(point := np.asarray(point, float), np.float64(alpha))
+        (*fields, score), named = np.asarray(numbers).tolist(), jax.tree.map(np.asarray, named)
+        return State(alpha, Observables(*fields), score, order_parameters=named, root=(theory, point))
 
     return state
 

@@ -19,16 +19,19 @@ _ALIKE = 1e-3  # in R, q and the field's size, between two states that continue 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Transition:
-    """A value of α at which the students change in kind.
+    """A point at which the students change in kind.
 
     Attributes:
         kind: "capacity", "first-order", "spinodal", "instability", "zero-entropy" or "recovery".
-        alpha: Where it happens.
+        alpha: The α at which it happens.
         overlap_below: The teacher overlap R just below. At a spinodal it is that of the state that ends there, and
             is NaN on the side where that state does not exist.
         overlap_above: R just above.
         error_below: The generalization error just below.
         error_above: The generalization error just above.
+        parameter: The name of the parameter that was scanned. "Below" and "above" refer to it.
+        value: That parameter's value.
+        precision: About the relative error of α: 1e-9, or 1e-4 if it comes from the theory of broken symmetry.
     """
 
     kind: str
@@ -37,19 +40,26 @@ class Transition:
     overlap_above: float
     error_below: float
     error_above: float
+    parameter: str = "alpha"
+    value: float = math.nan
+    precision: float = 1e-9
 
 
-def event_at(kind: str, alpha: float, below: State | None, above: State | None) -> Transition:
+SIDES = ("overlap_below", "overlap_above", "error_below", "error_above")
+
+
+def event_at(kind: str, alpha: float, below: State | None, above: State | None, **more: float) -> Transition:
     """An event, with the states on its two sides."""
     fields = {
         f"{short}_{where}": math.nan if side is None else side[name]
         for short, name in (("overlap", "teacher_overlap"), ("error", "generalization_error"))
         for where, side in (("below", below), ("above", above))
     }
-    return Transition(kind=kind, alpha=alpha, **fields)
+    return Transition(kind=kind, alpha=alpha, value=alpha, **fields | more)  # pyright: ignore[reportArgumentType]
 
 
-def _alike(first: State, second: State) -> bool:
+def alike(first: State, second: State) -> bool:
+    """Whether two states continue one another."""
     apart = [first[name] - second[name] for name in ("teacher_overlap", "self_overlap", "field_norm")]
     if math.isnan(apart[0]):
         apart[0] = first["generalization_error"] - second["generalization_error"]
@@ -74,7 +84,7 @@ def spinodals(segments: list[Segment], dominant: list[Span], doubts: list[Unreso
         joined = [
             (other, its_side)
             for other, its_side, at in ends
-            if other is not segment and meet(at, alpha) and _alike(other.state(at), state)
+            if other is not segment and meet(at, alpha) and alike(other.state(at), state)
         ]
         carried_on = any(other.stable and its_side != side for other, its_side in joined)
         artefact = state["replicon"] < -1e-6 and not any(span.segment is segment for span in dominant)
@@ -113,7 +123,7 @@ def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unreso
         if any(meet(first.high, alpha) for alpha in capacities):
             continue
         below, above = first.segment.state(first.high), second.segment.state(second.low)
-        if _alike(below, above):
+        if alike(below, above):
             if {first.segment.phase, second.segment.phase} == {"ordinary", "frozen"}:
                 liquid = below if first.segment.phase == "ordinary" else above
                 yield event_at("zero-entropy", liquid.alpha, liquid, liquid)

@@ -82,6 +82,7 @@ class Landscape(NamedTuple):
     events: list[Transition]
     critical: list[State]
     doubts: list[Unresolved]
+    symmetric: list[Span]  # the spans before their symmetry was broken
 
 
 def check_model(model: Any) -> None:
@@ -141,7 +142,7 @@ def _parts(window: Window, edges: Sequence[float], *, final: bool) -> list[Windo
     return [part for part in parts if part[0] < part[1]]
 
 
-def _same(first: AbstractTheory, second: AbstractTheory) -> bool:
+def same_theory(first: AbstractTheory, second: AbstractTheory) -> bool:
     """Whether two theories differ in α at most."""
     (ones, kind), (others, other_kind) = (jax.tree.flatten(at_alpha(theory, 1.0)) for theory in (first, second))
     equal = functools.partial(np.array_equal, equal_nan=True)
@@ -157,14 +158,14 @@ def _continued(model: Model, window: Window, elsewhere: Regimes) -> Iterator[Seg
     traced: list[tuple[BranchEquations, list[Curve]]] = []
 
     def trace(theory: AbstractTheory) -> tuple[BranchEquations, list[Curve]]:
-        if known := [pair for pair in traced if _same(pair[0].theory, theory)]:
+        if known := [pair for pair in traced if same_theory(pair[0].theory, theory)]:
             return known[0]
         equations = BranchEquations(theory, window, discrete=discrete, freezes=freezes)
         traced.append((equations, find_curves(equations)))
         return traced[-1]
 
     for theory, other in itertools.compress(zip(here.theories, elsewhere.theories, strict=True), here.applies):
-        if getattr(theory, "alpha", None) != middle or not _same(theory, other):
+        if getattr(theory, "alpha", None) != middle or not same_theory(theory, other):
             raise TypeError(f"{type(theory).__name__} must hold α in its field alpha, and in no other")
         if isinstance(theory, AbstractKnownState):
             state = functools.cache(functools.partial(observer(theory), ()))
@@ -280,8 +281,9 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
             found += events.instabilities(span, doubts)
         if span.kind != "unstable":
             doubts += failures([span.segment.state(alpha) for alpha in span.segment.nodes(span.low, span.high)])
+    symmetric = spans
     if ansatz_of(model).refines(model):
-        symmetric, spans = spans, refined_spans(model, spans)
+        spans = refined_spans(model, spans)
         found += [events.event_at("capacity", alpha, None, None) for alpha in alphas if alpha > high]
         found = list(refined_events(model, found, symmetric, spans, doubts))
         critical = [state for state in critical if any(event.alpha == state.alpha for event in found)]
@@ -294,6 +296,7 @@ def _explore(model: Model, low: float, high: float) -> Landscape:
             for start, end, why in doubts
             if start <= high and end >= low
         ],
+        symmetric,
     )
 
 
@@ -315,31 +318,3 @@ def warn_of(doubts: Sequence[Unresolved], *, context: str = "") -> None:
     if doubts:
         reasons = "; ".join(dict.fromkeys(map(str, doubts)))
         warnings.warn(f"{context}transitions may be missing: {reasons}", RuntimeWarning, stacklevel=3)
-
-
-def transitions(model: Model, alpha: tuple[float, float], /) -> list[Transition]:
-    """The phase transitions of a model within a range of α, in order, each located by root finding.
-
-    | Kind | Where |
-    |---|---|
-    | `capacity` | the examples stop fitting a spherical student, or a free one without a penalty |
-    | `first-order` | the dominant state jumps |
-    | `spinodal` | a locally stable state appears or vanishes |
-    | `instability` | replica symmetry breaks, or is restored, in the dominant state |
-    | `zero-entropy` | the dominant Ising state freezes |
-    | `recovery` | the error on real labels reaches 0 without a jump |
-
-    Args:
-        model: From `preset`, or a `Model` of your own parts.
-        alpha: The range, as (low, high).
-
-    Warns:
-        RuntimeWarning: If part of the range could not be settled. The message says where and why.
-
-    Raises:
-        ValueError: If the range is not a rising pair of finite numbers from 0 up.
-        ArithmeticError: If the equations cannot be followed at all.
-    """
-    landscape = explore(model, alpha)
-    warn_of(landscape.doubts)
-    return landscape.events

@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from types import MappingProxyType
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import scipy
@@ -34,6 +34,7 @@ class State(NamedTuple):
     iterations: int = 0
     status: Status = Status.CONVERGED
     order_parameters: Mapping[str, np.ndarray] = MappingProxyType({})
+    root: tuple[Any, np.ndarray] | None = None  # its theory and coordinates, if it was traced
 
     def __getitem__(self, name: str) -> float:  # pyright: ignore[reportIncompatibleMethodOverride]
         return float(getattr(self.fields, name))

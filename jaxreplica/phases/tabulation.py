@@ -1,7 +1,5 @@
 """Landscapes as datasets: the `branches` of one model, and the `phase_diagram` of a family."""
 
-import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -14,11 +12,12 @@ from jaxtyping import Array
 
 from jaxreplica._backend.compiling import bind
 from jaxreplica._backend.progress import progress_bar
-from jaxreplica.models import Model, preset
+from jaxreplica.models import Model
 from jaxreplica.models.model import located
 from jaxreplica.numerics.status import Status
-from jaxreplica.phases.events import Transition, event_at
+from jaxreplica.phases.events import SIDES, event_at
 from jaxreplica.phases.landscape import check_model, explore, failures, read_range, warn_of
+from jaxreplica.phases.planes import builder
 from jaxreplica.phases.segments import NEAR, Segment, Span, State, Unresolved
 from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.saddle.newton import Solver
@@ -112,7 +111,7 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
     """
     if not (isinstance(tolerance, int | float) and 1e-8 <= tolerance <= 1):
         raise ValueError(f"tolerance must be a number in [1e-08, 1], got {tolerance!r}")
-    spans, events, critical, doubts = explore(model, alpha)
+    spans, events, critical, doubts, _ = explore(model, alpha)
     marks = [event.alpha for event in events]
     sampled = [_sample(span, marks, critical, tolerance) for span in spans]
     states = [state for segment in sampled for state in segment]
@@ -138,25 +137,20 @@ def branches(model: Model, alpha: tuple[float, float], /, *, tolerance: float = 
 NO_EVENT = "none"
 """The kind of the entries that pad a short list of events."""
 
-_FIELDS = [field.name for field in dataclasses.fields(Transition)]
+_FIELDS = ["kind", "alpha", *SIDES]
 _PADDING = event_at(NO_EVENT, np.nan, None, None)
 
 
-def _models(what: Any, values: list[dict[str, Any]]) -> list[Model]:
-    if isinstance(what, Model):
-        raise TypeError("a model has no second parameter: give a preset's name or a function that builds models")
-    if not (isinstance(what, str) or callable(what)):
-        raise TypeError(f"phase_diagram takes a preset's name or a function that builds models, not {what!r:.60}")
-    models: list[Any] = [(functools.partial(preset, what) if isinstance(what, str) else what)(**one) for one in values]
-    for model in models:
-        check_model(model)
-    return models
+def origin_of(what: Any) -> dict[str, Any]:
+    """What a dataset says of a preset's name, or of a function that builds models."""
+    name = getattr(what, "__name__", "")
+    return {"preset": what} if isinstance(what, str) else {"label": name if name.isidentifier() else "custom model"}
 
 
 def phase_diagram(
     what: str | Callable[..., Model], /, *, alpha: tuple[float, float], progress: bool = True, **parameters: Any
 ) -> xr.Dataset:
-    """The `transitions` of a family of models. Only the first value of a parameter pays for compilation.
+    """The `transitions` along α at listed values of other parameters. For whole curves, use `phase_boundaries`.
 
     Args:
         what: A preset's name, or a function from keywords to a model.
@@ -180,13 +174,15 @@ def phase_diagram(
         raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
     numbers = grid.take(np.arange(grid.size))
     points = [{name: float(values[index]) for name, values in numbers.items()} for index in range(grid.size)]
-    models = _models(what, [point | grid.words for point in points])
+    models = [builder(what)(**point | grid.words) for point in points]
+    for model in models:
+        check_model(model)
 
     found, complete = [], []
     with progress_bar(grid.size, shown=progress) as bar:
         for point, model in zip(points, models, strict=True):
             try:
-                _, events, _, doubts = explore(model, (low, high))
+                _, events, _, doubts, _ = explore(model, (low, high))
             except ArithmeticError as error:
                 events, doubts = [], [Unresolved(low, high, str(error))]
             warn_of(doubts, context="".join(f"{name} = {value:g}: " for name, value in point.items()))
@@ -197,12 +193,10 @@ def phase_diagram(
     count = max(1, *map(len, found))
     padded = [[*events, *[_PADDING] * (count - len(events))] for events in found]
     fields = {name: [[getattr(event, name) for event in events] for events in padded] for name in _FIELDS}
-    name = getattr(what, "__name__", "")
-    origin = {"preset": what} if isinstance(what, str) else {"label": name if name.isidentifier() else "custom model"}
     return make_dataset(
         fields | {"complete": complete},
         grid.sizes,
         coords=grid.coordinates,
-        attrs={**origin, "content": "transitions", "alpha_range": [low, high]},
+        attrs={**origin_of(what), "content": "transitions", "alpha_range": [low, high]},
         own_dims=dict.fromkeys(_FIELDS, ("event",)),
     )

@@ -32,6 +32,7 @@ _SYMBOLS = {
     "stability": "stability Δ",
     "potential": "potential V",
     "margin": "margin κ",
+    "wedge": "width γ of the wedge",
     "generalization_error": "generalization error ε",
     "teacher_overlap": "teacher overlap R",
     "self_overlap": "self-overlap q",

@@ -1,5 +1,6 @@
 """Solution branches and phase diagrams."""
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -28,6 +29,19 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "recovery": {"color": COLOURS[4], "marker": "^"},
     "instability": {"color": COLOURS[3], "marker": "x", "linestyle": ":", "zorder": 4},
 }
+_LANDMARKS = {"critical point": "o", "cusp": "v", "triple point": "^", "meeting point": "D", "end point": "s"}
+_SHADES = {
+    "replica symmetric": COLOURS[5],
+    "smooth crossover": COLOURS[5],
+    "broken symmetry": COLOURS[3],
+    "frozen": COLOURS[0],
+    "poor generalization": COLOURS[4],
+    "good generalization": COLOURS[2],
+    "perfect learning": COLOURS[2],
+    "examples fit": COLOURS[2],
+    "not settled": "0.3",
+}
+_PIXELS = 600
 _FARTHEST = 1.0  # between two events that are joined, in ln α and R
 
 
@@ -36,12 +50,12 @@ def _require(data: xr.Dataset, names: tuple[str, ...], origin: str) -> None:
         raise ValueError(f"this plot needs a result of {origin}, with {', '.join(absent)}")
 
 
-def _legend(ax: "Axes") -> None:
+def _legend(ax: "Axes", **place: Any) -> None:
     """One entry for each label, however many lines carry it. The keys to the kinds of line come last."""
     handles, names = ax.get_legend_handles_labels()
     pairs = sorted(zip(names, handles, strict=True), key=lambda pair: pair[0] in (*_PIECES, *SYMMETRY_STYLES))
     if entries := dict(pairs):
-        ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small")
+        ax.legend(entries.values(), entries.keys(), frameon=False, fontsize="small", **place)
 
 
 def _logarithmic(ax: "Axes") -> None:
@@ -115,17 +129,79 @@ def _lines(data: xr.Dataset, kind: str) -> Iterator[list[tuple[int, int]]]:
     yield from growing
 
 
+def _shade(ax: "Axes", data: xr.Dataset, lines: dict[int, np.ndarray]) -> None:
+    """Fill each phase, and write its name where it has the most room."""
+    (_, *edges), (_, *ends) = data.attrs["plane"]
+    grid = (np.arange(_PIXELS) + 0.5) / _PIXELS
+    xs, ys = (ax.transAxes + ax.transData.inverted()).transform(np.c_[grid, grid]).T
+    masks: dict[str, np.ndarray] = {}
+    regions = data.attrs["regions"]
+    # A strip reaches over the sliver above it.
+    starts = sorted({region[1] for region in regions})
+    for name, low, _, *sides in regions:
+        high = next((start for start in starts if start > low), ends[1])
+        rows = (ys >= (low if low > starts[0] else ends[0])) & (ys < high)
+        left, right = (
+            np.interp(ys, *lines[side][::-1]) if side in lines else np.full(_PIXELS, edge)
+            for side, edge in zip(sides, edges, strict=True)
+        )
+        inside = rows[:, None] & (xs >= left[:, None]) & (xs < right[:, None])
+        masks[name] = masks.get(name, False) | inside
+    spare = itertools.cycle(COLOURS[4:6])
+    crossed = np.zeros((_PIXELS, _PIXELS), bool)
+    for x, y in lines.values():
+        rows = np.flatnonzero((ys >= y[0]) & (ys <= y[-1]))
+        crossed[rows, np.searchsorted(xs, np.interp(ys[rows], y, x)).clip(max=_PIXELS - 1)] = True
+    for name, mask in masks.items():
+        ax.contourf(xs, ys, mask, [0.5, 1.5], colors=_SHADES.get(name) or next(spare), alpha=0.16)
+        room = scipy.ndimage.distance_transform_edt(np.pad(mask & ~crossed, 1), (2, 1))[1:-1, 1:-1]
+        row, column = np.round(np.median(np.nonzero(room >= 0.999 * room.max()), axis=1)).astype(int)
+        row, column = (row, column) if mask[row, column] else np.unravel_index(room.argmax(), room.shape)
+        narrow = room.max() < 0.08 * _PIXELS and mask[:, column].sum() > mask[row].sum()
+        text = name if narrow else name.replace(" ", "\n", 1)
+        ax.text(xs[column], ys[row], text, ha="center", va="center", rotation=90 * narrow, parse_math=False)
+
+
+def _boundaries(data: xr.Dataset, ax: "Axes") -> "Axes":
+    (x, *edges), (y, *ends) = data.attrs["plane"]
+    ax.set(xlim=edges, ylim=ends, title=axes.title(data.drop_dims("point")), xlabel=axes.axis_label(x))
+    if edges[0] > 0 and edges[1] >= 20 * edges[0]:
+        ax.update_datalim(np.transpose([edges, ends]))
+        _logarithmic(ax)
+    if axes.spans_decades(np.array(ends)):
+        ax.set_yscale("log")
+    lines = {}
+    for number in np.unique(data["line"]).tolist():
+        line = data.isel(point=data["line"].values == number)
+        lines[number], kind = np.array([line[x], line[y]]), str(line["kind"].values[0])
+        style = {"color": COLOURS[5], "marker": "o"} | _EVENTS.get(kind, {})
+        lone = line.sizes["point"] == 1
+        own = {"linestyle": "", "clip_on": False} if lone else {"marker": ""}
+        ax.plot(*lines[number], label=f"{kind} at {axes.describe(line, [y])}" if lone else kind, **style | own)
+    for name, marker in _LANDMARKS.items():
+        if (at := data["landmark"].values == name).any():
+            ax.plot(data[x][at], data[y][at], marker, color="k", markerfacecolor="w", label=name, zorder=5)
+    _shade(ax, data, lines)
+    ax.set_ylabel(axes.axis_label(y))
+    _legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=3)
+    return ax
+
+
 @without_tex
 def phase_diagram(data: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the transitions in the plane of α and the parameter that varies. A grey line marks an unsettled value.
+    """Draw a phase diagram. What could not be settled is grey.
 
     Args:
-        data: A result of `jaxreplica.phase_diagram` in which one parameter varies.
+        data: A result of `phase_boundaries`, whose phases are shaded and named. Or one of `jaxreplica.phase_diagram`
+            in which one parameter varies, whose events are joined by straight lines.
         ax: Where to draw. The default is a new figure.
 
     Returns:
         The axes.
     """
+    if getattr(data, "attrs", {}).get("content") == "boundaries":
+        _require(data, ("line", "kind", "landmark"), "phase_boundaries")
+        return _boundaries(data, axes.axes_or_new(ax))
     _require(data, ("alpha", "kind", "complete", "overlap_below", "overlap_above"), "phase_diagram")
     data = data.squeeze([dim for dim in data["complete"].dims if data.sizes[dim] == 1])
     dims = data["complete"].dims
