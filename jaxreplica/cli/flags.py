@@ -12,6 +12,7 @@ import click
 import numpy as np
 
 from jaxreplica.models import PARAMETERS, PRESETS, Model, preset
+from jaxreplica.models.parameters import TRUTHS
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.solver import Solver
 from jaxreplica.sweeps import check_axes_fit, check_fits
@@ -85,6 +86,7 @@ parameter_flags = together(
             callback=_gather_axis,
             metavar="WORD" if parameter.choices else "VALUES",
             help=meaning(name),
+            **({"is_flag": False, "flag_value": "true"} if parameter.choices == TRUTHS else {}),
         )
         for name, parameter in PARAMETERS.items()
     )

@@ -1,5 +1,6 @@
 """What is learnt and how: teachers, weight spaces, rules and presets."""
 
+from jaxreplica.models.clusters import Clusters
 from jaxreplica.models.custom_teacher import Teacher
 from jaxreplica.models.free_weights import FreeWeights, Prior
 from jaxreplica.models.model import Model
@@ -20,6 +21,7 @@ __all__ = [
     "AbstractRule",
     "AbstractTeacher",
     "AbstractWeights",
+    "Clusters",
     "FreeWeights",
     "Ising",
     "LinearTeacher",

@@ -94,6 +94,16 @@ class FreeWeights(AbstractWeightSpace):
             raise ValueError("correlated inputs have a theory only for the ridge: leave out lasso and the prior")
 
     @property
+    def free(self) -> bool:
+        return True
+
+    def in_unit(self, deviation: Array | float) -> "FreeWeights":
+        """The same penalty on the weights J · deviation, which give the same fields on inputs of variance 1."""
+        scales = {"ridge": deviation**2, "lasso": deviation}
+        scaled = {name: own / scale for name, scale in scales.items() if (own := getattr(self, name)) is not None}
+        return eqx.tree_at(lambda own: [getattr(own, name) for name in scaled], self, list(scaled.values()))
+
+    @property
     def penalised(self) -> bool:
         """Whether a penalty was given, even one of 0."""
         return self.ridge is not None or self.lasso is not None

@@ -1,5 +1,8 @@
 """The built-in potentials. All are convex, and bring their proximal maps in closed form."""
 
+from typing import ClassVar
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
@@ -38,6 +41,7 @@ class Hebb(_AbstractConvex):
     """V = −Δ, whose minimum is the sum of the examples."""
 
     temperature: Array | None = number("temperature")
+    data_models: ClassVar[tuple[str, ...]] = ("cluster_variance",)  # an intercept would fall for ever
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         check_free_norm(self, teacher, weights)
@@ -94,6 +98,9 @@ class Hinge(_AbstractConvex):
 
         zero = jnp.where(margin >= 0, -step, 0.0)
         return ProximalMap(minimise, Features(breaks=[margin - step, margin]), zero, exact_move=move)
+
+    def moved(self, origin: Array) -> "Hinge":
+        return eqx.tree_at(lambda own: own.margin, self, self.margin - origin)
 
     def least(self) -> Minimum:
         return _half_line(self.margin)
@@ -218,6 +225,9 @@ class LogisticLimit(AbstractLoss):
     def __call__(self, stability: ArrayLike) -> Array:
         return Logistic()(stability)
 
+    def minimised(self, stability: Array) -> Array:
+        return jnp.where(self.separates, Hinge()(stability), self(stability))
+
     def proximal(self, log_step: Array) -> ProximalMap:
         hard, soft = Hinge().proximal(log_step), Logistic().proximal(jnp.where(self.separates, 0.0, log_step))
         return ProximalMap(
@@ -233,6 +243,8 @@ class LogisticLimit(AbstractLoss):
 
 class AbstractResidualLoss(AbstractRule, AbstractLoss):
     """A convex cost of the residual r = y − λ, least at 0."""
+
+    data_models: ClassVar[tuple[str, ...]] = ("intercept",)  # cost and noise are even, so it stays at 0
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         if not (isinstance(teacher, LinearTeacher) and isinstance(weights, FreeWeights)):

@@ -10,7 +10,7 @@ from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.models.custom_teacher import Teacher
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.losses import AbstractResidualLoss
-from jaxreplica.models.outputs import wedge_of
+from jaxreplica.models.outputs import CLASS_ERRORS, INTERCEPT, wedge_of
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.rules import AbstractRule, Bayes
 from jaxreplica.models.sign_teacher import SignTeacher
@@ -31,12 +31,14 @@ class Model(eqx.Module):
         weights: The student's weight space; by default the sphere.
         rule: How the student is chosen.
         ansatz: The theories that describe it: the package's own with `RSB(steps)` of symmetry breaking, or yours.
+        intercept: Whether the student adds a number b to its field, which it learns and which is not penalised.
     """
 
     teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
     weights: AbstractWeightSpace = eqx.field(default_factory=Spherical, kw_only=True)
     rule: AbstractRule = eqx.field(kw_only=True)
     ansatz: RSB | AbstractAnsatz | None = eqx.field(default=None, kw_only=True)
+    intercept: bool = eqx.field(default=False, kw_only=True, static=True)
 
     def __check_init__(self) -> None:
         for name, base, wanted in (
@@ -44,6 +46,7 @@ class Model(eqx.Module):
             ("weights", AbstractWeightSpace, "Spherical(), Ising(), FreeWeights(...) or an AbstractWeights"),
             ("rule", AbstractRule, "a Potential(function), or the rule of a preset"),
             ("ansatz", RSB | AbstractAnsatz | None, "RSB(steps) or an AbstractAnsatz"),
+            ("intercept", bool, "True or False"),
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")
@@ -57,7 +60,28 @@ class Model(eqx.Module):
             )
         if free and self.teacher.weight_kind is not None:
             raise ValueError("with free weights a Prior describes the teacher's: leave out teacher_weights")
-        self.rule.check(self.teacher, self.weights)
+        self._check_data_model()
+        (self.rule.check_by_label if self.by_label else self.rule.check)(self.teacher, self.weights)
+
+    def _check_data_model(self) -> None:
+        teacher, rule = self.teacher, self.rule
+        for name, asked in (("intercept", self.intercept), ("cluster_variance", teacher.clustered)):
+            if asked and name not in rule.data_models:
+                raise ValueError(f"the rule {type(rule).__name__} has no theory for {name}")
+        if self.intercept and teacher.real_labels and isinstance(rule, Potential):
+            raise ValueError("a Potential of real labels has no theory for intercept")
+        if teacher.clustered and getattr(self.weights, "inputs", None) is not None:
+            raise ValueError("clusters have no theory for correlated inputs: leave out inputs")
+
+    @property
+    def by_label(self) -> bool:
+        """Whether the examples of the labels +1 and −1 must be averaged apart."""
+        return self.teacher.clustered or (self.intercept and not self.teacher.real_labels)
+
+    @property
+    def further_observables(self) -> tuple[str, ...]:
+        """What its data model adds to a solution's order parameters, and to a simulation."""
+        return (*[INTERCEPT] * self.intercept, *CLASS_ERRORS) * self.by_label
 
     @property
     def has_own_theory(self) -> bool:

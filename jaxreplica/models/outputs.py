@@ -2,6 +2,9 @@
 
 from jaxtyping import Array
 
+INTERCEPT = "learnt_intercept"
+CLASS_ERRORS = ("positive_class_error", "negative_class_error")
+
 
 def wedge_of(part: object) -> Array | None:
     """The width of a rule's reversed wedge, or None for a plain student."""

@@ -64,6 +64,13 @@ class Parameter:
         return jnp.asarray(values, jnp.float64)
 
 
+def as_word(value: Any) -> Any:
+    """True and False as the words that files and the command line have for them. Anything else stays."""
+    is_truth = isinstance(value, bool | np.bool_ | str) and str(value).lower() in TRUTHS
+    return str(value).lower() if is_truth else value
+
+
+TRUTHS = ("false", "true")
 _KINDS = ("spherical", "ising")
 PARAMETERS = {
     parameter.name: parameter
@@ -88,6 +95,9 @@ PARAMETERS = {
         Parameter("teacher_wedge", "the width of the teacher's reversed wedge", 0),
         Parameter("selection_threshold", "the least size of the teacher's field on a training example", 0, 6),
         Parameter("teacher_weights", "the teacher's weights, by default of the student's kind", choices=_KINDS),
+        Parameter("intercept", "whether the student learns an intercept, which is not penalised", choices=TRUTHS),
+        Parameter("cluster_variance", "the variance of each input within one of two Gaussian clusters", 1e-12),
+        Parameter("class_balance", "the share of the examples that lie in the cluster of the label +1", 1e-6, 1 - 1e-6),
         Parameter("rsb", "the steps of replica symmetry breaking", choices=(*map(str, range(MOST_STEPS + 1)), "full")),
     )
 }

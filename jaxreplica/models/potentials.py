@@ -3,7 +3,7 @@
 import abc
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -67,8 +67,23 @@ def check_free_norm(loss: Any, teacher: AbstractTeacher, weights: AbstractWeight
         )
 
 
+def _check_by_label(loss: Any, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+    if not weights.free:
+        raise ValueError(
+            "a loss with an intercept or clusters has a theory only with a free norm: give ridge or lasso, or ridge=0 "
+            "for no penalty"
+        )
+    check_free_norm(loss, teacher, weights)
+
+
 class AbstractPotential(AbstractHeatedLoss):
     """A loss whose Z is the inner integral (90), taken numerically around the proximal map's minimisers."""
+
+    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance")
+
+    def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        _check_by_label(self, teacher, weights)
+        self.check(teacher, weights)
 
     @abc.abstractmethod
     def wells(self, log_step: Array) -> Wells:
@@ -151,6 +166,7 @@ class Potential(AbstractRule):
     _guessed: Outline = eqx.field(static=True, repr=False)
     _hints: tuple[tuple[float, ...], tuple[float, ...]] = eqx.field(static=True, repr=False)
     temperature: Array | None = number("temperature")
+    data_models: ClassVar[tuple[str, ...]] = AbstractPotential.data_models
 
     def __init__(
         self,
@@ -191,6 +207,11 @@ class Potential(AbstractRule):
 
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         check_free_norm(self, teacher, weights)
+
+    def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        _check_by_label(self, teacher, weights)
+        if not (self.surely_convex or is_traced(convex := self.survey().convex) or convex):
+            raise ValueError("a potential that is not convex has no theory with an intercept or clusters")
 
     @property
     def _fixed(self) -> tuple[Outline, Survey] | None:

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+from jaxreplica.models.clusters import Clusters
 from jaxreplica.models.counting import ErrorCounting, WedgeCounting
 from jaxreplica.models.free_weights import FreeWeights, Prior
 from jaxreplica.models.losses import (
@@ -17,7 +18,7 @@ from jaxreplica.models.losses import (
     SquaredResidual,
 )
 from jaxreplica.models.model import Model
-from jaxreplica.models.parameters import PARAMETERS
+from jaxreplica.models.parameters import PARAMETERS, as_word
 from jaxreplica.models.rules import (
     AbstractRule,
     Adaline,
@@ -30,7 +31,7 @@ from jaxreplica.models.rules import (
 )
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.symmetry import RSB
-from jaxreplica.models.teachers import LinearTeacher
+from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising, Spherical
 from jaxreplica.numerics.arguments import unknown_name
 
@@ -48,7 +49,10 @@ _LINEAR = ("output_noise", "outlier_share", "outlier_noise")
 _HEATED = ("temperature", "weights")
 _GLASSY = (*_HEATED, "rsb")
 _FREE = ("ridge", "lasso", "teacher_density")
-_LOSS = (*_GLASSY, *_FREE)
+_CLUSTERS = ("cluster_variance", "class_balance")
+_BY_LABEL = ("intercept", *_CLUSTERS)
+_LOSS = (*_GLASSY, *_FREE, *_BY_LABEL)
+_FIT = (*_FREE, "intercept")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -80,10 +84,10 @@ def _counting(**parameters: Any) -> AbstractRule:
 PRESETS = {
     "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_GLASSY, "margin", "wedge")),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
-    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes, ("teacher_density",)),
-    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, _LOSS),
+    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes, ("teacher_density", *_BY_LABEL)),
+    "hebb": Preset("the sum of the examples, V = −Δ", Hebb, (*_GLASSY, *_FREE, *_CLUSTERS)),
     "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
-    "max-stability": Preset("the student with the greatest least stability", MaxStability),
+    "max-stability": Preset("the student with the greatest least stability", MaxStability, _BY_LABEL),
     "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, (*_LOSS, "margin")),
     "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, (*_LOSS, "margin")),
     "square": Preset("the square loss, V = ½(κ − Δ)²", Square, (*_LOSS, "margin")),
@@ -92,11 +96,11 @@ PRESETS = {
     "hebb-queries": Preset("Hebb's rule on questions at the student's own boundary", HebbQueries),
     "committee-queries": Preset("Gibbs learning on inputs that two students dispute", CommitteeQueries, (), ()),
     "least-squares": Preset(
-        "real labels, V = ½(y − λ)²: ridge regression, or the lasso", SquaredResidual, _FREE, _LINEAR
+        "real labels, V = ½(y − λ)²: ridge regression, or the lasso", SquaredResidual, _FIT, _LINEAR
     ),
-    "least-absolute": Preset("real labels, V = |y − λ|", AbsoluteResidual, _FREE, _LINEAR),
-    "huber": Preset("real labels, with the Huber loss", HuberResidual, (*_FREE, "huber_width"), _LINEAR),
-    "bayes-regression": Preset("real labels: the posterior's mean", Bayes, ("teacher_density",), _LINEAR),
+    "least-absolute": Preset("real labels, V = |y − λ|", AbsoluteResidual, _FIT, _LINEAR),
+    "huber": Preset("real labels, with the Huber loss", HuberResidual, (*_FIT, "huber_width"), _LINEAR),
+    "bayes-regression": Preset("real labels: the posterior's mean", Bayes, ("teacher_density", "intercept"), _LINEAR),
 }
 
 
@@ -127,6 +131,14 @@ def _as_prior(teacher_weights: Any, has_prior: bool) -> dict[str, Prior]:
     return {"prior": Prior(means=[-1.0, 1.0], variances=0.0)} if ising else {}
 
 
+def _teacher(teacher: dict[str, Any], clusters: dict[str, Any], *, real: bool) -> AbstractTeacher:
+    if clusters and teacher:
+        raise ValueError(
+            f"{next(iter(clusters))} puts clusters in the teacher's place: leave out {next(iter(teacher))}"
+        )
+    return Clusters(**clusters) if clusters else (LinearTeacher if real else SignTeacher)(**teacher)
+
+
 def preset(name: str, /, **parameters: Any) -> Model:
     """Build a model by name. `jaxreplica models` lists the names and their parameters.
 
@@ -145,6 +157,8 @@ def preset(name: str, /, **parameters: Any) -> Model:
     parts = {key: part for key in ("prior", "inputs") if (part := parameters.pop(key, None)) is not None}
     if parts and "teacher_density" not in chosen.parameters:
         raise ValueError(f"{name} has no use or no theory for {next(iter(parts))}")
+    if isinstance(wish := as_word(parameters.get("intercept")), str) and wish == "false":
+        del parameters["intercept"]
     if parameters.get("ridge") is not None and chosen.rule in (_counting, Annealed):
         raise ValueError(f"{name} counts errors, so with a ridge its minimum is J = 0: use a loss such as perceptron")
     for key in parameters:
@@ -165,7 +179,10 @@ def preset(name: str, /, **parameters: Any) -> Model:
         parts |= _as_prior(teacher.pop("teacher_weights"), "prior" in parts or "teacher_density" in student)
     weights = _weights(student, parts, real=real, informed=informed)
     ansatz = RSB(student.pop("rsb")) if "rsb" in student else None
+    intercept = "intercept" in student and bool(PARAMETERS["intercept"].one_word(as_word(student.pop("intercept"))))
+    clusters = {key: student.pop(key) for key in _CLUSTERS if key in student}
     rule = chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])
-    return Model(teacher=(LinearTeacher if real else SignTeacher)(**teacher), weights=weights, rule=rule, ansatz=ansatz)
+    source = _teacher(teacher, clusters, real=real)
+    return Model(teacher=source, weights=weights, rule=rule, ansatz=ansatz, intercept=intercept)

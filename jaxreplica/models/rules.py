@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ from jaxreplica.numerics.special import log_normal_mass
 class AbstractRule(eqx.Module):
     """How the student is chosen. Subclass it for the numbers of a rule that your own ansatz has a theory for."""
 
+    data_models: ClassVar[tuple[str, ...]] = ()
+
     def check(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         """Raise ValueError unless there is a theory for this rule with these parts."""
         if not isinstance(weights, Spherical):
@@ -30,6 +32,10 @@ class AbstractRule(eqx.Module):
                 f"the rule {type(self).__name__} has a theory only for spherical weights, "
                 f"not for {type(weights).__name__}"
             )
+
+    def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        """The same, for an intercept or clusters, which must be among its `data_models`."""
+        self.check(teacher, weights)
 
     @property
     def has_basins(self) -> bool:
@@ -144,6 +150,14 @@ class AbstractLoss(eqx.Module):
         """The same loss, with a proximal map that holds for fields up to this size."""
         return self
 
+    def minimised(self, stability: Array) -> Array:
+        """The cost that `proximal` belongs to. It is V, unless another cost stands for a limit of V."""
+        return self(stability)
+
+    def moved(self, origin: Array) -> "AbstractLoss | None":
+        """The loss Δ ↦ V(origin + Δ), if it has a form that keeps the digits of a tiny Δ."""
+        return None
+
     def projection(self) -> ProximalMap:
         """The proximal map's limit x → ∞, for a V that has a least value."""
         least = self.least()
@@ -241,7 +255,8 @@ class _AbstractInformed(AbstractRule):
         for refused, reason in (
             (
                 not teacher.symmetric,
-                "a teacher with a threshold, or that is not symmetric: a student's sign cannot represent it",
+                "a teacher with a threshold, or that is not symmetric: a student's sign cannot represent it"
+                + ", unless it has an intercept" * bool(self.data_models),
             ),
             (teacher.monotone is False, "a wedge: a student's sign cannot represent it"),
             (teacher.selective, "selected examples: the student is not told of the selection"),
@@ -254,6 +269,16 @@ class _AbstractInformed(AbstractRule):
 class Bayes(_AbstractInformed):
     """The centre of mass of the posterior: no student generalises better (lecture 3)."""
 
+    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance")
+
+    def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+        self.check(SignTeacher(teacher_weights=teacher.weight_kind), weights)
+        if not teacher.monotone or (teacher.selective and not teacher.clustered):
+            raise ValueError(
+                "the rule Bayes with an intercept has no theory for selected examples, or for a teacher that is not "
+                "monotone, such as a wedge: if P(+1 | u) never falls, declare it with monotone=True"
+            )
+
 
 class Optimal(_AbstractInformed):
     """The minimum of the potential that reaches the Bayes error. The potential depends on α (section 3.4)."""
@@ -261,6 +286,8 @@ class Optimal(_AbstractInformed):
 
 class MaxStability(AbstractRule):
     """The student whose least stability is greatest. None exists past the capacity."""
+
+    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance")
 
 
 class Adaline(AbstractRule):

@@ -1,15 +1,34 @@
 """Teachers: how labels arise from the teacher's field u."""
 
 import abc
+from collections.abc import Callable
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.scipy.special import ndtri
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from jaxreplica.models.parameters import number
 from jaxreplica.numerics import Features, Step
 from jaxreplica.numerics.special import normal_density
+
+
+class Examples(NamedTuple):
+    """The examples of one label y, as a student of length 1 sees them. Its stability is `offset` + t, for Gaussian t.
+
+    Attributes:
+        offset: 0, unless the inputs have a mean that depends on the label.
+        weight: Given t and a shift of the mean of y u, Z*.
+        features: Those of the weight in t.
+        below: Given a t, the mean weight below it, if that has a closed form.
+    """
+
+    offset: ArrayLike
+    weight: Callable[[Array, Array | float], Array]
+    features: Features
+    below: Callable[[Array], Array] | None = None
 
 
 class AbstractTeacher(eqx.Module):
@@ -50,6 +69,16 @@ class AbstractTeacher(eqx.Module):
     def real_labels(self) -> bool:
         """Whether a label is a real number, and not ±1."""
         return False
+
+    @property
+    def clustered(self) -> bool:
+        """Whether the label comes first, and decides the mean of the input."""
+        return False
+
+    @property
+    def input_deviation(self) -> Array | float:
+        """The standard deviation of each input. The field u is that of inputs in this unit."""
+        return 1.0
 
     @property
     def weight_kind(self) -> str | None:
@@ -100,6 +129,25 @@ class AbstractTeacher(eqx.Module):
         """The features of `aligned`."""
         steps = self.steps(variance)
         return Features(steps if self.symmetric else [*steps, *(Step(-jnp.asarray(at), width) for at, width in steps)])
+
+    def examples(self, label: Array, cosine: Array, sine: Array) -> Examples:
+        """One term of `aligned`, for a label that may be traced. An intercept moves the two terms apart."""
+        side = 1.0 if self.symmetric else label
+
+        def weight(t: Array, shift: Array | float) -> Array:
+            plus = self.likelihood(1, mean := cosine * t + shift, sine**2)
+            return plus if self.symmetric else jnp.where(label > 0, plus, self.likelihood(-1, -mean, sine**2))
+
+        return Examples(0.0, weight, Features(self.steps(sine**2)).scaled(side * cosine))
+
+    def label_shares(self, mean: float = 0.0) -> Array:
+        """The shares of the labels +1 and −1, among fields of variance 1 whose y u has this mean."""
+        return jnp.concatenate([self.likelihood(y, jnp.full(1, y * mean), jnp.float64(1.0)) for y in (1, -1)])
+
+    def boundary(self) -> Array:
+        """The field above which the likelier label is +1, if that changes only once."""
+        plus, minus = self.unselected().noiseless().label_shares() + 1e-17
+        return jnp.where(plus < minus, -1.0, 1.0) * ndtri(jnp.where(plus < minus, plus, minus))
 
 
 class Mirrored(AbstractTeacher):

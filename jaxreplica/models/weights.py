@@ -40,6 +40,11 @@ class AbstractWeightSpace(eqx.Module):
         """Whether its states are counted, so that their entropy cannot be negative."""
         return False
 
+    @property
+    def free(self) -> bool:
+        """Whether the norm is free."""
+        return False
+
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, dimension: int) -> Array:
         """A weight vector drawn uniformly."""

@@ -114,6 +114,10 @@ class AbstractAnsatz(eqx.Module):
         """Whether a solve takes one start, and single integrals only."""
         return False
 
+    def place_size(self, model: Any) -> int:
+        """That of a warm start: a regime's number, and its coordinates. Unless states compete, they must all fit."""
+        return 4
+
     def order_parameters_like(self, model: Any) -> dict[str, Any]:
         """The names and shapes of a solution's `order_parameters`."""
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica.models import AbstractTeacher, FreeWeights, Ising, Model, Potential, SignTeacher, Spherical
+from jaxreplica.models import AbstractTeacher, Ising, Model, Potential, SignTeacher, Spherical
 from jaxreplica.models.counting import ErrorCounting
 from jaxreplica.models.losses import AbstractResidualLoss, Hebb
 from jaxreplica.models.outputs import wedge_of
@@ -46,7 +46,7 @@ _COLD: dict[type, tuple[str, ...]] = {
     AbstractCounting: ("sampler",),
     AbstractPotential: ("descent",),
     Potential: ("descent",),
-    Bayes: ("bayes-point",),
+    Bayes: ("bayes-point", "message-passing"),
     HebbQueries: ("hebb-queries",),
     CommitteeQueries: ("committee",),
 }
@@ -282,6 +282,7 @@ ALGORITHMS: dict[str, Callable[[Setup], Learner]] = {
     "hebb-queries": _hebb_queries,
     "committee": _committee,
     "newton": _on_host(free_weights.newton),
+    "nearest-points": _on_host(free_weights.nearest_points),
     "posterior-mean": _on_host(free_weights.posterior_mean),
     "message-passing": _on_host(free_weights.message_passing),
 }
@@ -296,7 +297,7 @@ def _suitable(model: Model) -> tuple[str, ...]:
         )
     if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
-    if isinstance(model.weights, FreeWeights):
+    if model.weights.free or model.by_label:
         return free_weights.suitable(model)
     if isinstance(rule, Annealed):
         raise ValueError("annealed is an approximation and not a way to learn: simulate gibbs, which it approximates")

@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from jaxreplica._backend.progress import progress_bar
-from jaxreplica.models import PARAMETERS, AbstractTeacher, FreeWeights, Model
+from jaxreplica.models import PARAMETERS, AbstractTeacher, Model
 from jaxreplica.models.model import validate
 from jaxreplica.models.schedules import THRESHOLD, check_schedulable
 from jaxreplica.numerics.arguments import require_double_precision
@@ -21,7 +21,7 @@ from jaxreplica.results import make_dataset
 from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
 from jaxreplica.simulation.measurement import OBSERVABLES
 from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set
-from jaxreplica.simulation.resources import batch_size, blas_threads_for, check_memory
+from jaxreplica.simulation.resources import ON_HOST, batch_size, blas_threads_for, check_memory
 
 _ASKING = ("hebb-queries", "committee")
 
@@ -52,7 +52,7 @@ def simulate(
         realizations: How many students to train at each α.
         seed: The same seed gives the same results.
         algorithm: By default the one that the model's theory describes. Others are "perceptron-rule" for `gibbs` at
-            T = 0, "active-set" for `max-stability` and "descent" for `hebb`.
+            T = 0, "active-set" for `max-stability`, "descent" for `hebb` and "message-passing" for `bayes`.
         inputs: "gaussian", or "binary" for training inputs ±1. Errors are always those on Gaussian inputs.
         schedule: A function from the time τ of an example to its selection threshold u_min.
         samples: The students that each of a sampler's two chains keeps, after half as many moves of warm-up.
@@ -84,10 +84,10 @@ def simulate(
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
     learn = ALGORITHMS[name](Setup(model, samples, jnp.asarray(limit)))
-    draw = draw_training_set if isinstance(model.weights, FreeWeights) else draw_realizations
+    draw = draw_training_set if name in ON_HOST else draw_realizations
 
     shape = counts.size, realizations
-    results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, "mixing")}
+    results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, *model.further_observables, "mixing")}
     results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
     with progress_bar(counts.size * realizations, shown=progress, unit="runs") as bar, blas_threads_for(dimension):
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
@@ -118,7 +118,9 @@ def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -
     if inputs not in ("gaussian", "binary"):
         raise ValueError(f"inputs must be gaussian or binary, got {inputs!r:.60}")
     if inputs == "binary" and (algorithm in _ASKING or model.teacher.selective or schedule is not None):
-        raise ValueError("binary inputs cannot be simulated with queries or selected examples: use gaussian inputs")
+        raise ValueError(
+            "binary inputs cannot be simulated with queries, clusters or selected examples: use gaussian inputs"
+        )
     if schedule is not None:
         if not callable(schedule):
             raise TypeError(f"schedule must be a function of the time, got {schedule!r:.60}")
@@ -153,7 +155,7 @@ def _dataset(results: dict[str, np.ndarray], alphas: np.ndarray, counts: np.ndar
     status[(status == Status.CONVERGED) & ~np.isfinite(results["generalization_error"])] = Status.NOT_FINITE
     results["converged"] = status == Status.CONVERGED
     results["mixing"][status == Status.NO_SUCH_STUDENT] = np.nan
-    for field in OBSERVABLES:
+    for field in results.keys() - {"status", "iterations", "converged", "mixing"}:
         results[field][~results["converged"]] = np.nan
     data = make_dataset(
         {field: values.ravel() for field, values in results.items()},

@@ -1,17 +1,20 @@
 """Students whose norm is free, trained on the host one by one: by Newton's method, or as the posterior's mean."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxreplica.models import AbstractTeacher, Model, Potential, Prior
 from jaxreplica.models.losses import Hebb, Hinge, Logistic
-from jaxreplica.models.rules import Bayes
+from jaxreplica.models.outputs import INTERCEPT
+from jaxreplica.models.rules import Bayes, MaxStability
 from jaxreplica.numerics.price import slope, with_slope
 from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.classical import most_stable
@@ -72,11 +75,13 @@ class _Minimiser:
 
     Every corner |x|, of V or of the lasso, is rounded to √(x² + μ²), and μ is lowered in stages. The corner's slope is
     carried as an unknown of its own, which lets a few steps serve each stage however sharp the corner has become.
+    Only the first `penalised` weights bear a penalty.
     """
 
-    def __init__(self, matrix: np.ndarray, offset: np.ndarray | float, cost: Cost, limit: int) -> None:
+    def __init__(self, matrix: np.ndarray, offset: np.ndarray | float, cost: Cost, limit: int, penalised: int) -> None:
         self.matrix, self.offset, self.cost, self.limit = matrix, offset, cost, limit
         self.weights, self.steps = np.zeros(matrix.shape[1]), 0
+        self._held = 1.0 * (np.arange(self.weights.size) < penalised)
         self._pulls = np.zeros((cost.corners.size, len(matrix))), np.zeros_like(self.weights)
 
     def _evaluate(self, weights: np.ndarray, stage: _Stage) -> tuple[float, float, np.ndarray, _Corners, _Corners]:
@@ -85,7 +90,8 @@ class _Minimiser:
         table = self.cost(places)
         own = _Corners(places - self.cost.corners[:, None], self.cost.rises[:, None] / 2, stage.rounding)
         lasso = _Corners(weights, stage.lasso, stage.rounding)
-        rest = own.excess.sum() + stage.lasso * lasso.radius.sum() + stage.ridge * weights @ weights / 2
+        rest = own.excess.sum() + stage.lasso * (self._held * lasso.radius).sum()
+        rest += stage.ridge * self._held * weights @ weights / 2
         return table[0].sum() + rest, np.abs(table[0]).sum() + np.abs(table[1]).sum() + rest, table, own, lasso
 
     def _direction(self, gradient: np.ndarray, curvatures: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
@@ -113,11 +119,11 @@ class _Minimiser:
             self.steps += 1
             (energy, size, (_, slopes, curvatures), own, lasso), weights = state, self.weights
             gradient = (slopes + own.excess_slope.sum(0)) @ self.matrix
-            gradient += stage.ridge * weights + stage.lasso * weights / lasso.radius
+            gradient += self._held * (stage.ridge * weights + stage.lasso * weights / lasso.radius)
             step = self._direction(
                 gradient,
                 curvatures + (own.height * own.stiffness(self._pulls[0])).sum(0),
-                stage.ridge + stage.lasso * lasso.stiffness(self._pulls[1]),
+                self._held * (stage.ridge + stage.lasso * lasso.stiffness(self._pulls[1])),
             )
             for share in 0.5 ** np.arange(60):
                 state = self._evaluate(weights + share * step, stage)
@@ -150,7 +156,12 @@ def _scores(offsets: np.ndarray, shares: np.ndarray, variances: np.ndarray) -> n
 
 @eqx.filter_jit
 def _binary_scores(teacher: AbstractTeacher, labels: Array, means: Array, variance: Array) -> Array:
-    return jnp.stack(with_slope(slope(lambda mean: teacher.evidence(labels * mean, variance)))(means))
+    def evidence(mean: Array) -> Array:
+        if teacher.symmetric:
+            return teacher.evidence(labels * mean, variance)
+        return jnp.log(jnp.where(labels > 0, *(teacher.likelihood(y, mean, variance) for y in (1, -1))) + 1e-100)
+
+    return jnp.stack(with_slope(slope(evidence))(means))
 
 
 def _channel_of(teacher: Any) -> Channel:
@@ -186,11 +197,17 @@ def _pass_messages(data: TrainingSet, prior: Prior, channel: Channel, limit: int
     return estimate, False, limit
 
 
+def _prior_of(model: Any) -> Prior:
+    return model.weights.teacher_prior if model.weights.free else Prior()
+
+
 def suitable(model: Any) -> tuple[str, ...]:
-    """The algorithms that suit a model with free weights, the default first."""
+    """The algorithms that suit a model with free weights, an intercept or clusters, the default first."""
     if not isinstance(model.rule, Bayes):
-        return ("newton",)
-    teacher, prior = model.teacher, model.weights.teacher_prior
+        return ("nearest-points",) if isinstance(model.rule, MaxStability) else ("newton",)
+    if (teacher := model.teacher).clustered:
+        return ("posterior-mean",)
+    prior = _prior_of(model)
     mixtures = (prior.shares, teacher.label_rule()[0]) if teacher.real_labels else ()
     gaussian = bool(mixtures) and all(np.count_nonzero(shares) == 1 for shares in mixtures)
     return ("posterior-mean",) * gaussian + ("message-passing",)
@@ -225,11 +242,12 @@ def newton(model: Model, limit: int) -> Learner:
     hinge = Cost(Hinge()) if vanishing and isinstance(model.rule, Logistic) else cost
 
     def learn(data: TrainingSet) -> dict[str, Any]:
-        matrix, offset = arguments_of(model.teacher, data)
+        matrix, offset = arguments_of(model, data)
+        dimension = data.teacher.size
         # Unpenalised, these two losses send the norm to infinity: along the sum of the examples, or of the hinge's.
         falls = vanishing and isinstance(model.rule, Hebb)
         escapes = falls or (hinge is not cost and most_stable(matrix)[1] > 0)
-        minimiser = _Minimiser(matrix, offset, hinge if escapes else cost, min(limit, _MOST_STEPS))
+        minimiser = _Minimiser(matrix, offset, hinge if escapes else cost, min(limit, _MOST_STEPS), dimension)
         strong = 30 * sum(matrix.shape) * data.deviations.max() ** 2 * isinstance(model.rule, Potential)
         *path, last = _stages(1.0 if falls else ridge, lasso, strong, cornered=bool(minimiser.cost.corners.size))
         with np.errstate(all="ignore"):
@@ -238,12 +256,15 @@ def newton(model: Model, limit: int) -> Learner:
             drifts = np.linalg.norm(weights - before) > _AT_ITS_LIMIT * np.linalg.norm(weights)
             if not np.abs(weights).max() < 1e100 or (vanishing and not falls and settled and drifts):
                 status = Status.NOT_FINITE
-            if lasso and np.abs(weights).max() < 1e-7:
-                weights = 0 * weights  # all that is left is the rounding of the lasso's corners
-            fields = measure(data, weights, cost)
+            student, weights = weights, weights[:dimension]
+            if (lasso or (model.intercept and cost.corners.size)) and np.abs(weights).max() < 1e-7:
+                weights *= 0  # all that is left is the rounding of the corners
+            fields = measure(data, student, cost)
             penalty = given[0] * np.mean(weights**2) / 2 + given[1] * np.mean(np.abs(weights))
         if escapes:
-            fields |= dict.fromkeys(("norm", "mean_squared_error"), math.inf)
+            fields |= {
+                key: fields[key] * math.inf for key in ("norm", "mean_squared_error", INTERCEPT) if key in fields
+            }
             fields |= {"training_loss": -math.inf if falls else 0.0}
             fields |= {"test_loss": math.copysign(math.inf, fields["test_loss"])}
         energy = fields["training_loss"] * len(matrix) / weights.size + penalty
@@ -252,20 +273,52 @@ def newton(model: Model, limit: int) -> Learner:
     return _if_taught(learn)
 
 
-def _estimator(model: Model, estimate: Callable[[TrainingSet], tuple[np.ndarray, bool, int]]) -> Learner:
+def nearest_points(model: Model, limit: int) -> Learner:
+    """The most stable student. With an intercept it joins the nearest points of the two classes' convex hulls."""
     measure = FreeMeasurement(model)
 
     def learn(data: TrainingSet) -> dict[str, Any]:
-        with np.errstate(all="ignore"):
-            weights, settled, iterations = estimate(data)
-            fields = measure(data, weights)
-        return fields | {"self_overlap": fields["norm"] ** 2, "status": status_of(settled), "iterations": iterations}
+        matrix, dimension = arguments_of(model, data)[0], data.teacher.size
+        # The weight of so large an input costs no norm to speak of.
+        scales = np.where(np.arange(matrix.shape[1]) < dimension, 1.0, 100 * np.linalg.norm(data.deviations))
+        student, margin = most_stable(matrix * scales)
+        if not margin > 0:
+            return {"status": Status.NO_SUCH_STUDENT}
+        student *= scales / np.sqrt(np.mean(student[:dimension] ** 2))
+        known = {"training_error": 0.0, "self_overlap": 1.0, "mean_squared_error": math.nan, "status": Status.CONVERGED}
+        return measure(data, student) | known | {"achieved_margin": np.min(matrix @ student)}
 
     return _if_taught(learn)
 
 
+def _estimator(model: Model, estimate: Callable[[TrainingSet], tuple[np.ndarray, bool, int]]) -> Learner:
+    """The Bayes rule knows where the likelier label changes. On the sphere its student is scaled to the norm 1."""
+    measure, teacher = FreeMeasurement(model), model.teacher
+    intercept = [-float(teacher.boundary() * teacher.input_deviation)] if model.intercept and model.by_label else []
+
+    def learn(data: TrainingSet) -> dict[str, Any]:
+        with np.errstate(all="ignore"):
+            weights, settled, iterations = estimate(data)
+            norm = np.sqrt(np.mean(weights**2))
+            fields = measure(data, np.append(weights, intercept) / (1.0 if model.weights.free else norm))
+        fields |= {} if model.weights.free else {"mean_squared_error": math.nan}
+        return fields | {"self_overlap": norm**2, "status": status_of(settled), "iterations": iterations}
+
+    return _if_taught(learn)
+
+
+def _mean_of_clusters(data: TrainingSet, prior: Prior) -> tuple[np.ndarray, bool, int]:
+    """Σ y ξ shows each weight through Gaussian noise."""
+    (count, dimension), (shares, means, variances) = data.inputs.shape, map(np.asarray, jax.tree.leaves(prior))
+    observed, noise = data.labels @ data.inputs * dimension / count, (data.deviations[0] * dimension) ** 2 / count
+    pull, _ = _scores(observed[:, None] - means * data.scale, shares, variances * data.scale**2 + noise)
+    return observed + noise * pull, True, 0
+
+
 def posterior_mean(model: Any, limit: int) -> Learner:
-    """The exact mean, where both prior and noise are Gaussian."""
+    """The exact mean, for clusters, or where both prior and noise are Gaussian."""
+    if model.teacher.clustered:
+        return _estimator(model, functools.partial(_mean_of_clusters, prior=_prior_of(model)))
     prior, noise = model.weights.teacher_prior, float(model.teacher.noise_variance)
     mean, variance = float(prior.shares @ prior.means), float(prior.shares @ prior.variances)
 
@@ -281,5 +334,5 @@ def posterior_mean(model: Any, limit: int) -> Learner:
 
 def message_passing(model: Any, limit: int) -> Learner:
     """It starts from the prior, so where there are several states it reaches the uninformed one."""
-    prior, channel = model.weights.teacher_prior, _channel_of(model.teacher)
+    prior, channel = _prior_of(model), _channel_of(model.teacher)
     return _estimator(model, lambda data: _pass_messages(data, prior, channel, limit))

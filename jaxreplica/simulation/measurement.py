@@ -10,7 +10,7 @@ import xarray as xr
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxreplica.models import AbstractTeacher, Model
-from jaxreplica.models.outputs import misses, output_edges, wedge_of
+from jaxreplica.models.outputs import CLASS_ERRORS, INTERCEPT, misses, output_edges, wedge_of
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.status import Status
 from jaxreplica.simulation.potentials import Cost
@@ -115,11 +115,13 @@ def status_of(settled: ArrayLike) -> Array:
     return jnp.where(settled, Status.CONVERGED, Status.ITERATION_LIMIT)
 
 
-def arguments_of(teacher: AbstractTeacher, data: TrainingSet) -> tuple[np.ndarray, np.ndarray | float]:
-    """The matrix and the offset that turn weights into what the loss is a function of: residuals, or stabilities."""
-    if teacher.real_labels:
-        return -data.inputs, data.labels
-    return data.labels[:, None] * data.inputs, 0.0
+def arguments_of(model: Model, data: TrainingSet) -> tuple[np.ndarray, np.ndarray | float]:
+    """The matrix and the offset that turn weights into what the loss is a function of: residuals, or stabilities.
+
+    An intercept is one more weight, the last.
+    """
+    inputs = np.column_stack([data.inputs, np.ones(len(data.inputs))]) if model.intercept else data.inputs
+    return (-inputs, data.labels) if model.teacher.real_labels else (data.labels[:, None] * inputs, 0.0)
 
 
 @eqx.filter_jit
@@ -132,39 +134,69 @@ def _stability_density(teacher: AbstractTeacher, cosine: Array, sine: Array) -> 
     return teacher.unselected().aligned(cosine * _FIELDS, sine**2 + 1e-16)
 
 
+@eqx.filter_jit
+def _weights_of(teacher: AbstractTeacher, label: Any, cosine: Any, sine: Any, t: Any) -> tuple[ArrayLike, Array]:
+    examples = teacher.examples(label, cosine, sine + 1e-8)
+    return examples.offset, examples.weight(t, 0.0)
+
+
+def _by_label(teacher: AbstractTeacher, cosine: Any, sine: Any, size: Any, b: float, cost: Cost | None) -> dict:
+    """The errors and the test loss, with the examples of each label averaged over equally likely fields."""
+    from scipy.special import ndtr, ndtri
+
+    noisy, wrong, loss = teacher.unselected(), np.zeros((2, 2)), 0.0
+    for index, label in enumerate((1.0, -1.0)):
+        angle = np.asarray(label), cosine, sine
+        offset, weights = map(np.asarray, _weights_of(noisy, *angle, _FIELDS))
+        loss += 0.0 if cost is None else (weights * cost(size * (offset + _FIELDS) + label * b)[0]) @ _WEIGHTS
+        mass = ndtr(-offset - label * b / (size + 1e-100))
+        below = ndtri((mass + 1e-200) * (np.arange(_FIELDS.size) + 0.5) / _FIELDS.size)
+        wrong[:, index] = [mass * np.mean(_weights_of(one, *angle, below)[1]) for one in (noisy.noiseless(), noisy)]
+    fields = dict(zip(("generalization_error", "prediction_error"), wrong.sum(axis=1), strict=True))
+    fields |= dict(zip(CLASS_ERRORS, wrong[0] / np.asarray(noisy.noiseless().label_shares()), strict=True))
+    return fields | ({} if cost is None else {"test_loss": loss})
+
+
 class FreeMeasurement:
     """Measures students whose norm is free, on the host. Averages over fresh examples follow from their weights."""
 
     def __init__(self, model: Model) -> None:
+        self.model = model
         self.teacher: Any = model.teacher
-        self.measure = None if self.teacher.real_labels else Measurement(model)
+        self.measure: Any = None if self.teacher.real_labels or model.by_label else Measurement(model)
 
-    def __call__(self, data: TrainingSet, weights: np.ndarray, cost: Cost | None = None) -> dict[str, float]:
-        """The observables of these weights. Those of training and of the loss need its `cost`."""
+    def _fresh(self, cosine: Any, sine: Any, size: Any, b: float, error: float, cost: Cost | None) -> dict[str, Any]:
+        if self.model.by_label:
+            return _by_label(self.teacher, cosine, sine, size, b, cost) | (
+                {INTERCEPT: b} if self.model.intercept else {}
+            )
+        real = self.teacher.real_labels
+        errors = (error, error + self.teacher.noise_variance) if real else _errors(self.measure, cosine, sine)
+        fields = dict(zip(("generalization_error", "prediction_error"), errors, strict=True))
+        if cost is None:
+            return fields
+        if real:
+            shares, noises = map(np.asarray, self.teacher.label_rule())
+            fresh = shares @ cost(np.sqrt(error - b**2 + noises)[:, None] * _FIELDS - b)[0]
+        else:
+            fresh = np.asarray(_stability_density(self.teacher, cosine, sine)) * cost(size * _FIELDS)[0]
+        return fields | {"test_loss": fresh @ _WEIGHTS}
+
+    def __call__(self, data: TrainingSet, student: np.ndarray, cost: Cost | None = None) -> dict[str, float]:
+        """The observables of these weights, the last of which may be an intercept. Those of training need a `cost`."""
+        weights, b = student[: data.teacher.size], float(student[data.teacher.size :].sum())
         whitened = weights * data.deviations
         size, overlap = np.linalg.norm(whitened), whitened @ data.teacher
         apart = np.sqrt(np.sum((whitened - overlap * data.teacher) ** 2) + overlap**2 * data.hidden)
         cosine, sine = map(np.asarray, (overlap / size, apart / size) if size else (0.0, 1.0))
-        error = (1 - overlap) ** 2 + apart**2
-        errors = (
-            (error, error + self.teacher.noise_variance)
-            if self.measure is None
-            else _errors(self.measure, cosine, sine)  # pyright: ignore[reportArgumentType]
-        )
-        fields = dict(zip(("generalization_error", "prediction_error"), errors, strict=True))
+        error = np.nan if self.teacher.clustered else (1 - overlap) ** 2 + apart**2 + b**2
+        fields = self._fresh(cosine, sine, size, b, error, cost)
         fields |= {"teacher_overlap": cosine, "mean_squared_error": error, "norm": np.sqrt(np.mean(weights**2))}
         if cost is not None:
-            matrix, offset = arguments_of(self.teacher, data)
-            places = matrix @ weights + offset
-            if self.teacher.real_labels:
-                shares, noises = map(np.asarray, self.teacher.label_rule())
-                fresh = shares @ cost(np.sqrt(error + noises)[:, None] * _FIELDS)[0]
-                missed = places**2
-            else:
-                fresh = np.asarray(_stability_density(self.teacher, cosine, sine)) * cost(size * _FIELDS)[0]  # pyright: ignore
-                missed = places < -_ON_A_CORNER * (0 in cost.corners)
+            matrix, offset = arguments_of(self.model, data)
+            places = matrix @ student + offset
+            missed = places**2 if self.teacher.real_labels else places < -_ON_A_CORNER * (0 in cost.corners)
             fields |= {"training_error": missed.mean(), "training_loss": cost(places)[0].mean()}
-            fields |= {"test_loss": fresh @ _WEIGHTS}
         return {name: float(value) for name, value in fields.items()}
 
 

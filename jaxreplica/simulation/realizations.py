@@ -131,8 +131,8 @@ def draw_training_set(
     teacher: AbstractTeacher, space: Any, key: PRNGKeyArray, numbers: Array, shape: tuple[int, int], binary: bool
 ) -> TrainingSet:
     """The one realization of a batch. Without a spectrum or a prior it is that of `draw_realizations`."""
-    (count, dimension), variances = shape, np.ones(shape[1])
-    if (spectrum := space.inputs) is not None:
+    (count, dimension), variances = shape, np.full(shape[1], float(teacher.input_deviation) ** 2)
+    if (spectrum := getattr(space, "inputs", None)) is not None:
         variances, signal = _allot(spectrum, dimension)
         # One more input, which the student does not see, carries the hidden part.
         space, shape = _Signs(np.sqrt(np.append(signal, spectrum.hidden))), (count, dimension + 1)  # pyright: ignore

@@ -15,7 +15,7 @@ from jaxreplica.simulation.gibbs_measure import IN_A_BLOCK, MOST_IN_GRAM, MOST_W
 _ON_CPU = 2**21, 8
 _ON_ACCELERATOR = 2**30, 256
 _SAMPLING = ("sampler", "bayes-point", "committee", "descent")
-_ON_HOST = ("newton", "posterior-mean", "message-passing")
+ON_HOST = ("newton", "nearest-points", "posterior-mean", "message-passing")
 _LARGEST_SMALL = 1000
 
 
@@ -44,7 +44,7 @@ def batch_size(algorithm: str, examples: int, dimension: int, samples: int) -> i
         numbers += 3 * 2**IN_A_BLOCK * examples + 2 * dimension * 2 ** max(dimension - IN_A_BLOCK, 0)
     if algorithm in _SAMPLING:
         numbers += examples**2 * (examples <= MOST_IN_GRAM) + samples * (8 * dimension + 4 * examples)
-    if on_host := algorithm in _ON_HOST:
+    if on_host := algorithm in ON_HOST:
         numbers += 6 * dimension**2 * (algorithm == "newton")
     check_memory(numbers, "one realization", "dimension, alpha or samples")
     room, most = _ON_CPU if jax.default_backend() == "cpu" else _ON_ACCELERATOR

@@ -27,9 +27,6 @@ from jaxreplica.theory.rsb.ansatz import ansatz_of
 Roots = list[tuple[Any, Root]]
 """For each regime, whether it holds the state asked for, and its root."""
 
-PLACE_SIZE = 4
-"""That of a warm start: a regime's number, and its coordinates. A regime that has more starts cold."""
-
 _ABSOLUTE_TOLERANCE = 1e-12
 
 
@@ -65,10 +62,10 @@ def find_roots(plan: Plan, point: Point, branch: str, warm_start: Vector | None 
     return [(regime.applies, root(index, regime)) for index, regime in enumerate(regimes)]
 
 
-def _place(roots: Roots) -> Vector:
-    place = jnp.full(PLACE_SIZE, jnp.nan)
+def _place(roots: Roots, size: int) -> Vector:
+    place = jnp.full(size, jnp.nan)
     for index, (applies, root) in enumerate(roots):
-        if (spare := PLACE_SIZE - 1 - root.point.size) >= 0:
+        if (spare := size - 1 - root.point.size) >= 0:
             own = jnp.concatenate([jnp.full(1, index), root.point, jnp.zeros(spare)])
             place = jnp.where(applies & (root.status == Status.CONVERGED), own, place)
     return place
@@ -156,7 +153,8 @@ def solve_point(
     point, ansatz = point_of(model, alpha, solver), ansatz_of(model)
     plan = plan_of(point)
     roots = find_roots(plan, point, branch, warm_start) if roots is None else roots
-    place = None if warm_start is None else jnp.full(PLACE_SIZE, jnp.inf) if plan.several else _place(roots)
+    size = 0 if warm_start is None else warm_start.size
+    place = None if not size else jnp.full(size, jnp.inf) if plan.several else _place(roots, size)
 
     blank, status = Observables(*[jnp.nan] * len(Observables._fields)), jnp.asarray(plan.otherwise, jnp.int32)
     best, named = (blank, False, status, jnp.float64(jnp.nan), jnp.int32(0), False, False), {}

@@ -10,6 +10,7 @@ import xarray as xr
 
 from jaxreplica._backend.devices import memory_limit
 from jaxreplica.models import PARAMETERS
+from jaxreplica.models.parameters import as_word
 from jaxreplica.saddle.solution import FIELD_TYPES
 
 # Asking for the limit takes longer than solving a hundred points, and any process has room for this many.
@@ -108,8 +109,8 @@ def _word(name: str, value: Any) -> str | None:
     """A text, or a whole number that is one of a parameter's words."""
     if isinstance(value, xr.DataArray | np.ndarray) and value.ndim == 0:
         value = value.item()
-    listed = isinstance(value, int | np.integer) and name in PARAMETERS and bool(PARAMETERS[name].choices)
-    return str(value) if isinstance(value, str) or listed else None
+    listed = isinstance(value, int | np.integer | np.bool_) and name in PARAMETERS and bool(PARAMETERS[name].choices)
+    return str(as_word(value)) if listed else str(value) if isinstance(value, str) else None
 
 
 def _variable(name: str, value: Any) -> xr.Variable:

@@ -21,7 +21,7 @@ from jaxreplica.results import named_arrays
 from jaxreplica.saddle.newton import Solver
 from jaxreplica.saddle.solution import FIELD_TYPES, Solution
 from jaxreplica.saddle.states import BRANCHES
-from jaxreplica.solver.point import PLACE_SIZE, solve_point
+from jaxreplica.solver.point import solve_point
 from jaxreplica.sweeps.driver import DEFAULT_OPTIONS, SweepOptions, check_options, tabulate
 from jaxreplica.sweeps.families import FromParameters, make_family
 from jaxreplica.sweeps.grid import Grid, make_grid
@@ -97,15 +97,16 @@ class _Refine(AbstractTask):
         return named_arrays(ansatz.combined(model, alpha, first, second)), None
 
 
-def _structure_of(rows: GridSolver) -> tuple[dict[str, jax.ShapeDtypeStruct], Any, bool]:
-    """The types of the fields, their own dimensions, and whether there is a second stage. No solve is traced."""
+def _structure_of(rows: GridSolver) -> tuple[dict[str, jax.ShapeDtypeStruct], Any, bool, int]:
+    """The types of the fields, their own dimensions, whether there is a second stage, and the size of a warm start."""
 
-    def describe(inputs: list[PyTree]) -> tuple[Solution, bool]:
+    def describe(inputs: list[PyTree]) -> tuple[Solution, bool, int]:
         assert isinstance(rows.task, _Solve)
-        return rows.task.blank(inputs), bool(ansatz_of(model := rows.task.model(inputs)).refines(model))
+        ansatz = ansatz_of(model := rows.task.model(inputs))
+        return rows.task.blank(inputs), bool(ansatz.refines(model)), ansatz.place_size(model)
 
-    like, refines = eqx.filter_eval_shape(describe, rows.structure.unflatten(rows.leaves))
-    return named_arrays(like), getattr(like, "own_dims", None), refines
+    like, *facts = eqx.filter_eval_shape(describe, rows.structure.unflatten(rows.leaves))
+    return named_arrays(like), getattr(like, "own_dims", None), *facts
 
 
 class ModelProblem(AbstractProblem):
@@ -135,10 +136,10 @@ class ModelProblem(AbstractProblem):
         else:
             self.sources = [Source(family.keywords, prepare, traces=not isinstance(what, Model)), Source.of("alpha")]
             validate(family.build(jax.tree.map(lambda leaf: leaf[0], prepare(grid.take(np.zeros(1, int)), 1))))
-        known, self.own_dims, refines = remembered(_structure_of, GridSolver.of(task, self.input_types, {}))
+        known, self.own_dims, refines, size = remembered(_structure_of, GridSolver.of(task, self.input_types, {}))
         if taken := [name for name in (*grid.sizes, *grid.coordinates) if name in known]:
             raise ValueError(f"{taken[0]} is a field of the solution, so it cannot name an axis; rename the axis")
-        self.fields, self.start_size = chosen_fields(known, fields), PLACE_SIZE
+        self.fields, self.start_size = chosen_fields(known, fields), size
         self.refinement = _Refine(task) if refines else None
 
     def __reduce__(self) -> tuple[Any, ...]:

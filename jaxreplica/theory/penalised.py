@@ -36,14 +36,14 @@ _MARGINAL = 1e-9
 _LOG_FITTED = -46.0  # an ln(1/x) below this means that the examples fit, and not just marginally
 
 
-def _slopes(proximal: ProximalMap, step: Array, field: Array) -> tuple[Array, Array, Array]:
+def envelope_slopes(proximal: ProximalMap, step: Array, field: Array) -> tuple[Array, Array, Array]:
     """∂M/∂x, ∂M/∂h and ∂²M/∂h², away from jumps. At a minimum the minimiser's own change drops out."""
     move, yielding = with_slope(proximal.move)(field)
     along_step, along_field = gradient_at_zero(lambda dx, dh: (move / step - dh / step) ** 2 * step / (2 * (1 + dx)))
     return along_step / step, along_field, -yielding / step
 
 
-def _features_of(loss: AbstractLoss) -> Features:
+def features_of(loss: AbstractLoss) -> Features:
     """Those of V itself."""
     features = loss.proximal(jnp.float64(-40.0)).features
     return Features(features.steps, loss.breaks())
@@ -218,7 +218,7 @@ class PenalisedClassifier(AbstractPenalised):
 
         def gradient(t: Array) -> list[Array]:
             weight, weight_slope = with_slope(lambda u: self.teacher.aligned(u, sine**2))(cosine * t)
-            along_step, along_field, curvature = _slopes(proximal, own.step, size * t)
+            along_step, along_field, curvature = envelope_slopes(proximal, own.step, size * t)
             curvature = weight * curvature
             if proximal.gaps:  # M″ has a spike at each jump, which is integrated by parts
                 by_parts = along_field * (t * weight - cosine * weight_slope) / size
@@ -252,10 +252,10 @@ class PenalisedClassifier(AbstractPenalised):
 
         def densities(t: Array) -> list[Array]:
             (stability, cost), weight = proximal.minimise(size * t), self.teacher.aligned(cosine * t, sine**2)
-            terms = [cost, stability < 0, _slopes(proximal, own.step, size * t)[2] ** 2]
+            terms = [cost, stability < 0, envelope_slopes(proximal, own.step, size * t)[2] ** 2]
             return [*(weight * term for term in terms), fresh.aligned(cosine * t, sine**2) * self.loss(size * t)]
 
-        everywhere = proximal.features.join(_features_of(self.loss)).join(Features(breaks=[proximal.zero]))
+        everywhere = proximal.features.join(features_of(self.loss)).join(Features(breaks=[proximal.zero]))
         features = self._features(everywhere, size, cosine, sine)
         cost, error, stiffness, test_loss = panel_average(densities, features=features, quadrature=quadrature)
         fields = at_angle(self.teacher, cosine, sine, quadrature)._replace(
@@ -313,7 +313,7 @@ class PenalisedRegressor(AbstractPenalised):
         proximal = self._proximal(own, log_gain)
 
         def gradient(residual: Array, variance: Array) -> list[Array]:
-            along_step, along_field, _ = _slopes(proximal, own.step, residual)
+            along_step, along_field, _ = envelope_slopes(proximal, own.step, residual)
             cost = [proximal.minimise(residual)[1]] if costs else []
             return [-2 * along_step, along_field * residual / variance, *cost]  # M″, integrated by parts
 
@@ -349,9 +349,9 @@ class PenalisedRegressor(AbstractPenalised):
 
         def densities(residual: Array, _: Array) -> list[Array]:
             left, cost = proximal.minimise(residual)
-            return [cost, left**2, _slopes(proximal, near.step, residual)[2] ** 2, self.loss(residual)]
+            return [cost, left**2, envelope_slopes(proximal, near.step, residual)[2] ** 2, self.loss(residual)]
 
-        features = proximal.features.join(_features_of(self.loss))
+        features = proximal.features.join(features_of(self.loss))
         cost, error, stiffness, test_loss = over_residuals(densities, self.teacher, near.distance, features, quadrature)
         fields = squared_errors(self.teacher, near.distance)._replace(
             training_error=error,
@@ -375,7 +375,7 @@ class Unfitted(AbstractKnownState):
         fields = squared_errors(teacher, one) if real else at_angle(teacher, zero, one, quadrature)
         fields = fields._replace(teacher_overlap=0.0, norm=0.0, field_norm=0.0, mean_squared_error=1.0, replicon=1.0)
         test_loss = (
-            over_residuals(lambda r, _: [loss(r)], teacher, one, _features_of(loss), quadrature)[0]
+            over_residuals(lambda r, _: [loss(r)], teacher, one, features_of(loss), quadrature)[0]
             if real
             else loss(zero)
         )

@@ -53,7 +53,7 @@ class _Mixture(NamedTuple):
         return Features([Step(jnp.where(known, poles.real, 0.0), jnp.where(known, jnp.abs(poles.imag) / 4, 1e100))])
 
 
-class _Knowledge(NamedTuple):
+class Knowledge(NamedTuple):
     """q, 1 − q, I and γ_S."""
 
     overlap: Array
@@ -62,7 +62,7 @@ class _Knowledge(NamedTuple):
     replicon_factor: Array
 
 
-def _knowledge(prior: Prior, precision: Array, quadrature: Quadrature) -> _Knowledge:
+def knowledge(prior: Prior, precision: Array, quadrature: Quadrature) -> Knowledge:
     """What the observation T + z/√q̂ tells of a weight."""
     observed = _Mixture(prior.shares, prior.means, prior.variances + 1 / precision)
     trust = prior.variances / observed.variances
@@ -84,7 +84,7 @@ def _knowledge(prior: Prior, precision: Array, quadrature: Quadrature) -> _Knowl
         return panel_average(densities, features=observed.features(centre).scaled(width), quadrature=quadrature)
 
     overlap, error, entropy, factor = (prior.shares @ part for part in jax.vmap(component)(*observed[1:]))
-    return _Knowledge(overlap, error, entropy - jnp.log(2 * jnp.pi * math.e / precision) / 2, factor)
+    return Knowledge(overlap, error, entropy - jnp.log(2 * jnp.pi * math.e / precision) / 2, factor)
 
 
 def _estimate(teacher: AbstractTeacher, overlap: Array, error: Array, quadrature: Quadrature) -> Observables:
@@ -97,7 +97,7 @@ def _estimate(teacher: AbstractTeacher, overlap: Array, error: Array, quadrature
     return fields._replace(self_overlap=overlap, norm=cosine, field_norm=cosine)
 
 
-class _ByPrecision(AbstractCoordinates):
+class ByPrecision(AbstractCoordinates):
     """ln √q̂, of which α is an explicit function."""
 
     def chart(self, window: tuple[float, float]) -> Chart:
@@ -113,10 +113,10 @@ class PosteriorMean(AbstractTheory):
     alpha: Array
 
     @property
-    def coordinates(self) -> _ByPrecision:
-        return _ByPrecision()
+    def coordinates(self) -> ByPrecision:
+        return ByPrecision()
 
-    def _examples(self, known: _Knowledge, quadrature: Quadrature) -> list[Array]:
+    def _examples(self, known: Knowledge, quadrature: Quadrature) -> list[Array]:
         """−2 ∂G_E/∂q at a fixed teacher, which is q̂/α; G_E up to a constant; and γ_E."""
         teacher = self.teacher
         if isinstance(teacher, LinearTeacher):
@@ -149,22 +149,22 @@ class PosteriorMean(AbstractTheory):
     def start(self, quadrature: Quadrature) -> Vector:
         """The conjugate of a student who knows only the prior's mean, which lies below every root."""
         overlap = (self.prior.shares @ self.prior.means) ** 2
-        blind = _Knowledge(overlap + 1e-30, 1 - overlap, overlap, overlap)
+        blind = Knowledge(overlap + 1e-30, 1 - overlap, overlap, overlap)
         return jnp.log(self.alpha * self._examples(blind, quadrature)[0])[None] / 2
 
     def starts(self, quadrature: Quadrature) -> Array:
-        low, perfect = self.start(quadrature), _Knowledge(*jnp.array([1.0, 0.0, 0.0, 0.0]))
+        low, perfect = self.start(quadrature), Knowledge(*jnp.array([1.0, 0.0, 0.0, 0.0]))
         high = jnp.log(self.alpha * self._examples(perfect, quadrature)[0])[None] / 2
         return jnp.stack([low, high, *(jnp.minimum(low + rise, high) for rise in (0.8, 1.6, 3.0))])
 
     def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
-        known = _knowledge(self.prior, jnp.exp(2 * point[0]), quadrature)
+        known = knowledge(self.prior, jnp.exp(2 * point[0]), quadrature)
         return jnp.log(self.alpha * self._examples(known, quadrature)[0]) / 2 - point
 
     def scored(self, order: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
         """The fields, and φ up to a term that all states at this α share."""
         precision, teacher = jnp.exp(2 * order[0]), self.teacher
-        known = _knowledge(self.prior, precision, quadrature)
+        known = knowledge(self.prior, precision, quadrature)
         _, energetic, stiffness = self._examples(known, quadrature)
         score = precision * known.error / 2 - known.information + self.alpha * energetic
         if isinstance(teacher, LinearTeacher):

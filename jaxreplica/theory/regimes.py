@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
@@ -35,14 +36,18 @@ from jaxreplica.saddle.solution import Observables
 from jaxreplica.saddle.states import follow, search
 from jaxreplica.theory.annealed import annealed_plan
 from jaxreplica.theory.basins import with_every_basin
+from jaxreplica.theory.by_label import status_of_labels
+from jaxreplica.theory.channels import PosteriorByLabel
 from jaxreplica.theory.errors import fresh_loss
 from jaxreplica.theory.freezing import ising_plan
 from jaxreplica.theory.ground_state import Critical, GroundState, Unrelated, capacity
+from jaxreplica.theory.intercept import PenalisedByLabel, constant_student
 from jaxreplica.theory.max_stability import LeastSquares, MostStable, PseudoInverse
 from jaxreplica.theory.penalised import PenalisedClassifier, PenalisedRegressor, Unfitted
 from jaxreplica.theory.posterior import PosteriorMean, PriorMean
 from jaxreplica.theory.queries import CommitteeOfTwo, HebbOnQueries
 from jaxreplica.theory.replica_symmetric import BayesPoint, ReplicaSymmetric, VersionSpace
+from jaxreplica.theory.separation import MostStableByLabel, separable_load
 from jaxreplica.theory.wells import with_every_well
 
 Loss = Callable[[Model], Any]
@@ -110,9 +115,13 @@ def _fixed_norm(point: Point, loss: Loss, connected: ArrayLike = True, *, confir
 def _separable_up_to(point: Point, wanted: ArrayLike) -> Array:
     """The α up to which some free J has no negative stability. Past twice the point's α it is a bound."""
     teacher, rank, several = point.model.teacher, 1.0, not point.model.teacher.monotone
-    if (inputs := point.model.weights.inputs) is not None:
+    if (inputs := getattr(point.model.weights, "inputs", None)) is not None:
         teacher, rank = Obscured(teacher, inputs.hidden), inputs.rank
     limit, enough = projection(0.0, jnp.inf), 2 * point.alpha / rank
+    if point.model.by_label:
+        return rank * separable_load(
+            teacher, enough, point.solver.nodes, intercept=point.model.intercept, wanted=wanted
+        )
     return rank * capacity(teacher, limit, enough, point.solver.nodes, wanted=wanted, several=several)[0]
 
 
@@ -140,6 +149,8 @@ def _free_norm(point: Point, loss: Loss, status: ArrayLike = Status.CONVERGED, *
     theory: Any = PenalisedRegressor if real else PenalisedClassifier
     cold, _ = split_temperature(getattr(point.model.rule, "temperature", None))
     status = jnp.where(cold & (real or pulls_from_zero(rule)), status, Status.INVALID_PARAMETER)
+    if point.model.by_label:
+        return _free_by_label(point, loss, jnp.where(rule.convex, status, Status.INVALID_PARAMETER), confirm=confirm)
     usable, convex = status == Status.CONVERGED, rule.surely_convex
     fitted = Regime(lambda m, alpha: theory(m.teacher, m.weights, loss(m), alpha), confirm=confirm, alone=convex)
     unfitted = Regime(lambda m, _: Unfitted(m.teacher, loss(m)), smooth=False, alone=True)
@@ -153,6 +164,21 @@ def _free_norm(point: Point, loss: Loss, status: ArrayLike = Status.CONVERGED, *
         capacities=lambda: _free_capacities(point, rule),
         search=list if convex else lambda regimes: [with_every_well(regimes[0], point), regimes[1]],
     )
+
+
+def _free_by_label(point: Point, loss: Loss, status: Array, *, confirm: bool) -> Plan:
+    rule, model = loss(point.model), point.model
+    status = jnp.where(status == Status.CONVERGED, status_of_labels(model.teacher), status)
+    constant = constant_student(model.teacher, rule) if model.intercept else None
+
+    def build(model: Model, alpha: Array) -> PenalisedByLabel:
+        weights: Any = model.weights
+        return PenalisedByLabel(
+            model.teacher, weights.in_unit(model.teacher.input_deviation), loss(model), alpha, constant
+        )
+
+    fitted = Regime(build, applies=status == Status.CONVERGED, confirm=confirm, smooth_in_temperature=False, alone=True)
+    return Plan([fitted], status, capacities=lambda: _free_capacities(point, rule))
 
 
 def _is_free(point: Point) -> bool:
@@ -225,6 +251,15 @@ def _users_potential(rule: Potential, point: Point) -> Plan:
 
 @_plan.register
 def _max_stability(rule: MaxStability, point: Point) -> Plan:
+    if point.model.by_label:
+        load, status = _separable_up_to(point, point.valid), status_of_labels(point.model.teacher)
+        exists = (status == Status.CONVERGED) & (point.alpha <= load * (1 + _AT_CAPACITY))
+        otherwise = jnp.where(point.alpha > load, Status.NO_SUCH_STUDENT, Status.NOT_FINITE)
+        return Plan(
+            [Regime(lambda m, alpha: MostStableByLabel(m.teacher, alpha, m.intercept), applies=exists, alone=True)],
+            jnp.where(status == Status.CONVERGED, otherwise, status),
+            capacities=lambda: [Capacity(load, final=True)],
+        )
     excess, load, _ = _capacity(point, projection(0.0, jnp.inf))
     stable = Regime(lambda m, alpha: MostStable(m.teacher, alpha), applies=(point.alpha > 0) & (excess <= _AT_CAPACITY))
     return Plan(
@@ -253,6 +288,11 @@ def _bayes_point(model: Model, alpha: Array) -> BayesPoint:
 @_plan.register
 def _bayes(rule: Bayes, point: Point) -> Plan:
     learns, blank = point.alpha > 0, point.alpha == 0
+    if point.model.by_label:
+        teacher, status = point.model.teacher, status_of_labels(point.model.teacher)
+        several = getattr(point.model.weights, "prior", None) is not None or not teacher.symmetric
+        regime = Regime(PosteriorByLabel.of, applies=status == Status.CONVERGED)
+        return Plan([regime], status, several=several and not teacher.clustered, continued=True)
     if not _is_free(point):
         return Plan([Regime(_bayes_point, applies=learns), _untrained(blank, training_error=math.nan, energy=math.nan)])
     regimes = [
@@ -341,4 +381,7 @@ class Symmetric(AbstractAnsatz):
         return not (heated or asks or model.weights.discrete or has_basins(model))
 
     def order_parameters_like(self, model: Model) -> dict[str, Any]:
-        return {}
+        return dict.fromkeys(model.further_observables, jax.ShapeDtypeStruct((), jnp.float64))
+
+    def place_size(self, model: Model) -> int:
+        return super().place_size(model) + (model.by_label and model.intercept)

@@ -278,4 +278,4 @@ def ansatz_of(model: Model) -> AbstractAnsatz:
     ansatz = DEFAULT if model.ansatz is None else model.ansatz
     if not isinstance(ansatz, RSB):
         return ansatz
-    return Breaking(ansatz.steps) if ansatz.steps else Symmetric()
+    return Breaking(ansatz.steps) if ansatz.steps and not model.by_label else Symmetric()

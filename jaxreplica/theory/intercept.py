@@ -1,0 +1,234 @@
+"""The minimum of a convex loss plus a penalty, with an intercept b or on two clusters:
+
+e = extr [ Ψ(V̂, m̂, q̂) − V̂Q/2 + m̂m + q̂x/2 + α Σ_y E M(h + y b) ].
+
+This is the theory of `penalised`, with each label averaged apart and b as one more variable of the extremum. Clusters
+are measured in units of their own width.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxreplica.models.outputs import INTERCEPT
+from jaxreplica.models.rules import AbstractLoss
+from jaxreplica.models.teachers import AbstractTeacher
+from jaxreplica.numerics import Features, Quadrature, Step
+from jaxreplica.numerics.kinks import nudge
+from jaxreplica.numerics.price import slope, with_slope
+from jaxreplica.numerics.proximal import ProximalMap
+from jaxreplica.numerics.quadrature import REACH, panel_average
+from jaxreplica.numerics.search import bracketed_root
+from jaxreplica.saddle.homotopy import descend_path
+from jaxreplica.saddle.linear import Vector
+from jaxreplica.theory.by_label import (
+    AbstractDescribed,
+    Description,
+    for_each_label,
+    fresh_errors,
+    is_even,
+    without_bound,
+)
+from jaxreplica.theory.penalised import PenalisedClassifier, Ridge, envelope_slopes, features_of
+from jaxreplica.theory.responses import Response
+
+# With unequal classes a hinge can have its minimum at J = 0. This much noise on every field makes that a root.
+_LEAST_BLUR = 1e-18
+_COLLAPSED = 1e-13  # an x below this comes from that noise alone
+_ROUGH = 2 / 3
+
+
+class Constant(NamedTuple):
+    """The best student with J = 0: its intercept, whether that is a corner of V, and whether the labels are even."""
+
+    intercept: Array
+    cornered: Array
+    even: Array
+
+
+def constant_student(teacher: AbstractTeacher, loss: AbstractLoss) -> Constant:
+    """The minimum of Σ_y P(y) V(y b), without derivatives."""
+    (plus, minus), even = teacher.label_shares(), is_even(teacher)
+
+    def rise(intercept: Array) -> Array:
+        return slope(lambda b: plus * loss.minimised(b) + minus * loss.minimised(-b))(intercept)
+
+    corner, cornered = jnp.float64(0.0), jnp.asarray(False)
+    for place in (side * jnp.asarray(place) for place in loss.breaks() for side in (1, -1)):
+        rests = ~even & (rise(place - nudge(place)) < 0) & (rise(place + nudge(place)) > 0)
+        corner, cornered = jnp.where(rests, place, corner), cornered | rests
+    return Constant(bracketed_root(with_slope(rise), -1e3, 1e3, corner, wanted=~(cornered | even)), cornered, even)
+
+
+def _moved(features: Features, origin: ArrayLike) -> Features:
+    """Those of h ↦ f(origin + h)."""
+    steps = [Step(jnp.subtract(centre, origin), width) for centre, width in features.steps]
+    return Features(steps, [jnp.subtract(place, origin) for place in features.breaks])
+
+
+class _Student(NamedTuple):
+    """The response; the size of the field and its angle to the teacher's; and b, less the constant student's."""
+
+    own: Response
+    size: Array
+    cosine: Array
+    sine: Array
+    excess: Array
+
+
+class PenalisedByLabel(AbstractDescribed, PenalisedClassifier):
+    """With an intercept, the fourth coordinate is the asinh of its distance from the `constant` student's, over √Q.
+
+    A strong ridge holds b within √Q of a corner of V, so stabilities are measured from there too.
+    """
+
+    constant: Constant | None
+
+    @property
+    def _anchor(self) -> Array:
+        """The constant student's intercept. On a corner it moves with that."""
+        if self.constant is None:
+            return jnp.float64(0.0)
+        anchor, cornered, _ = self.constant
+        for place in self.loss.breaks():
+            on_it = cornered & (jnp.abs(anchor) == jnp.abs(place))
+            anchor = jnp.where(on_it, jnp.where(anchor == place, 1.0, -1.0) * place, anchor)
+        return anchor
+
+    @property
+    def _exact(self) -> ArrayLike:
+        """Whether stabilities keep their digits however close to the anchor they lie."""
+        return self.constant is not None and self.loss.moved(self._anchor) is not None and self.constant.cornered
+
+    def _unit(self, size: Array) -> Array:
+        return jnp.hypot(size, jnp.where(self._exact, 0.0, 1e-4))
+
+    def _blurred(self, point: Vector, ridge: Array, blur: ArrayLike, quadrature: Quadrature) -> _Student:
+        own, size, cosine, sine = self._student(point, ridge, quadrature)
+        total = jnp.hypot(size, blur)
+        excess = jnp.float64(0.0) if self.constant is None else self._unit(total) * jnp.sinh(point[3])
+        return _Student(own, total, cosine * size / total, jnp.hypot(sine * size, blur) / total, excess)
+
+    def _maps(self, label: Array, student: _Student, log_gain: ArrayLike) -> tuple[ProximalMap, ProximalMap]:
+        """The proximal map for stabilities that are measured from the anchor, and the plain one."""
+        origin, log_step = label * self._anchor, jnp.log(student.own.step) + log_gain
+        reach = (REACH + 1 / self.teacher.input_deviation) * student.size + jnp.abs(self._anchor + student.excess)
+        plain = self.loss.within(reach).proximal(log_step)
+        if (moved := self.loss.moved(origin)) is not None:
+            return moved.proximal(log_step), plain
+
+        def minimise(field: Array) -> tuple[Array, Array]:
+            stability, cost = plain.minimise(field + origin)
+            return stability - origin, cost
+
+        return ProximalMap(minimise, _moved(plain.features, origin), exact_move=lambda h: plain.move(h + origin)), plain
+
+    def _equations(self, point: Vector, penalty: Ridge, blur: ArrayLike, quadrature: Quadrature) -> Vector:
+        ridge, log_gain = penalty
+        own, size, cosine, sine, excess = student = self._blurred(point, ridge, blur, quadrature)
+
+        def averages(label: Array) -> list[Array]:
+            examples, proximal = self.teacher.examples(label, cosine, sine), self._maps(label, student, log_gain)[0]
+            mean = size * examples.offset + label * excess
+
+            def gradient(t: Array) -> list[Array]:
+                weight, weight_slope = with_slope(lambda shift: examples.weight(t, shift))(jnp.float64(0.0))
+                along_step, along_field, curvature = envelope_slopes(proximal, own.step, field := mean + size * t)
+                pull = -weight * along_field
+                work = pull * (field - own.step * along_field)
+                terms = [-2 * weight * along_step, -weight_slope * along_field, weight * curvature]
+                return [*terms, work, jnp.abs(work), label * pull]
+
+            features = examples.features.join(_moved(proximal.features, mean).scaled(size))
+            return panel_average(gradient, features=features, quadrature=quadrature)
+
+        noise, drive, curvature, work, scale, pull = (self.load * part.sum() for part in for_each_label(averages))
+        # As in `penalised`, under a weak penalty the slope of e as J and b are scaled stands in for the first equation.
+        resistance = own.penalty + ridge * own.squared_norm / 2
+        alike = (resistance < 1e-2 * jnp.exp(point[0]) * size**2) & (size > 3 * jnp.asarray(blur))
+        alike &= jnp.abs(excess) < 10 * size * (1 + 1 / self.teacher.input_deviation)
+        for_scale = (work + curvature * jnp.square(blur) - resistance) / (scale + resistance)
+        residual = [
+            jnp.where(alike, for_scale, jnp.log(curvature + ridge / self._greatest_variance) - point[0]),
+            jnp.log(noise) / 2 - point[1],
+            jnp.arcsinh(drive / jnp.sqrt(noise)) - point[2],
+        ]
+        if self.constant is not None:
+            # For even labels b is 0, even where a hinge leaves it free. The pull then gives only its derivatives.
+            pin = 1e-14 * jax.lax.stop_gradient(jnp.sqrt(self.load * noise))
+            pinned = pull - jax.lax.stop_gradient(pull + curvature * excess) - pin * excess
+            newton = jnp.where(self.constant.even, pinned, pull) / (curvature + pin)
+            # Its unit is the width over which the pull changes, or at the path's start that of the coordinate.
+            width = jnp.hypot(self._unit(size), excess * (blur + own.step / jnp.hypot(own.step, excess)))
+            residual.append(jnp.arcsinh(newton / width))
+        return jnp.stack(residual)
+
+    def start(self, quadrature: Quadrature) -> Vector:
+        """The path lowers a strong ridge, and with it a noise on the fields that rounds every corner of V."""
+        ridge, rough = self.weights.quadratic, Quadrature(_ROUGH * jnp.asarray(quadrature.fineness), quadrature.nodes)
+        strong = 5 * (1 + self.load) * self._greatest_variance * (1 + self.teacher.input_deviation**-2) / 2
+
+        def equations(point: Vector, level: Array) -> Vector:
+            share = jnp.exp(level)
+            return self._equations(point, Ridge(ridge + strong * share), share + _LEAST_BLUR, rough)
+
+        guess = [jnp.log(strong + ridge), jnp.log(self.load) / 2, 0.0, 0.0][: 3 + (self.constant is not None)]
+        last = jnp.minimum(jnp.log(ridge / strong), math.log(_LEAST_BLUR)) - 4
+        return descend_path(equations, jnp.stack(guess), jnp.float64(0.0), last, jnp.asarray(quadrature.fineness) > 0)
+
+    def residual(self, point: Vector, quadrature: Quadrature) -> Vector:
+        return self._equations(point, self._ridge(point), _LEAST_BLUR, quadrature)
+
+    def describe(self, point: Vector, quadrature: Quadrature) -> Description:
+        (ridge, log_gain), teacher = self._ridge(point), self.teacher
+        own, size, cosine, sine, excess = student = self._blurred(point, ridge, _LEAST_BLUR, quadrature)
+
+        def averages(label: Array) -> list[Array]:
+            seen, fresh = (one.examples(label, cosine, sine) for one in (teacher, teacher.unselected()))
+            (proximal, plain), origin = self._maps(label, student, log_gain), label * self._anchor
+            mean = size * seen.offset + label * excess
+
+            def densities(t: Array) -> list[Array]:
+                (stability, cost), weight = proximal.minimise(field := mean + size * t), seen.weight(t, 0.0)
+                terms = [cost, stability + origin < 0, envelope_slopes(proximal, own.step, field)[2] ** 2]
+                return [*(weight * term for term in terms), fresh.weight(t, 0.0) * self.loss(field + origin)]
+
+            others = _moved(features_of(self.loss).join(Features(breaks=[plain.zero])), origin)
+            features = seen.features.join(_moved(proximal.features.join(others), mean).scaled(size))
+            return panel_average(densities, features=features, quadrature=quadrature)
+
+        cost, error, stiffness, test_loss = (part.sum() for part in for_each_label(averages))
+        cornered = self.constant is not None and self.constant.cornered
+        blank = (self.alpha == 0) | (cornered & (own.step < _COLLAPSED * jnp.abs(self._anchor)))
+        _, length, cosine, sine = self._student(point, ridge, quadrature)
+        cosine, sine, intercept = jnp.where(blank, 0.0, cosine), jnp.where(blank, 1.0, sine), self._anchor + excess
+        fields, named, _ = fresh_errors(teacher, cosine, sine, intercept / length, quadrature)
+        # Without its digits, a student that has all but collapsed onto a corner is no result.
+        lost = cornered & ~jnp.asarray(self._exact) & (own.step < 1e-9 * jnp.abs(self._anchor))
+        length = jnp.where(blank, 0.0, length)
+        distance = (1 - length * cosine) ** 2 + (length * sine) ** 2 + intercept**2
+        fields = fields._replace(
+            generalization_error=fields.generalization_error + jnp.where(lost, jnp.nan, 0.0),
+            training_error=error,
+            training_loss=cost,
+            test_loss=test_loss,
+            mean_squared_error=distance,
+            field_norm=length,
+        )
+        fields, deviation = self._report(fields, point, own, stiffness, jnp.asarray(False)), teacher.input_deviation
+        fields = fields._replace(
+            norm=jnp.where(blank, 0.0, _over(fields.norm, deviation)),
+            susceptibility=_over(fields.susceptibility, deviation**2),
+            mean_squared_error=math.nan if teacher.clustered else fields.mean_squared_error,
+        )
+        if self.constant is not None:
+            named[INTERCEPT] = without_bound(intercept, jnp.isinf(fields.norm))
+        return Description(fields, named)
+
+
+def _over(value: ArrayLike, divisor: ArrayLike) -> Array:
+    """A quotient whose infinite values pass no NaN to a derivative."""
+    return jnp.where(jnp.isinf(value), value, jnp.where(jnp.isinf(value), 0.0, value) / divisor)
