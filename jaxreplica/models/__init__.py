@@ -4,6 +4,7 @@ from jaxreplica.models.clusters import Clusters
 from jaxreplica.models.custom_teacher import Teacher
 from jaxreplica.models.free_weights import FreeWeights, Prior
 from jaxreplica.models.model import Model
+from jaxreplica.models.online import Modulation
 from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
@@ -26,6 +27,7 @@ __all__ = [
     "Ising",
     "LinearTeacher",
     "Model",
+    "Modulation",
     "Potential",
     "Prior",
     "SignTeacher",

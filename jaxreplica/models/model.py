@@ -52,6 +52,9 @@ class Model(eqx.Module):
                 raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")
         if self.has_own_theory:
             return  # which parts go together is then for that theory to say
+        if self.rule.family != "perceptron":
+            self._check_data_model()
+            return self.rule.check(self.teacher, self.weights)
         real, free = isinstance(self.teacher, LinearTeacher), isinstance(self.weights, FreeWeights)
         if real and not (free and isinstance(self.rule, AbstractResidualLoss | Potential | Bayes)):
             raise ValueError(
@@ -137,6 +140,7 @@ def validate(model: Any) -> None:
     """Refuse what is no model, and drop programs that hold an earlier state of its user's code."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a Model, such as preset('gibbs'), got {model!r:.60}")
+    model.rule.drop_stale_programs()
     if model.has_own_theory:
         drop_if_stale(_use_of_theories, model, _NUMBERS[0, ...])
     for part in jax.tree.leaves(model, is_leaf=_holds_users_code):

@@ -27,6 +27,8 @@ class Parameter:
     @property
     def range_text(self) -> str:
         """The allowed values, for messages."""
+        if len(self.choices) > 4 and self.choices[-1].isdigit():
+            return f"a whole number from {self.choices[0]} to {self.choices[-1]}"
         if len(self.choices) > 4:
             return f"{self.choices[0]} to {self.choices[-2]}, or {self.choices[-1]}"
         if self.choices:
@@ -56,6 +58,12 @@ class Parameter:
         self.check(value)
         return str(value)
 
+    def whole(self, value: Any) -> int:
+        """For a count, whose words are whole numbers. Files and the command line give it as text."""
+        if is_traced(value) or np.ndim(value) or np.asarray(value).dtype.kind not in "iuU":
+            raise ValueError(f"{self.name} shapes the model, and must be {self.range_text}, got {value!r:.60}")
+        return int(self.one_word(str(value)))
+
     def convert(self, values: Any) -> Array:
         """The values as 64-bit floats. Concrete ones are checked; `solve` reports traced ones in its status."""
         require_double_precision()
@@ -72,6 +80,7 @@ def as_word(value: Any) -> Any:
 
 TRUTHS = ("false", "true")
 _KINDS = ("spherical", "ising")
+_UNITS = tuple(map(str, range(1, 33)))
 PARAMETERS = {
     parameter.name: parameter
     for parameter in (
@@ -98,6 +107,13 @@ PARAMETERS = {
         Parameter("intercept", "whether the student learns an intercept, which is not penalised", choices=TRUTHS),
         Parameter("cluster_variance", "the variance of each input within one of two Gaussian clusters", 1e-12),
         Parameter("class_balance", "the share of the examples that lie in the cluster of the label +1", 1e-6, 1 - 1e-6),
+        Parameter("learning_rate", "the factor on each step of online learning", 0),
+        Parameter("initial_overlap", "the cosine of student and teacher before the first step", -0.999999, 0.999999),
+        Parameter("initial_norm", "the student's norm before the first step", 1e-12),
+        Parameter("hidden_units", "the student's hidden units", choices=_UNITS),
+        Parameter("teacher_units", "the teacher's hidden units, by default as many as the student's", choices=_UNITS),
+        Parameter("initial_teacher_overlaps", "each unit's first overlap with the teacher's unit of its number"),
+        Parameter("initial_self_overlaps", "each unit's first overlap with itself"),
         Parameter("rsb", "the steps of replica symmetry breaking", choices=(*map(str, range(MOST_STEPS + 1)), "full")),
     )
 }

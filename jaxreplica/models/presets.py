@@ -18,6 +18,7 @@ from jaxreplica.models.losses import (
     SquaredResidual,
 )
 from jaxreplica.models.model import Model
+from jaxreplica.models.online import OnlineAdaTron, OnlineHebb, OnlineOptimal, OnlinePerceptron, SoftCommittee
 from jaxreplica.models.parameters import PARAMETERS, as_word
 from jaxreplica.models.rules import (
     AbstractRule,
@@ -53,6 +54,8 @@ _CLUSTERS = ("cluster_variance", "class_balance")
 _BY_LABEL = ("intercept", *_CLUSTERS)
 _LOSS = (*_GLASSY, *_FREE, *_BY_LABEL)
 _FIT = (*_FREE, "intercept")
+_ONLINE = ("learning_rate", "initial_overlap", "initial_norm")
+_SOFT = ("learning_rate", "hidden_units", "teacher_units", "initial_teacher_overlaps", "initial_self_overlaps")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +104,11 @@ PRESETS = {
     "least-absolute": Preset("real labels, V = |y − λ|", AbsoluteResidual, _FIT, _LINEAR),
     "huber": Preset("real labels, with the Huber loss", HuberResidual, (*_FIT, "huber_width"), _LINEAR),
     "bayes-regression": Preset("real labels: the posterior's mean", Bayes, ("teacher_density", "intercept"), _LINEAR),
+    "online-hebb": Preset("one step on each example, F = y", OnlineHebb, _ONLINE),
+    "online-perceptron": Preset("one step on each mistake, F = y", OnlinePerceptron, _ONLINE),
+    "online-adatron": Preset("one step on each mistake, F = −λ", OnlineAdaTron, _ONLINE),
+    "online-optimal": Preset("the step on each example that lowers the error most", OnlineOptimal, _ONLINE),
+    "online-soft-committee": Preset("stochastic gradient descent with hidden erf units", SoftCommittee, _SOFT, _LINEAR),
 }
 
 

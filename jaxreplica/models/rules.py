@@ -42,6 +42,14 @@ class AbstractRule(eqx.Module):
         """Whether its loss may give the energy several basins in R, even for a monotone teacher."""
         return False
 
+    @property
+    def family(self) -> str:
+        """Which of the package's theories and simulations know it: "perceptron", "online" or "machine"."""
+        return "perceptron"
+
+    def drop_stale_programs(self) -> None:
+        """Drop those that hold an earlier state of a user's function in it."""
+
 
 class Thermal(NamedTuple):
     """A student's weight on one example, for a cavity field of mean m and one fixed variance v.

@@ -70,8 +70,8 @@ class _Split(eqx.Module):
     arrays: Any
     static: Any = eqx.field(static=True)
 
-    def __call__(self, x: Array) -> Array:
-        return eqx.combine(self.arrays, self.static)(x)
+    def __call__(self, *given: Array) -> Array:
+        return eqx.combine(self.arrays, self.static)(*given)
 
 
 def _key(function: Callable[..., Array], program: Any, numbers: Sequence[Any]) -> tuple[bytes, ...] | None:
@@ -100,6 +100,7 @@ class _Snapshot:
     key: Any
     traced: Callable[..., Array] = dataclasses.field(compare=False)
     function: Callable[..., Array] = dataclasses.field(compare=False)
+    numbers: tuple[Any, ...] = dataclasses.field(compare=False)
 
     @staticmethod
     def of(function: Callable[..., Array], *numbers: Any) -> "_Snapshot":
@@ -110,13 +111,13 @@ class _Snapshot:
             return replayed(program)(*given)[0]
 
         key = _key(traced, program, numbers) or (function, *Hasher().program(program, [], 0))
-        return _Snapshot(key, traced, function)
+        return _Snapshot(key, traced, function, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in numbers))
 
     def __call__(self, *given: Array) -> Array:
         return self.traced(*given)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Snapshot.of, (self.function,)
+        return _Snapshot.of, (self.function, *self.numbers)
 
 
 class _Closure(eqx.Module):
@@ -126,22 +127,28 @@ class _Closure(eqx.Module):
     snapshot: _Snapshot = eqx.field(static=True)
 
     @staticmethod
-    def of(converted: Any) -> "_Closure":
+    def of(converted: Any, *others: Any) -> "_Closure":
         arrays, rest = eqx.partition(converted, eqx.is_array)
         numbers, structure = jax.tree.flatten(arrays)
-        snapshot = _Snapshot.of(lambda x, *numbers: eqx.combine(structure.unflatten(numbers), rest)(x), *numbers)
-        return _Closure(numbers, snapshot)
 
-    def __call__(self, x: Array) -> Array:
-        return self.snapshot(x, *self.numbers)
+        def call(*given: Array) -> Array:
+            return eqx.combine(structure.unflatten(given[1 + len(others) :]), rest)(*given[: 1 + len(others)])
+
+        return _Closure(numbers, _Snapshot.of(call, *others, *numbers))
+
+    def __call__(self, *given: Array) -> Array:
+        return self.snapshot(*given, *self.numbers)
 
 
 def _widen(leaf: Any) -> Any:
     return jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array(leaf) or isinstance(leaf, float) else leaf
 
 
-def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds."""
+def as_pytree(function: Callable[..., Array], *others: Any, what: str = "a potential") -> Callable[..., Array]:
+    """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds.
+
+    It may take further numbers, like these `others`.
+    """
     plain = (
         function if jax.tree_util.treedef_is_leaf(jax.tree.structure(function)) and jax.tree.leaves(function) else None
     )
@@ -150,23 +157,25 @@ def as_pytree(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     if not all(map(eqx.is_array, jax.tree.leaves(function))):
         function = _Split(*eqx.partition(function, eqx.is_array))
     own = {id(leaf) for leaf in jax.tree.leaves(function)}
-    converted: Any = eqx.filter_closure_convert(lambda x: function(x), jnp.float64(0.0))
+    converted: Any = eqx.filter_closure_convert(lambda *given: function(*given), *map(jnp.float64, (0.0, *others)))
     shape = converted.out_struct
     if getattr(shape, "size", 1 if isinstance(shape, int | float) else 0) != 1:
-        raise ValueError(f"a potential must map one number to one number, but it gave {shape}")
+        raise ValueError(
+            f"{what} must map {'its numbers' if others else 'one number'} to one number, but it gave {shape}"
+        )
     hidden = [leaf for leaf in jax.tree.leaves(converted) if is_traced(leaf) and id(leaf) not in own]
     if hidden:
-        return _Closure.of(converted)
+        return _Closure.of(converted, *others)
     if plain is not None:
-        return _Closure([], _Snapshot.of(plain))
-    drop_stale_uses(function)
+        return _Closure([], _Snapshot.of(plain, *others))
+    drop_stale_uses(function, *others)
     return function
 
 
-def drop_stale_uses(function: Callable[[Array], Array]) -> None:
+def drop_stale_uses(function: Callable[..., Array], *others: Any) -> None:
     """Drop programs that hold an earlier state of a result of `as_pytree`. Only a module can have changed."""
     if not isinstance(function, _Closure):
-        drop_if_stale(operator.call, function, np.float64(0.0))
+        drop_if_stale(operator.call, function, np.float64(0.0), *others)
 
 
 def is_traced(tree: Any) -> bool:

@@ -278,4 +278,8 @@ def ansatz_of(model: Model) -> AbstractAnsatz:
     ansatz = DEFAULT if model.ansatz is None else model.ansatz
     if not isinstance(ansatz, RSB):
         return ansatz
+    if model.rule.family == "online":
+        from jaxreplica.theory.online import Dynamics  # only now, so that other models start sooner
+
+        return Dynamics()
     return Breaking(ansatz.steps) if ansatz.steps and not model.by_label else Symmetric()
