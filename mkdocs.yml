@@ -17,6 +17,7 @@ nav:
           - teaching.md
       - Other models:
           - regularisation.md
+          - online.md
       - Bring your own:
           - potentials.md
           - free-energies.md

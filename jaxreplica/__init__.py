@@ -41,11 +41,14 @@ with paused_collector(lasting=True):
 if TYPE_CHECKING:
     from jaxreplica import plot as plot
     from jaxreplica.optimization import (
+        OnlineResult,
         PotentialResult,
         ScheduleResult,
         Staircase,
         evaluate_schedule,
         load_potential,
+        optimize_learning_rate,
+        optimize_modulation,
         optimize_potential,
         optimize_schedule,
         tune,
@@ -80,6 +83,7 @@ __all__ = [
     "Model",
     "Modulation",
     "Observables",
+    "OnlineResult",
     "Potential",
     "PotentialResult",
     "Prior",
@@ -105,6 +109,8 @@ __all__ = [
     "load",
     "load_potential",
     "optimal_potential",
+    "optimize_learning_rate",
+    "optimize_modulation",
     "optimize_potential",
     "optimize_schedule",
     "phase_boundaries",

@@ -14,6 +14,8 @@ _LOOSE_ENDS = {
     "freezing": "a state freezes or melts, but its other form was not found",
     "lost": "a curve of solutions could not be followed further",
 }
+UNORDERED = ("blind", "glassy", "unspecialised")
+"""The phases that hold an order parameter at 0. It leaves 0 at an onset, where `melting` ends their segment."""
 _ALIKE = 1e-3  # in R, q and the field's size, between two states that continue one another
 
 
@@ -22,7 +24,7 @@ class Transition:
     """A point at which the students change in kind.
 
     Attributes:
-        kind: "capacity", "first-order", "spinodal", "instability", "zero-entropy" or "recovery".
+        kind: "capacity", "first-order", "spinodal", "instability", "zero-entropy", "recovery" or "onset".
         alpha: The α at which it happens.
         overlap_below: The teacher overlap R just below. At a spinodal it is that of the state that ends there, and
             is NaN on the side where that state does not exist.
@@ -116,7 +118,7 @@ def instability_at(critical: State, dominant: list[Span]) -> Iterator[Transition
 
 
 def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unresolved]) -> Iterator[Transition]:
-    """What happens where one dominant span follows another: a jump, freezing, or nothing to speak of."""
+    """What happens where one dominant span follows another: a jump, freezing, an onset, or nothing to speak of."""
     for first, second in itertools.pairwise(dominant):
         if not meet(first.high, second.low):
             continue
@@ -127,6 +129,8 @@ def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unreso
             if {first.segment.phase, second.segment.phase} == {"ordinary", "frozen"}:
                 liquid = below if first.segment.phase == "ordinary" else above
                 yield event_at("zero-entropy", liquid.alpha, liquid, liquid)
+            elif first.segment.phase in UNORDERED and first.segment.phase != second.segment.phase:
+                yield event_at("onset", first.high, below, above)
         elif above.score == INFINITE_SCORE or abs(below.score - above.score) < 10 * NEAR * (1 + abs(below.score)):
             yield event_at("first-order", first.high, below, above)
         else:

@@ -27,6 +27,7 @@ _EVENTS: dict[str, dict[str, Any]] = {
     "capacity": {"color": COLOURS[6], "marker": "s"},
     "zero-entropy": {"color": COLOURS[2], "marker": "D", "linestyle": "-."},
     "recovery": {"color": COLOURS[4], "marker": "^"},
+    "onset": {"color": COLOURS[4], "marker": "v", "linestyle": "--"},
     "instability": {"color": COLOURS[3], "marker": "x", "linestyle": ":", "zorder": 4},
 }
 _LANDMARKS = {"critical point": "o", "cusp": "v", "triple point": "^", "meeting point": "D", "end point": "s"}

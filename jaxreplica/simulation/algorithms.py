@@ -295,6 +295,8 @@ def _suitable(model: Model) -> tuple[str, ...]:
             f"no algorithm is known for the ansatz {type(model.ansatz).__name__}: to train the model's teacher, "
             "weights and rule as the package understands them, leave the ansatz out"
         )
+    if rule.family == "online":
+        return ("online",)
     if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if model.weights.free or model.by_label:
@@ -319,7 +321,7 @@ def choose_algorithm(model: Model, asked: str | None) -> str:
     suitable = _suitable(model)
     if asked is None:
         return suitable[0]
-    if not isinstance(asked, str) or asked not in ALGORITHMS:
+    if not isinstance(asked, str) or asked not in (*ALGORITHMS, *suitable):
         raise unknown_name("algorithm", asked, ALGORITHMS)
     if asked not in suitable:
         raise ValueError(f"the algorithm {asked} cannot train this model: use {' or '.join(suitable)}")

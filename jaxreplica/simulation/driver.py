@@ -18,6 +18,7 @@ from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.results import make_dataset
+from jaxreplica.simulation import online
 from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
 from jaxreplica.simulation.measurement import OBSERVABLES
 from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set
@@ -42,7 +43,8 @@ def simulate(
 ) -> xr.Dataset:
     """Train real students of N weights on round(αN) random examples, and measure them.
 
-    Every α and realization has its own teacher and examples. They depend on the seed, N, the number of examples and
+    Every α and realization has its own teacher and examples, but for an online run, which passes through every α.
+    They depend on the seed, N, the number of examples and
     the realization's number, and not on the rule or on what else is asked for. Each new size is compiled once.
 
     Args:
@@ -81,14 +83,17 @@ def simulate(
     alphas, counts = _examples(alpha, dimension)
     check_teacher(model.teacher)
     check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
+    attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
+    if model.rule.family != "perceptron":
+        learn_all = online.learner(model, counts.ravel(), dimension, inputs == "binary")
+        results = _at_every_alpha(learn_all, online.BATCH, (counts.size, realizations), seed, progress)
+        return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]
     learn = ALGORITHMS[name](Setup(model, samples, jnp.asarray(limit)))
     draw = draw_training_set if name in ON_HOST else draw_realizations
 
-    shape = counts.size, realizations
-    results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, *model.further_observables, "mixing")}
-    results |= {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
+    results = _blank((counts.size, realizations), model.further_observables)
     with progress_bar(counts.size * realizations, shown=progress, unit="runs") as bar, blas_threads_for(dimension):
         for row, (count, batch, teacher) in enumerate(zip(counts.ravel().tolist(), batches, teachers, strict=True)):
             key = jax.random.fold_in(jax.random.key(seed), count)
@@ -99,8 +104,27 @@ def simulate(
                     results[field][row, first : first + kept] = np.broadcast_to(values, batch)[:kept]
                 bar.update(kept)
 
-    attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
     return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
+
+
+def _blank(shape: tuple[int, int], further: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
+    results = {field: np.full(shape, np.nan) for field in (*OBSERVABLES, *further, "mixing")}
+    return results | {field: np.zeros(shape, np.int32) for field in ("status", "iterations")}
+
+
+def _at_every_alpha(
+    learn: Callable[[Any], Any], batch: int, shape: tuple[int, int], seed: int, progress: bool
+) -> dict[str, np.ndarray]:
+    """The results of a learner that draws its own examples, from a batch of keys, and reports on every α at once."""
+    results = _blank(shape)
+    with progress_bar(shape[0] * shape[1], shown=progress, unit="runs") as bar:
+        for first in range(0, shape[1], batch):
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.key(seed), first + np.arange(batch))
+            kept = min(batch, shape[1] - first)
+            for field, values in learn(keys).items():
+                results[field][:, first : first + kept] = np.broadcast_to(values, (shape[0], batch))[:, :kept]
+            bar.update(shape[0] * kept)
+    return results
 
 
 def _whole(name: str, value: Any, least: int) -> int:
@@ -124,7 +148,7 @@ def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -
     if schedule is not None:
         if not callable(schedule):
             raise TypeError(f"schedule must be a function of the time, got {schedule!r:.60}")
-        if algorithm in (*_ASKING, "bayes-point", "message-passing"):
+        if model.rule.family != "perceptron" or algorithm in (*_ASKING, "bayes-point", "message-passing"):
             raise ValueError(f"the algorithm {algorithm} takes no schedule: it has no use for selected examples")
         check_schedulable(model.teacher)
 

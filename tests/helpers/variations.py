@@ -20,8 +20,10 @@ TEACHERS = {
     "easy questions": {"selection_threshold": 0.5},
     "all": {"label_noise": 0.05, "teacher_threshold": -0.3, "teacher_wedge": 0.2, "selection_threshold": 0.4},
 }
-# The presets for real labels take none of these teachers, and have tests of their own.
-RULES = {name: (name, {}) for name in PRESETS if "output_noise" not in PRESETS[name].parameters} | {
+# The presets for real labels take none of these teachers. They and the online rules have tests of their own.
+RULES = {
+    name: (name, {}) for name, one in PRESETS.items() if not {"output_noise", "learning_rate"} & {*one.parameters}
+} | {
     "gibbs": ("gibbs", {"temperature": 0.0}),
     "wedge student": ("gibbs", {"temperature": 0.0, "wedge": 0.4}),
     "annealed": ("annealed", {"temperature": 0.0, "wedge": 0.0}),

@@ -59,7 +59,8 @@ FAMILIES = {name: (name, REAL if one.real_labels else NOISES) for name, one in P
     "own teacher": (with_own_teacher, {"gain": [1.0, 4.0]}),
     "own prior": (with_own_prior, {"ridge": [0.01, 1.0]}),
 }
-del FAMILIES["hebb-queries"]  # an ODE, which needs no Newton step
+for name in ["hebb-queries", *(name for name in PRESETS if name.startswith("online"))]:
+    del FAMILIES[name]  # an ODE, which needs no Newton step
 QUICK = {"gibbs": ["sm_80", "sm_90"], "own cold": []}
 
 
