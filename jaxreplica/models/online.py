@@ -163,7 +163,7 @@ class Modulation(AbstractOnlinePerceptron):
         initial_norm: √Q at α = 0, by default 1.
     """
 
-    function: Callable[..., Array] = eqx.field(converter=_as_modulation)
+    function: Callable[..., Array] = eqx.field(converter=_as_modulation)  # pyright: ignore
 
     def step(self, teacher: AbstractTeacher, field: Array, label: Any, progress: Progress) -> Array:
         def one(field: Array, label: Array) -> Array:

@@ -144,7 +144,7 @@ def _widen(leaf: Any) -> Any:
     return jnp.asarray(leaf, jnp.float64) if eqx.is_inexact_array(leaf) or isinstance(leaf, float) else leaf
 
 
-def as_pytree(function: Callable[..., Array], *others: Any, what: str = "a potential") -> Callable[..., Array]:
+def as_pytree(function: Callable[..., Any], *others: Any, what: str = "a potential") -> Callable[..., Array]:
     """A scalar function as a pytree with 64-bit leaves: a module's numbers, or the tracers that a closure holds.
 
     It may take further numbers, like these `others`.
@@ -157,7 +157,7 @@ def as_pytree(function: Callable[..., Array], *others: Any, what: str = "a poten
     if not all(map(eqx.is_array, jax.tree.leaves(function))):
         function = _Split(*eqx.partition(function, eqx.is_array))
     own = {id(leaf) for leaf in jax.tree.leaves(function)}
-    converted: Any = eqx.filter_closure_convert(lambda *given: function(*given), *map(jnp.float64, (0.0, *others)))
+    converted: Any = eqx.filter_closure_convert(lambda *x: function(*x), *map(jnp.float64, (0.0, *others)))  # pyright: ignore
     shape = converted.out_struct
     if getattr(shape, "size", 1 if isinstance(shape, int | float) else 0) != 1:
         raise ValueError(

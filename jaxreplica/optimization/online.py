@@ -107,17 +107,20 @@ class _Modulation(eqx.Module):
         return jnp.vectorize(one)(field, label, overlap, norm)
 
     def applied_to(self, rule: Any) -> "_Modulated":
-        return _Modulated(self, initial_overlap=rule.initial_overlap, initial_norm=rule.initial_norm)
+        return _Modulated(function=self, initial_overlap=rule.initial_overlap, initial_norm=rule.initial_norm)
 
     def table(self) -> tuple[str, dict[str, np.ndarray], Array]:
-        overlap, field = np.tanh(_SMALL_OVERLAP * np.sinh(np.linspace(*self.span, 21))), np.linspace(-3, 3, 121)
+        overlap, field = (
+            np.tanh(_SMALL_OVERLAP * np.sinh(np.linspace(self.span[0], self.span[1], 21))),
+            np.linspace(-3, 3, 121),
+        )
         return "modulation", {"overlap": overlap, "field": field}, self(field, 1.0, overlap[:, None], 1.0)
 
 
 class _Modulated(AbstractOnlinePerceptron):
     """A modulation whose one feature is known, which spares the search for it at every step."""
 
-    function: _Modulation
+    function: _Modulation = eqx.field(kw_only=True)
 
     @property
     def has_users_code(self) -> bool:

@@ -141,6 +141,6 @@ def learner(model: Model, counts: np.ndarray, dimension: int, binary: bool) -> C
 
     def learn(keys: PRNGKeyArray) -> Report:
         report = _runs(model, measure, keys, jnp.asarray(rising), dimension, binary)
-        return {name: np.asarray(values)[rows] for name, values in report.items()} | {"status": Status.CONVERGED}
+        return {"status": Status.CONVERGED, **{name: np.asarray(values)[rows] for name, values in report.items()}}
 
     return learn

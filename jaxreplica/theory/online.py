@@ -176,7 +176,7 @@ class _Committee(_AbstractDynamics):
             other, narrowed = _with_derivative(narrowed, second)
             return factor * other * (_mean_square(narrowed, self._signs) + self.teacher.noise_variance)
 
-        pairs, spread = np.triu_indices(len(own)), jnp.zeros_like(own)
+        pairs, spread = tuple(map(jnp.asarray, np.triu_indices(len(own)))), jnp.zeros_like(own)
         values = jax.vmap(fluctuation)(*pairs)
         spread = spread.at[pairs].set(values).T.at[pairs].set(values)
         drift = jnp.hstack([half + half.T, -2 * by_own @ taught - by_taught])

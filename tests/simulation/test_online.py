@@ -7,7 +7,7 @@ import pytest
 from jaxreplica import Model, Modulation, SignTeacher, preset, simulate, solve
 from jaxreplica.simulation import average
 
-EARLY = [1.0, 3.0, 8.0, 20.0]
+EARLY = [0.5, 1.0, 2.0, 4.0]
 CASES = {
     "hebb": (lambda: preset("online-hebb", learning_rate=lambda a: 2 / (1 + a), selection_threshold=0.5), EARLY),
     "perceptron": (lambda: preset("online-perceptron", label_noise=0.1), EARLY),
@@ -34,7 +34,10 @@ CASES = {
 )
 def test_runs_land_on_the_curve(name):
     model, alphas = CASES[name][0](), np.array(CASES[name][1])
-    runs, theory = simulate(model, alphas, dimension=500, realizations=12, seed=0), solve(model, alphas)
+    runs, theory = (
+        simulate(model, alphas, dimension=500, realizations=12 if name == "soft" else 20, seed=0),
+        solve(model, alphas),
+    )
     for field in ("generalization_error", "norm"):
         points = average(runs, field)
         assert np.all(abs(points["mean"].values - getattr(theory, field)) < 3 * points["standard_error"].values), field

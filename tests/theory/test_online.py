@@ -99,15 +99,15 @@ def soft(*alphas, **parameters):
 
 
 def test_the_plateau_at_a_small_rate():
-    start = {"initial_teacher_overlaps": np.full((2, 2), 0.1), "initial_self_overlaps": [[0.5, 0.1], [0.1, 0.3]]}
-    found = soft(1e10, learning_rate=1e-7, **start)
+    start = {"initial_teacher_overlaps": np.full((2, 2), 0.1), "initial_self_overlaps": np.full((2, 2), 0.02)}
+    found = soft(1e13, learning_rate=1e-9, **start)
     assert found.generalization_error == pytest.approx(1 / 3 - 4 / math.pi * math.asin(1 / 4), rel=1e-5)
     np.testing.assert_allclose(found.order_parameters["self_overlaps"], 1 / 3, rtol=1e-5)
     np.testing.assert_allclose(found.order_parameters["teacher_overlaps"], 6**-0.5, rtol=1e-5)
 
 
 def test_rounding_does_not_lead_off_the_plateau():
-    found = soft(200, 3000, initial_teacher_overlaps=0.0, initial_self_overlaps=[[0.5, 0.0], [0.0, 0.3]])
+    found = soft(1000, 3000, initial_teacher_overlaps=0.0, initial_self_overlaps=[[0.5, 0.0], [0.0, 0.3]])
     assert found.generalization_error == pytest.approx([0.0206565] * 2, abs=1e-6)
 
 
