@@ -174,7 +174,8 @@ def kept_program(compile: Callable[[], Any], name: str | None, devices: tuple[An
             return load(code, *map(jax.tree.structure, trees), backend=devices[0].client, execution_devices=devices)
     with _compiling_afresh(reset_cache):
         compiled = compile()
-    with suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
+    # A program with a callback, as Diffrax's checks are, cannot be pickled.
+    with suppress(ValueError, NotImplementedError, AttributeError, pickle.PicklingError, jax.errors.JaxRuntimeError):
         # The structure of an Equinox module does not survive pickling, but a module of that structure does.
         code, *structures = dump(compiled)
         _write(path, pickle.dumps([code, *(one.unflatten([0] * one.num_leaves) for one in structures)]))
