@@ -16,9 +16,7 @@ from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Ising
 from jaxreplica.numerics import Features, Quadrature, Step, ndtr
 from jaxreplica.numerics.kinks import FAR
-from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.proximal import ProximalMap, Wells, shares_of_step
-from jaxreplica.numerics.search import bracketed_root, implicit_elementwise
 from jaxreplica.numerics.special import log1p_deficit
 
 
@@ -182,6 +180,45 @@ class Square(_AbstractConvex):
         return Minimum(self.margin, self.margin, jnp.float64(0.0), jnp.asarray(True))
 
 
+@jax.custom_jvp
+def _logistic_minimiser(field: Array, log_step: Array) -> tuple[Array, Array, Array, Array]:
+    """The root Δ of Δ − h = x σ(−Δ), with Δ − h, σ(Δ) and σ(−Δ). The step x itself overflows at small α.
+
+    The mirror h ↦ −h − x makes Δ positive. Then Δ − h is Wright's ω(ln x − h − c) for some c in [0, ln 2]. That gives
+    Δ to 0.4, from where two steps of Halley's and one of Newton's reach the last digit, with no loop.
+    """
+    step, log_floored = jnp.exp(jnp.minimum(log_step, 700.0)), jnp.maximum(log_step, -300.0)
+    mirrored, inverse, shrink = field < -step / 2, jnp.exp(-log_floored), jnp.exp(log_step - log_floored)
+    field, level = jnp.where(mirrored, -field - step, field), log_step - 0.35
+    far = (jnp.sqrt((level - field) ** 2 + 2) + jnp.abs(level - field)) / 2
+    soft = jnp.where(level > field, far, 0.5 / far)
+    root = jnp.maximum(field, level) + 0.5 / far - jnp.log(1 + soft) * soft / (2 + soft)
+
+    def pull_at(root: Array) -> tuple[Array, Array, Array]:
+        scaled = jnp.exp(log_floored - root)
+        right = 1 / (1 + scaled * inverse)
+        return shrink * scaled * right, right, scaled * inverse * right
+
+    for _ in range(2):
+        pull, right, wrong = pull_at(root)
+        softness = 1 / (1 + pull * right)
+        newton = (root - field - pull) * softness
+        root -= newton / (1 - newton * (1 - softness) * (wrong - right) / 2)
+    pull, right, wrong = pull_at(root)
+    softness = 1 / (1 + pull * right)
+    newton, move = (root - field - pull) * softness, pull * softness * (1 + (root - field) * right)
+    root, right, wrong = root - newton, right * (1 - wrong * newton), wrong * (1 + right * newton)
+    return choose(mirrored, (-root, step * right, wrong, right), (root, move, right, wrong))
+
+
+@_logistic_minimiser.defjvp
+def _logistic_minimiser_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[tuple, tuple]:
+    _, move, right, wrong = found = _logistic_minimiser(*primals)
+    softness = 1 / (1 + move * right)
+    change, moved = softness * (tangents[0] + move * tangents[1]), softness * move * (tangents[1] - right * tangents[0])
+    return found, (change, moved, right * wrong * change, -right * wrong * change)
+
+
 class Logistic(_AbstractConvex):
     """V = ln(1 + e^−Δ)."""
 
@@ -192,17 +229,10 @@ class Logistic(_AbstractConvex):
 
     def proximal(self, log_step: Array) -> ProximalMap:
         def move(field: Array) -> Array:
-            # Δ − h = x/(1 + e^Δ), in logarithms: x itself overflows at small α.
-            def balance(log_move: Array, field: Array = field, log_step: Array = log_step) -> Array:
-                return log_move + jax.nn.softplus(field + jnp.exp(log_move)) - log_step
-
-            h, log_x = jax.lax.stop_gradient((field, log_step))
-            above = jnp.minimum(log_x - jax.nn.softplus(h), jnp.log(jnp.maximum(log_x - h, 1.0)))
-            root = bracketed_root(with_slope(lambda u: balance(u, h, log_x)), above - 50, above, above)
-            return jnp.exp(implicit_elementwise(balance, root))
+            return _logistic_minimiser(field, log_step)[1]
 
         def minimise(field: Array) -> tuple[Array, Array]:
-            stability = field + move(field)
+            stability = _logistic_minimiser(field, log_step)[0]
             return stability, self(stability)
 
         step = _step(log_step)

@@ -5,10 +5,11 @@ import math
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 
-from jaxreplica import Potential, Status
+from jaxreplica import Potential, Status, preset
 from jaxreplica.models.potentials import SurveyedPotential
 from jaxreplica.numerics.kinks import FAR
 from tests.helpers.hidden import bell_on_host, hidden_ramp, in_loop
@@ -100,3 +101,22 @@ def test_endless_kinks_are_refused_and_endless_smooth_waves_are_not():
     waves = Potential(lambda d: d * d + jnp.exp(jnp.cos(d)) / 10)
     assert waves.surely_convex
     assert all(place == FAR for place in waves.breaks())
+
+
+@pytest.mark.parametrize("log_step", [-400, -30, -2, 0, 1, 2.5, 5, 14, 69, 800])
+def test_the_logistic_minimiser_has_all_its_digits(log_step):
+    step = np.exp(min(log_step, 69))
+    sizes = np.geomspace(1e-3, 1e4, 15)
+    fields = np.concatenate(
+        [sizes, -sizes, -step * np.array([0.1, 0.49, 0.5, 0.51, 0.9, 2]), log_step + np.arange(-3, 4)]
+    )
+    proximal = preset("logistic").rule.proximal(jnp.float64(log_step))
+    found = np.array([proximal.minimise(fields)[0], proximal.move(fields)])
+    with mpmath.workdps(60):
+        x = mpmath.exp(log_step)
+        for field, (stability, move) in zip(map(mpmath.mpf, fields), found.T, strict=True):
+            # Δ − h − x σ(−Δ) rises, so a change of its sign brackets the root.
+            width = 1e-14 * (1 + abs(stability) + abs(log_step))
+            below, above = (mpmath.mpf(stability) + side * width for side in (-1, 1))
+            assert below - field < x / (1 + mpmath.exp(below)) and above - field > x / (1 + mpmath.exp(above))
+            assert move == pytest.approx(float(x / (1 + mpmath.exp(stability))), rel=2 * width, abs=1e-300)
