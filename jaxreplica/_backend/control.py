@@ -70,6 +70,38 @@ def barrier(tree: T) -> T:
     return lax.optimization_barrier(tree)
 
 
+@jax.custom_jvp
+def _stored(array: Array) -> Array:
+    return barrier(array)
+
+
+_stored.defjvps(lambda change, *_: change)
+
+
+def stored(array: Array) -> Array:
+    """The same array, which a CPU kernel computes once, in a loop of its own that fills the vector lanes."""
+    return _stored(array) if target() == CPU_KERNEL else array
+
+
+@jax.custom_jvp
+def _summed_together(arrays: list[Array]) -> list[Array]:
+    def add(first: list[Array], second: list[Array]) -> list[Array]:
+        return jax.tree.map(jnp.add, first, second)
+
+    return lax.reduce(arrays, [0.0] * len(arrays), add, (arrays[0].ndim - 1,))
+
+
+@_summed_together.defjvp
+def _summed_together_jvp(primals: tuple[list[Array]], tangents: tuple[list[Array]]) -> tuple[list[Array], list[Array]]:
+    sums = _summed_together([*primals[0], *tangents[0]])
+    return sums[: len(primals[0])], sums[len(primals[0]) :]
+
+
+def row_sums(*arrays: Array) -> list[Array]:
+    """The sums over the last axis. A CPU kernel takes them and all their derivatives in one loop."""
+    return _summed_together(list(arrays)) if target() == CPU_KERNEL else [jnp.sum(one, axis=-1) for one in arrays]
+
+
 def loop(unfinished: Callable[[T], Array], advance: Callable[[T], T], state: T) -> T:
     """`lax.while_loop`, arranged so that `vmap` traces the body once.
 

@@ -123,7 +123,8 @@ def _run(program: Any, arguments: Sequence[Any], done: dict[Hashable, Any], *, a
 
     for equation in jaxpr.eqns:
         inputs, primitive, params = [read(atom) for atom in equation.invars], equation.primitive, equation.params
-        if inner := params.get("jaxpr" if primitive.name == "jit" else "call_jaxpr"):
+        inner = params.get("jaxpr" if primitive.name == "jit" else "call_jaxpr")
+        if inner and params.get("name") != "optimization_barrier":  # which must stay a call
             outputs = _run(inner, inputs, done, ahead=ahead)
         elif ahead and (any(value is None for value in inputs) or any(out.aval.shape for out in equation.outvars)):
             outputs = [None] * len(equation.outvars)

@@ -17,6 +17,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from jaxreplica._backend.control import row_sums, stored
 from jaxreplica.numerics.elementwise import Elementwise
 from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.guards import freeze
@@ -280,12 +281,12 @@ class InnerIntegral(NamedTuple):
     def log_integral(self, mean: Array, variance: Array) -> Array:
         """The integral's logarithm, at or infinitesimally near the means and variance that the rule was made for."""
         terms, top = self._terms(mean, variance)
-        return top + jnp.log(jnp.sum(terms, axis=-1)) - jnp.log(2 * jnp.pi * variance) / 2
+        return top + jnp.log(row_sums(terms)[0]) - jnp.log(2 * jnp.pi * variance) / 2
 
     def average(self, mean: Array, variance: Array, values: Array) -> Array:
         """The average of values at the points, under the normalised integrand."""
         terms, _ = self._terms(mean, variance)
-        return jnp.sum(terms * values, axis=-1) / jnp.sum(terms, axis=-1)
+        return jnp.divide(*row_sums(terms * values, terms))
 
     def distortion(self, mean: Array, variance: Array) -> Array:
         """The relative entropy of the normalised integrand to the Gaussian of this variance about its own mean."""
@@ -379,9 +380,8 @@ def inner_integral(
     points, weights = _crowded_rule(*panels, fineness) if wells.wild else gauss_legendre(*panels)
     if wells.cuts is None:
         weights = jnp.where(low[..., None] < FAR, weights, 0.0)
-    points, weights = (part.reshape(*mean.shape, -1) for part in (points, weights))
-    points = jnp.where(weights > 0, points, 0.0)
-    cost = function(points)
+    points, weights = (stored(part).reshape(*mean.shape, -1) for part in (jnp.where(weights > 0, points, 0.0), weights))
+    cost = stored(function(points))
     absent = (cost == jnp.inf) | (weights <= 0)
     cost = jnp.where(absent, 0.0, cost)
     return InnerIntegral(points, jnp.where(absent, 0.0, weights), cost, -beta * cost)
