@@ -101,9 +101,9 @@ class AbstractPotential(AbstractHeatedLoss):
         log_step = jax.lax.stop_gradient(jnp.log(beta * variance))
         function, wells, proximal = Elementwise(self), self.wells(log_step), self.proximal(log_step)
 
-        def averages(mean: Array) -> tuple[Array, Array]:
+        def both(mean: Array) -> tuple[Callable[[Array, Array], Array], tuple[Array, Array]]:
             rule = inner_integral(function, wells, beta, mean, variance, quadrature, cut_at_zero=True)
-            return rule.average(mean, variance, rule.cost), rule.average(mean, variance, rule.points < 0)
+            return rule.log_integral, rule.averages(mean, variance)
 
         # Heat blurs the ground state's features over √v, but ln Z turns faster where two far peaks trade places.
         gaps = [*proximal.gaps, *[0.0] * (len(proximal.features.breaks) - len(proximal.gaps))]
@@ -115,7 +115,8 @@ class AbstractPotential(AbstractHeatedLoss):
             Features(steps),
             [Step(proximal.zero, width)],
             lambda mean: inner_integral(function, wells, beta, mean, variance, quadrature).log_integral,
-            averages,
+            lambda mean: both(mean)[1],
+            both=both,
             distortion=lambda mean: inner_integral(function, wells, beta, mean, variance, quadrature).distortion(
                 mean, variance
             ),

@@ -63,6 +63,7 @@ class Thermal(NamedTuple):
             q̂, above the rounding error of that slope's square.
         last: The mean beyond which ln Z and the averages are all negligible.
         distortion: Given means, −ln Z − β⟨V⟩ − v (∂ ln Z/∂m)²/2, where that difference would lose its digits.
+        both: Given means, `log_partition` and `averages`, where the two can share their work.
     """
 
     features: Features
@@ -72,6 +73,11 @@ class Thermal(NamedTuple):
     least_force: float | None = None
     last: ArrayLike = math.inf
     distortion: Callable[[Array], Array] | None = None
+    both: Callable[[Array], tuple[Callable[[Array, Array], Array], tuple[Array, Array]]] | None = None
+
+    def at(self, mean: Array) -> tuple[Callable[[Array, Array], Array], tuple[Array, Array]]:
+        """`log_partition` and `averages` at these means."""
+        return (self.log_partition(mean), self.averages(mean)) if self.both is None else self.both(mean)
 
 
 class AbstractEnsemble(eqx.Module):

@@ -265,17 +265,19 @@ class Wells(NamedTuple):
 
 
 class InnerIntegral(NamedTuple):
-    """A rule for each mean: its points, their weights, V and −βV there."""
+    """A rule for each mean: its points, their weights, V and −βV there, and the number of points in a panel."""
 
     points: Array
     weights: Array
     cost: Array
     log_weight: Array
+    nodes: int
 
     def _terms(self, mean: Array, variance: Array) -> tuple[Array, Array]:
         exponent = self.log_weight - (self.points - mean[..., None]) ** 2 * (0.5 / variance)
         exponent = jnp.where(self.weights > 0, exponent, -jnp.inf)
-        top = lax.stop_gradient(jnp.max(exponent, axis=-1))
+        ends = jnp.maximum(exponent[..., :: self.nodes], exponent[..., self.nodes - 1 :: self.nodes])
+        top = lax.stop_gradient(jnp.max(ends, axis=-1))  # every peak is at a panel's end
         return self.weights * jnp.exp(exponent - top[..., None]), top
 
     def log_integral(self, mean: Array, variance: Array) -> Array:
@@ -283,10 +285,11 @@ class InnerIntegral(NamedTuple):
         terms, top = self._terms(mean, variance)
         return top + jnp.log(row_sums(terms)[0]) - jnp.log(2 * jnp.pi * variance) / 2
 
-    def average(self, mean: Array, variance: Array, values: Array) -> Array:
-        """The average of values at the points, under the normalised integrand."""
+    def averages(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """Those of V and of a negative stability, under the normalised integrand. The rule must be cut at zero."""
         terms, _ = self._terms(mean, variance)
-        return jnp.divide(*row_sums(terms * values, terms))
+        total, cost, wrong = row_sums(terms, terms * self.cost, terms * (self.points < 0))
+        return cost / total, wrong / total
 
     def distortion(self, mean: Array, variance: Array) -> Array:
         """The relative entropy of the normalised integrand to the Gaussian of this variance about its own mean."""
@@ -384,4 +387,4 @@ def inner_integral(
     cost = stored(function(points))
     absent = (cost == jnp.inf) | (weights <= 0)
     cost = jnp.where(absent, 0.0, cost)
-    return InnerIntegral(points, jnp.where(absent, 0.0, weights), cost, -beta * cost)
+    return InnerIntegral(points, jnp.where(absent, 0.0, weights), cost, -beta * cost, panels[0])

@@ -68,10 +68,10 @@ def _averages(
 
     def densities(t: Array) -> list[Array]:
         mean = moments.scale * t
-        log_partition = thermal.log_partition(mean)
+        log_partition, averages = thermal.at(mean) if all_four else (thermal.log_partition(mean), ())
         terms = [log_partition(mean, moments.spread)]
         if all_four:
-            terms += [*thermal.averages(mean), slope(slope(lambda m: log_partition(m, moments.spread)))(mean) ** 2]
+            terms += [*averages, slope(slope(lambda m: log_partition(m, moments.spread)))(mean) ** 2]
         weight = teacher.aligned(moments.cosine * t, moments.teacher_variance)
         return [weight * term for term in terms]
 

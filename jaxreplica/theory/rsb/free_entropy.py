@@ -126,10 +126,9 @@ class BrokenSymmetry(eqx.Module):
         """f_k, its slope, V, the chance of an error, and f_k″²."""
 
         def drawn(ensemble: AbstractEnsemble) -> tuple[Array, ...]:
-            thermal = ensemble.thermal(chi, Quadrature(fineness))
-            log_partition = thermal.log_partition(fields)
+            log_partition, averages = ensemble.thermal(chi, Quadrature(fineness)).at(fields)
             (value, force), (_, curvature) = with_slope(with_slope(lambda mean: log_partition(mean, chi)))(fields)
-            return value, force, *thermal.averages(fields), curvature**2
+            return value, force, *averages, curvature**2
 
         def filling() -> tuple[Array, ...]:
             if self.loss.counts or (least := self.loss.least()) is None:
