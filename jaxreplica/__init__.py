@@ -46,6 +46,9 @@ if TYPE_CHECKING:
         ScheduleResult,
         Staircase,
         evaluate_schedule,
+        examples_needed,
+        export_potential,
+        fit_curve,
         load_potential,
         optimize_learning_rate,
         optimize_modulation,
@@ -62,11 +65,12 @@ if TYPE_CHECKING:
         phase_diagram,
         transitions,
     )
+    from jaxreplica.real_data import from_data
     from jaxreplica.simulation import is_separable, simulate
 
 jax.config.update("jax_enable_x64", True)
 
-_LAYERS = ("simulation", "phases", "optimization")
+_LAYERS = ("simulation", "phases", "optimization", "real_data")
 
 __all__ = [
     "RSB",
@@ -103,8 +107,12 @@ __all__ = [
     "branches",
     "entropy_profile",
     "evaluate_schedule",
+    "examples_needed",
+    "export_potential",
     "extremize",
+    "fit_curve",
     "follow_extremum",
+    "from_data",
     "is_separable",
     "load",
     "load_potential",

@@ -23,6 +23,11 @@ _MODULES = {
     "sweep": "solving",
     "transitions": "solving",
     "optimize": "optimizing",
+    "tune": "optimizing",
+    "export": "optimizing",
+    "examples-needed": "questions",
+    "fit": "questions",
+    "from-data": "questions",
     "simulate": "simulating",
     "models": "showing",
     "plot": "showing",
@@ -43,7 +48,8 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
         check_name("command", cmd_name, _MODULES)
-        return getattr(importlib.import_module(f"jaxreplica.cli.{_MODULES[cmd_name]}"), f"{cmd_name}_command")
+        module = importlib.import_module(f"jaxreplica.cli.{_MODULES[cmd_name]}")
+        return getattr(module, f"{cmd_name.replace('-', '_')}_command")
 
 
 @click.group(cls=_Commands, invoke_without_command=True, context_settings={"help_option_names": ["--help", "-h"]})

@@ -12,7 +12,7 @@ import click
 import numpy as np
 
 from jaxreplica.models import PARAMETERS, PRESETS, Model, preset
-from jaxreplica.models.parameters import TRUTHS
+from jaxreplica.models.parameters import TRUTHS, Parameter
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.solver import Solver
 from jaxreplica.sweeps import check_axes_fit, check_fits
@@ -102,11 +102,40 @@ def read_axes(typed: dict[str, str], *, streamed: bool = False) -> dict[str, Any
     return {name: axis.values() if isinstance(axis, _Range) else axis for name, axis in axes.items()}
 
 
+def without_alpha(command: click.Command) -> click.Command:
+    """For a command that takes the parameters, but finds α itself or reads it from a file."""
+    command.params = [option for option in command.params if option.name != "alpha"]
+    return command
+
+
+def read_ranges(option: str, texts: Iterable[str]) -> dict[str, tuple[float, float]]:
+    """The numbers to search and their ranges, from words such as ridge=0:10."""
+    ranges = {}
+    for text in texts:
+        name, _, ends = text.partition("=")
+        check_name("number", name := name.replace("-", "_"), (key for key in PARAMETERS if not PARAMETERS[key].choices))
+        if name in ranges:
+            raise ValueError(f"{option} names {name} twice")
+        try:
+            low, high = map(float, ends.split(":"))
+        except ValueError:
+            raise ValueError(f"{option} {text}: give a name and its range, as in {name}=0:0.5") from None
+        ranges[name] = low, high
+    return ranges
+
+
 def one_value_each(parameters: dict[str, Any], reason: str) -> None:
     """Raise `ValueError` if a parameter has several values. The `reason` has a place for its flag."""
     for name, values in parameters.items():
         if np.ndim(values):
             raise ValueError(reason.format(flag(name)))
+
+
+def parse_values(name: str, text: str, most: int) -> float | np.ndarray:
+    """The VALUES of a flag that is no parameter."""
+    if isinstance(values := _parse(name, text), _Range) and values.size > most:
+        raise ValueError(f"{flag(name)} {text}: give at most {most:,} values")
+    return values.values() if isinstance(values, _Range) else values
 
 
 def _parse(name: str, text: str) -> float | np.ndarray | _Range:
@@ -125,7 +154,7 @@ def _parse(name: str, text: str) -> float | np.ndarray | _Range:
     if len(parts) < 3 or parts[3:] not in ([], ["log"]):
         raise fault("a range is start:stop:count or start:stop:count:log")
     start, stop, count = map(number, parts[:3])
-    PARAMETERS[name].check(np.array([start, stop]))
+    PARAMETERS.get(name, Parameter(name, "")).check(np.array([start, stop]))
     if not math.isfinite(stop - start):
         raise fault("a range needs finite ends")
     if not count.is_integer():

@@ -1,9 +1,9 @@
-"""The commands `optimize potential` and `optimize schedule`."""
+"""The commands `optimize potential`, `optimize schedule`, `tune` and `export`."""
 
-import dataclasses
 import itertools
 import math
 import warnings
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -13,21 +13,38 @@ import xarray as xr
 from jaxreplica import plot
 from jaxreplica.cli.delivery import Outputs, check_outputs, deliver, ending_at_once, output_flags
 from jaxreplica.cli.flags import (
+    PRESET_NOTE,
     Source,
     epilog,
+    file_path,
     flag,
     one_value_each,
     parameter_flags,
     read_axes,
+    read_ranges,
     solver_flags,
 )
 from jaxreplica.cli.tables import grid_table, summarize
 from jaxreplica.models import Model, preset
-from jaxreplica.optimization import PotentialResult, Staircase, evaluate_schedule, optimize_potential, optimize_schedule
+from jaxreplica.optimization import (
+    PotentialResult,
+    Staircase,
+    evaluate_schedule,
+    export_potential,
+    optimize_potential,
+    optimize_schedule,
+    tune,
+)
+from jaxreplica.optimization.excess import EXCESSES, bayes_model
+from jaxreplica.optimization.export import LIBRARIES
 from jaxreplica.optimization.teaching import OBJECTIVES, check_points
 from jaxreplica.plot.axes import title
 from jaxreplica.results import make_dataset, named_arrays
+from jaxreplica.saddle.states import BRANCHES
 from jaxreplica.solver import Solver, solve
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_POINTS = 1000
 _RULE_PARAMETERS = ("temperature", "margin")
@@ -59,6 +76,11 @@ def optimize_command(context: click.Context) -> None:
 )
 @click.argument("start", default="logistic")
 @parameter_flags
+@click.option(
+    "--objective",
+    type=click.Choice(EXCESSES),
+    help="the mean or worst excess over the Bayes error (default: the geometric mean of the error)",
+)
 @click.option("--convex", is_flag=True, help="keep the potential convex")
 @click.option("--units", type=int, metavar="N", help="softplus units in the network (default: 5)")
 @click.option("--steps", default=200, metavar="N", help="the most updates (default: 200)")
@@ -68,6 +90,7 @@ def _potential(
     start: str, typed: dict[str, str], convex: bool, units: int | None, steps: int, solver: Solver, **flags: Any
 ) -> int:
     """Find the cost function with the least generalization error."""
+    objective = {"objective": name} if (name := flags.pop("objective")) else {}
     outputs, axes = Outputs(**flags), read_axes(typed)
     models = _models(start, axes)
     check_outputs(outputs)
@@ -82,6 +105,7 @@ def _potential(
             steps=steps,
             solver=solver,
             progress=not outputs.no_progress,
+            **objective,
         )
         data = _dataset(result, axes)
 
@@ -123,15 +147,10 @@ def _dataset(result: PotentialResult, axes: dict[str, Any]) -> xr.Dataset:
 
 
 def _bayes_error(model: Model, alpha: float) -> float:
-    bayes = preset("bayes", prior=getattr(model.weights, "prior", None))
     try:
-        return float(solve(dataclasses.replace(bayes, teacher=model.teacher), alpha).generalization_error)
+        return float(solve(bayes_model(model), alpha).generalization_error)
     except ValueError:  # the teacher has no Bayes rule
         return math.nan
-
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @optimize_command.command(
@@ -152,7 +171,7 @@ if TYPE_CHECKING:
 @click.option(
     "--evaluate", metavar="PIECES", help="your own schedule, as start=threshold pairs such as 0=0.5,1=0.2,2=0"
 )
-@click.option("--resolution", type=int, metavar="N", help="the most pieces of the schedule (default: 16)")
+@click.option("--resolution", type=int, metavar="N", help="the most pieces (default: 16); 1 gives the best constant")
 @click.option("--max-threshold", type=float, metavar="U", help="the largest threshold allowed (default: 6)")
 @click.option("--steps", type=int, metavar="N", help="the most updates of one descent (default: 200)")
 @solver_flags
@@ -211,3 +230,73 @@ def _verdict(record: dict[Any, Any]) -> str:
     )
     search = f"After {record['steps']} steps {_ENDINGS[record['ending']]}. " if "ending" in record else ""
     return f"{search}The final error is {final}, and the mean error is {mean}."
+
+
+@click.command(
+    "tune",
+    epilog=epilog(
+        "tune logistic --range ridge=0:100 --alpha 2,4,8 --label-noise 0.1 --across alpha --objective worst-excess",
+        PRESET_NOTE,
+    ),
+)
+@click.argument("name", metavar="PRESET")
+@click.option(
+    "--range", "ranges", multiple=True, required=True, metavar="NAME=LOW:HIGH", help="a number to tune; may be repeated"
+)
+@parameter_flags
+@click.option(
+    "--objective",
+    default="generalization_error",
+    metavar="NAME",
+    help=f"a field (default: generalization_error), {' or '.join(EXCESSES)}",
+)
+@click.option("--across", default="", metavar="NAMES", help="the axes whose points one value must serve together")
+@click.option("--maximize", is_flag=True, help="look for the greatest objective")
+@click.option("--branch", type=click.Choice(BRANCHES), default="dominant", help="as for sweep")
+@solver_flags
+@output_flags(csv="every field and digit", out="every field, as .nc or .csv", plot="the best numbers and the objective")
+def tune_command(name: str, ranges: list[str], typed: dict[str, str], objective: str, across: str, **flags: Any) -> int:
+    """Find the best values of some numbers, such as the ridge."""
+    outputs, axes = Outputs(*map(flags.pop, Outputs._fields)), read_axes(typed)
+    ends = read_ranges("--range", ranges)
+    objective = objective if objective in EXCESSES else objective.replace("-", "_")
+    source = Source.of(name, axes | ends)
+    check_outputs(outputs)
+    with ending_at_once():
+        together = across.replace("-", "_").replace(",", " ").split()
+        data = tune(
+            source.what, ends, objective=objective, across=together, progress=not outputs.no_progress, **flags, **axes
+        )
+    data = data.assign_attrs(source.attributes)
+    field = "excess_over_bayes" if objective in EXCESSES else objective
+
+    def draw(figure: "Figure") -> None:
+        shown = [*(number for number in ends if data[number].ndim), field]
+        figure.set_size_inches(6.4, 1 + 3.4 * len(shown))
+        for panel, variable in enumerate(shown, start=1):
+            plot.draw(
+                data.set_coords([number for number in ends if number not in shown]),
+                variable,
+                ax=figure.add_subplot(len(shown), 1, panel),
+            )
+
+    fields = list(dict.fromkeys([*ends, "optimum", *["objective"] * bool(together), field, "generalization_error"]))
+    summary, failed = summarize(data)
+    deliver(outputs, data, draw=draw, table=lambda: grid_table(data, fields), summary=summary)
+    return int(failed)
+
+
+@click.command("export")
+@click.argument("file", type=file_path)
+@click.option(
+    "--library", type=click.Choice(list(LIBRARIES)), default="numpy", show_default=True, help="what it imports"
+)
+@click.option("--out", type=file_path, metavar="FILE", help="a .py file to write (default: print it)")
+def export_command(file: Path, library: str, out: Path | None) -> None:
+    """Write a found potential as code for NumPy, JAX or PyTorch.
+
+    FILE is from `optimize potential --out`. The code holds the loss, and the objective that the theory assumes.
+    """
+    text = export_potential(file, out, library=library)
+    if out is None:
+        print(text, end="")

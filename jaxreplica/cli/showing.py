@@ -4,6 +4,7 @@ import functools
 import shutil
 import textwrap
 from pathlib import Path
+from typing import Any
 
 import click
 import jax
@@ -17,7 +18,7 @@ from jaxreplica._backend.programs import usual_route
 from jaxreplica.cli.delivery import check_picture, picture, picture_beside
 from jaxreplica.cli.flags import NORMS, check_name, file_path, flag, meaning
 from jaxreplica.models import PARAMETERS, PRESETS
-from jaxreplica.plot import branches, error_bars, fill_figure, overlap_function, phase_diagram
+from jaxreplica.plot import branches, error_bars, fill_figure, measurements, overlap_function, phase_diagram
 from jaxreplica.plot.axes import DEFAULT_FIELD
 from jaxreplica.results import load
 
@@ -38,7 +39,13 @@ _ROUTES = {
 @click.option(
     "--at", multiple=True, metavar="NAME=VALUE", help="fix an axis at its value nearest to this one; may be repeated"
 )
-def plot_command(file: Path, out: Path | None, field: str | None, x: str | None, at: tuple[str, ...]) -> None:
+@click.option(
+    "--baseline", type=file_path, metavar="FILE", help="plot the ratio to these results, such as those of bayes"
+)
+@click.option("--contours", metavar="LEVELS", help="mark these values on a heat map, as in 0.05,0.1")
+def plot_command(
+    file: Path, out: Path | None, field: str | None, x: str | None, at: tuple[str, ...], **compared: Any
+) -> None:
     """Plot saved results.
 
     FILE is a .nc or .csv file, or a .zarr store, that jaxreplica wrote.
@@ -52,7 +59,12 @@ def plot_command(file: Path, out: Path | None, field: str | None, x: str | None,
     if content == "branches" and x:
         raise ValueError("branches are drawn against alpha: leave out --x")
     with picture(path) as figure:
-        if content in ("transitions", "boundaries"):
+        if any(compared.values()):
+            baseline, levels = compared["baseline"] and load(compared["baseline"]), _levels(compared["contours"])
+            fill_figure(data, shown, x=x and _name(data, x), baseline=baseline, contours=levels, figure=figure)
+        elif "measured_field" in data.attrs and not (field or x):
+            measurements(data, ax=figure.add_subplot())
+        elif content in ("transitions", "boundaries"):
             phase_diagram(data, ax=figure.add_subplot())
         elif content == "branches":
             branches(data, shown, ax=figure.add_subplot())
@@ -63,6 +75,13 @@ def plot_command(file: Path, out: Path | None, field: str | None, x: str | None,
         else:
             fill_figure(data, shown, x=x and _name(data, x), figure=figure)
     print(path)
+
+
+def _levels(text: str | None) -> list[float]:
+    try:
+        return [] if text is None else [float(level) for level in text.split(",")]
+    except ValueError:
+        raise ValueError(f"--contours {text}: give numbers with commas between, as in 0.05,0.1") from None
 
 
 def _usual_field(data: xr.Dataset) -> str:

@@ -29,6 +29,7 @@ ValueAndGradient = Callable[[PyTree], tuple[Array, PyTree]]
 
 _OF_THE_LIMIT = 1e-6
 _PATIENCE = 10
+_PATIENCE_AT_A_WALL = 3
 _HALVINGS = 12
 _STEEP = 100  # the squared slope of the scaled objective, in units of the tolerance
 
@@ -39,6 +40,15 @@ class Descent(NamedTuple):
     points: list[PyTree]
     values: np.ndarray
     ending: str
+    memory: "_Memory | None" = None
+
+
+class _Memory(NamedTuple):
+    """The optimiser at the end of a descent, the unit in which it saw the objective, and the last gradient in that."""
+
+    stepper: "_Stepper"
+    size: float
+    gradient: PyTree
 
 
 class _Objective:
@@ -49,7 +59,7 @@ class _Objective:
         self._last: tuple[bytes, float, PyTree] | None = None
 
     def __call__(self, point: PyTree) -> tuple[float, PyTree]:
-        key = _flat(point).tobytes()
+        key = point_key(point)
         if self._last is None or self._last[0] != key:
             value, gradient = self._compute(point)
             if not (math.isfinite(value) and np.isfinite(_flat(gradient)).all()):
@@ -61,6 +71,11 @@ class _Objective:
 
 def _flat(tree: PyTree) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def point_key(point: PyTree) -> bytes:
+    """What tells a point of a descent from the others."""
+    return _flat(point).tobytes()
 
 
 @functools.cache
@@ -85,21 +100,25 @@ def _lbfgs() -> "optax.GradientTransformation":
 class _Stepper:
     """An optax optimiser with its state and its parameters, which for `optax.lookahead` are a fast and a slow point."""
 
-    def __init__(
-        self, optimizer: "optax.GradientTransformation", start: PyTree, value_fn: Callable[[PyTree], Array]
-    ) -> None:
+    def __init__(self, optimizer: "optax.GradientTransformation | None", start: PyTree) -> None:
         import optax
 
-        self._optimizer, self._value_fn = optax.with_extra_args_support(optimizer), value_fn
+        self._optimizer, self._ours = optax.with_extra_args_support(optimizer or _lbfgs()), optimizer is None
         pair = optax.LookaheadParams.init_synced(start)
         with _naming_the_optimizer():
             self._paired = _looks_ahead(self._optimizer, pair)
             self._parameters: PyTree = pair if self._paired else start
             self._state = self._optimizer.init(self._parameters)
 
-    def propose(self, value: Array, gradient: PyTree) -> PyTree:
+    def shift(self, change: PyTree) -> None:
+        """Go on with an objective whose gradient differs by this much. L-BFGS must not take that for curvature."""
+        if self._ours:
+            memory, *rest = self._state
+            self._state = (memory._replace(updates=jax.tree.map(operator.add, memory.updates, change)), *rest)
+
+    def propose(self, value: Array, gradient: PyTree, value_fn: Callable[[PyTree], Array]) -> PyTree:
         """The next update, from the objective at the present point."""
-        extras = {"value": value, "grad": gradient, "value_fn": self._value_fn}
+        extras = {"value": value, "grad": gradient, "value_fn": value_fn}
         # Some, such as `optax.contrib.sam`, are marked as taking any keyword and do not.
         taken = inspect.signature(self._optimizer.update).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
@@ -155,6 +174,7 @@ def descend(
     *,
     steps: int,
     tolerance: float,
+    memory: _Memory | None = None,
     progress: bool = False,
 ) -> Descent:
     """Minimise an objective. A step that lands where it fails is halved until it does not.
@@ -165,7 +185,8 @@ def descend(
         optimizer: By default L-BFGS. It sees the objective divided by its size at the start.
         steps: The most updates.
         tolerance: The descent has settled once ten steps change the value by less than this share of it, unless
-            a given optimiser is still on a slope.
+            a given optimiser is still on a slope. It is blocked once three steps that each met a failure do.
+        memory: That of a descent on a similar objective which has ended at this start.
         progress: Whether to show a bar on a terminal.
     """
     objective = _Objective(compute)
@@ -173,7 +194,7 @@ def descend(
         points, values = [start], [objective(start)[0]]
     if values[0] == math.inf:
         return Descent(points, np.array(values), "blocked")
-    size = abs(values[0]) or 1.0
+    size = (abs(values[0]) or 1.0) if memory is None else memory.size
 
     def scaled(point: PyTree) -> tuple[Array, PyTree]:
         value, gradient = objective(point)
@@ -188,11 +209,14 @@ def descend(
         value, gradient = scaled(*primals)
         return value, sum(map(jnp.vdot, jax.tree.leaves(gradient), jax.tree.leaves(tangents)), jnp.float64(0))
 
-    stepper, ending = _Stepper(_lbfgs() if optimizer is None else optimizer, start, value_fn), "step limit"
+    stepper, ending = _Stepper(optimizer, start) if memory is None else memory.stepper, "step limit"
+    slope, hindered = scaled(start)[1], 0
+    if memory is not None:
+        stepper.shift(jax.tree.map(operator.sub, slope, memory.gradient))
     with progress_bar(steps, shown=progress, unit="steps") as bar:
         for _ in range(steps):
             (value, gradient), failures = scaled(points[-1]), objective.failures
-            update = stepper.propose(value, gradient)
+            update = stepper.propose(value, gradient, value_fn)
             for _ in range(_HALVINGS):
                 point = stepper.landing(update)
                 if objective(point)[0] < math.inf:
@@ -204,16 +228,19 @@ def descend(
             stepper.accept(update)
             points.append(point)
             values.append(objective(point)[0])
+            slope = scaled(point)[1]
             bar.set_postfix_str(f"best {min(values):.7g}", refresh=False)
             bar.update()
-            recent = values[-_PATIENCE - 1 :]
-            if len(recent) > _PATIENCE and max(recent) - min(recent) < tolerance * abs(values[-1]):
+            hindered = hindered + 1 if objective.failures > failures else 0
+            patience = _PATIENCE_AT_A_WALL if hindered >= _PATIENCE_AT_A_WALL else _PATIENCE
+            recent = values[-patience - 1 :]
+            if len(recent) > patience and max(recent) - min(recent) < tolerance * abs(values[-1]):
                 # An optimiser that warms up, or learns its rate, creeps on a slope at first. That is not settling.
                 creeping = optimizer is not None and np.sum(_flat(gradient) ** 2) > _STEEP * tolerance
                 if objective.failures > failures or not creeping:
                     ending = "settled" if objective.failures == failures else "blocked"
                     break
-    return Descent(points, np.array(values), ending)
+    return Descent(points, np.array(values), ending, _Memory(stepper, size, slope))
 
 
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
@@ -241,7 +268,8 @@ def drop_stale_scores(objective: Callable[[Solution], Any], solved: Solve, *argu
 def in_stages(function: Callable[..., Any], status: Callable[[Any], Any], *, quickly: bool) -> Callable[..., Any]:
     """`function(solve, *arguments)`, compiled once for each shape of the first argument.
 
-    The second stage of a solve is compiled only once the `status` of a result asks for it, and runs only then.
+    The second stage of a solve is compiled only once the `status` of a result asks for it, and runs only then. A call
+    with `approximate=True` leaves it out, and has the symmetric values where the status is `SYMMETRY_BROKEN`.
     """
     programs: dict[Any, Callable[..., Any]] = {}
 
@@ -251,10 +279,11 @@ def in_stages(function: Callable[..., Any], status: Callable[[Any], Any], *, qui
             programs[key] = compile_ahead(function, stages, *arguments, quickly=quickly and stages is not solve)
         return programs[key](stages, *arguments)
 
-    def staged(*arguments: Any) -> Any:
+    def staged(*arguments: Any, approximate: bool = False) -> Any:
         with jax.disable_jit(False):  # a line search runs step by step, but the solver must not
             result = run(solve_first_stage, *arguments)
-            return run(solve, *arguments) if np.any(np.asarray(status(result)) == Status.SYMMETRY_BROKEN) else result
+            broken = np.any(np.asarray(status(result)) == Status.SYMMETRY_BROKEN)
+            return run(solve, *arguments) if broken and not approximate else result
 
     return staged
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,8 +17,10 @@ from jaxtyping import Array, ArrayLike, PyTree
 from jaxreplica._backend.progress import waiting
 from jaxreplica.models import PARAMETERS, Model, Potential
 from jaxreplica.models.model import validate
+from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.optimization.descent import (
+    Descent,
     Solve,
     accuracy,
     check_descent,
@@ -26,7 +29,9 @@ from jaxreplica.optimization.descent import (
     drop_stale_scores,
     failed,
     in_stages,
+    point_key,
 )
+from jaxreplica.optimization.excess import EXCESSES, WORST_EXCESS, SoftMaximum, bayes_errors
 from jaxreplica.optimization.potentials import choose_family, potential_dataset
 from jaxreplica.optimization.provenance import describe, named_parameters
 from jaxreplica.results import AbstractStorable
@@ -41,11 +46,26 @@ _AGREEMENT = 100  # in units of a solution's accuracy
 _MOST_UNITS = 64
 _MOST_CONFIRMATIONS = 8
 _FEW_SOLVES = 500  # up to here, optimising the program would take longer than it saves
+_ROUND = 25  # the most steps on one soft maximum
+_BROKEN_ACCURACY = 1e-4
 
 
 def typical_error(solution: Solution) -> Array:
     """The geometric mean of ε, in which a gain of 1% counts the same at every point."""
     return jnp.exp(jnp.mean(jnp.log(solution.generalization_error)))
+
+
+class _OverBayes(eqx.Module):
+    """The mean of ε/ε_Bayes, or its soft maximum. That is searched, so that a tolerance means what it does for ε."""
+
+    bayes: np.ndarray
+    soft: SoftMaximum | None = None
+
+    def __call__(self, solution: Solution) -> Array:
+        ratios = solution.generalization_error / self.bayes
+        if self.soft is None:
+            return jnp.mean(ratios)
+        return self.soft.width * jax.nn.logsumexp(self.soft.log_shares + ratios / self.soft.width)
 
 
 class Tasks(NamedTuple):
@@ -76,6 +96,11 @@ class Tasks(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         """That of each field of a solution."""
         return self.alpha.shape if self.single else (len(self.models), *self.alpha.shape)
+
+    @property
+    def points(self) -> list[tuple[Model, float]]:
+        """The model and α of each entry of a flattened solution."""
+        return list(itertools.product(self.models, np.ravel(self.alpha).tolist()))
 
     def with_rule(self, rule: Potential) -> "Tasks":
         """The same tasks, learnt by this rule."""
@@ -127,7 +152,8 @@ class PotentialResult(AbstractStorable):
         alpha: The α that were served.
         solution: The solution there, on the doubled quadrature.
         value: The objective of that solution.
-        history: The objective at the start and after each step, up to the one reported.
+        history: The objective at the start and after each step, up to the one reported. It is NaN at a step of the
+            first descent at which symmetry was broken.
         ending: "settled"; "step limit"; "blocked" if no further step could be solved; or "retreated" if the best
             step was not confirmed, and an earlier one is reported.
     """
@@ -144,6 +170,12 @@ class PotentialResult(AbstractStorable):
     def confirmed(self) -> bool:
         """Whether the doubled quadrature gave the search's own errors at every point."""
         return bool(np.all(self.solution.converged))
+
+    @functools.cached_property
+    def bayes_error(self) -> np.ndarray:
+        """The least error that any rule has at each point. Raises `ValueError` where it is unknown or 0."""
+        points = [point[:2] for point in self.points()]
+        return bayes_errors(points, _DEFAULT_SOLVER).reshape(self.solution.status.shape)
 
     def to_dataset(self) -> xr.Dataset:
         """A table of V. Its attributes hold V's exact numbers and a record of the search."""
@@ -184,13 +216,95 @@ def _evaluate(
     return jax.value_and_grad(value, has_aux=True)(point)
 
 
+class _Outcome(NamedTuple):
+    status: np.ndarray
+    errors: np.ndarray
+
+
+@dataclasses.dataclass
+class _Search:
+    """Descents on one objective. It remembers what it has seen of each point, and the multipliers of a worst excess."""
+
+    evaluate: Callable[..., Any]
+    descend: Callable[..., Descent]
+    objective: str | Objective
+    bayes: np.ndarray | None
+    soft: SoftMaximum | None = None
+    seen: dict[bytes, _Outcome] = dataclasses.field(default_factory=dict)
+
+    def outcome(self, point: PyTree) -> _Outcome:
+        return self.seen[point_key(point)]
+
+    def reported(self, solution: Solution) -> Array:
+        """The objective as the user knows it."""
+        if callable(self.objective):
+            return self.objective(solution)
+        return (jnp.max if self.objective == WORST_EXCESS else jnp.mean)(solution.generalization_error / self.bayes - 1)
+
+    def in_both_theories(self, start: PyTree, steps: int, tolerance: float) -> Descent:
+        """Descend in the symmetric theory, which is far quicker, and go on in the true one if that differs at the end.
+
+        A step of which only the symmetric approximation is known has the value NaN.
+        """
+        rough = self._descent(Descent([start], np.zeros(1), ""), 0, tolerance, approximate=True)
+        if not self._is_broken(start):  # which may be the end of an earlier search
+            rough = self._descent(rough._replace(memory=None), steps, tolerance, approximate=True)
+        broken = np.array(list(map(self._is_broken, rough.points)))
+        known = rough._replace(values=np.where(broken, np.nan, rough.values))
+        if rough.values[0] == np.inf or not broken[np.argmin(rough.values)]:
+            return known
+        steps, tolerance = steps if broken[0] else -(-steps // 4), max(tolerance, _BROKEN_ACCURACY)
+        true = self._descent(rough, steps, tolerance)
+        if true.values[0] == np.inf:  # there is no broken theory so far out: set out again from where symmetry held
+            last = int(np.argmin(np.where(broken, np.inf, rough.values))) + 1
+            known = Descent(known.points[:last], known.values[:last], "")
+            true = self._descent(known, steps, tolerance)
+        return Descent(known.points[:-1] + true.points, np.append(known.values[:-1], true.values), true.ending)
+
+    def _is_broken(self, point: PyTree) -> bool:
+        return bool(np.any(self.outcome(point).status == Status.SYMMETRY_BROKEN))
+
+    def _descent(self, before: Descent, steps: int, tolerance: float, *, approximate: bool = False) -> Descent:
+        """From where another has ended. For the worst excess it is a series of rounds on a soft maximum."""
+
+        def run(before: Descent, steps: int) -> Descent:
+            searched = self.objective if self.bayes is None else _OverBayes(self.bayes, self.soft)
+
+            def compute(point: PyTree) -> tuple[Array, PyTree]:
+                (value, outcome), gradient = self.evaluate(point, searched, approximate=approximate)
+                self.seen[point_key(point)] = _Outcome(*jax.device_get(outcome))
+                return value, gradient
+
+            return self.descend(compute, before.points[-1], steps=steps, tolerance=tolerance, memory=before.memory)
+
+        def excess(point: PyTree) -> np.ndarray:
+            return self.outcome(point).errors / self.bayes - 1
+
+        if self.objective != WORST_EXCESS:
+            path = run(before, steps)
+            return path if self.bayes is None else path._replace(values=path.values - 1)
+        points, path = before.points[-1:], before
+        if self.soft is None:  # the first width follows from the errors at the start
+            self.soft = SoftMaximum.of(np.ones(np.shape(self.bayes)))
+            run(before, 0)
+            self.soft = SoftMaximum.of(excess(points[0]))
+        while (path := run(path, min(steps + 1 - len(points), _ROUND))).values[0] < np.inf:
+            points, last = points + path.points[1:], excess(path.points[-1])
+            settled = path.ending == "settled" and self.soft.gap(last) <= tolerance
+            self.soft = self.soft.after(last, narrowest=0.03)
+            if settled or len(points) > steps or path.ending == "blocked":
+                ending = "settled" if settled else "blocked" if path.ending == "blocked" else "step limit"
+                return Descent(points, np.array([excess(point).max() for point in points]), ending, path.memory)
+        return Descent(points[:1], path.values, "blocked")
+
+
 def optimize_potential(
     model: Model | Sequence[Model],
     alpha: ArrayLike | Sequence[float],
     *,
     convex: bool = False,
     units: int | None = None,
-    objective: Objective = typical_error,
+    objective: str | Objective = typical_error,
     optimizer: "optax.GradientTransformation | None" = None,
     steps: int = 200,
     tolerance: float = 1e-5,
@@ -203,16 +317,20 @@ def optimize_potential(
     moves a small network that is first fitted to the model's potential. A step whose solve fails is shortened. The
     best step is then solved again on a doubled quadrature; if that disagrees, earlier steps are tried.
 
+    The descent starts in the replica-symmetric theory. If symmetry is broken where it ends, a second descent goes on
+    in the model's own theory, which takes far longer.
+
     Args:
         model: Gives the teacher, and the potential to start from. A list of models with one rule, such as several
             noise levels, asks for one potential that serves them all.
         alpha: One number, or several that the potential must serve.
         convex: Whether to keep the network convex.
         units: The size of the network, by default 5. Giving it replaces your own module by a network.
-        objective: From a `Solution`, with an axis for a list of models and then the axes of α, to the number to
-            minimise. The default is the geometric mean of ε.
+        objective: "mean-excess" or "worst-excess", for the mean or the greatest of ε/ε_Bayes − 1. Or a function from
+            a `Solution`, with an axis for a list of models and then the axes of α, to the number to minimise. The
+            default is the geometric mean of ε.
         optimizer: An optax optimiser that needs only values and gradients. The default is L-BFGS.
-        steps: The most updates.
+        steps: The most updates. A second descent may add a quarter as many.
         tolerance: The search ends once ten steps change the objective by less than this share of it.
         solver: The settings of each solve.
         progress: Whether to show a progress bar on a terminal.
@@ -228,34 +346,34 @@ def optimize_potential(
     check_descent(optimizer, steps, tolerance)
     if units is not None:
         check_integer("units", units, 1, _MOST_UNITS)
-    if not callable(objective):
-        raise TypeError(f"objective must be a function from a Solution to one number, got {objective!r:.60}")
+    if isinstance(objective, str) and objective not in EXCESSES:
+        raise unknown_name("objective", objective, EXCESSES)
+    if not (isinstance(objective, str) or callable(objective)):
+        raise TypeError(f"objective must be a name, or a function from a Solution to one number, got {objective!r:.60}")
     if not isinstance(solver, Solver):
         raise TypeError(f"solver must be a Solver, got {solver!r:.60}")
     doubled = dataclasses.replace(solver, nodes=2 * solver.nodes)
     real = any(one.teacher.real_labels for one in tasks.models)
     family = choose_family(tasks.models[0].rule, units=units, convex=convex, real=real)
     tasks = tasks.with_rule(family.searched)
-    if objective is not typical_error:
+    bayes = bayes_errors(tasks.points, solver).reshape(tasks.shape) if isinstance(objective, str) else None
+    if callable(objective) and objective is not typical_error:
         drop_stale_scores(objective, _solved, tasks, solver)
-
-    fixed = (family.function, tasks, solver, objective)
     brief = family.searched.temperature is None and steps * len(tasks.models) * tasks.alpha.size <= _FEW_SOLVES
     program = in_stages(_evaluate, lambda result: result[0][1][0], quickly=brief)
-
-    def value_and_gradient(point: PyTree) -> tuple[Array, PyTree]:
-        (value, _), gradient = program(point, *fixed)
-        return value, gradient
-
-    path = descend(value_and_gradient, family.start, optimizer, steps=steps, tolerance=tolerance, progress=progress)
-    if path.values[0] == np.inf:
-        (_, (status, _)), _ = program(family.start, *fixed)
-        raise _failed_start(np.asarray(status), tasks)
+    search = _Search(
+        lambda point, searched, **stage: program(point, family.function, tasks, solver, searched, **stage),
+        functools.partial(descend, optimizer=optimizer, progress=progress),
+        objective,
+        bayes,
+    )
+    path = search.in_both_theories(family.start, steps, tolerance)
+    if not np.isfinite(path.values).any():
+        raise _failed_start(search.outcome(family.start).status, tasks)
 
     def confirm(step: int) -> PotentialResult:
         rule = family.finished(family.function(path.points[step]))
-        (_, (_, errors)), _ = program(path.points[step], *fixed)
-        found = tasks.with_rule(rule)
+        found, errors = tasks.with_rule(rule), search.outcome(path.points[step]).errors
         with waiting("confirming", shown=progress):
             solution = in_stages(_solved, lambda solution: solution.status, quickly=True)(found, doubled)
         near = jnp.abs(solution.generalization_error - errors) <= _AGREEMENT * accuracy(solution, solver) * errors
@@ -265,13 +383,13 @@ def optimize_potential(
             model=found.models[0] if found.single else found.models,
             alpha=np.asarray(tasks.alpha),
             solution=solution,
-            value=float(score(solution, objective)),
+            value=float(score(solution, search.reported)),
             history=path.values[: step + 1],
             ending=path.ending if step == ranked[0] else "retreated",
         )
 
     # Neighbouring steps fail alike, so the retreat from the best one takes ever longer strides.
-    ranked = np.argsort(path.values, kind="stable")
+    ranked = np.argsort(path.values, kind="stable")[: np.isfinite(path.values).sum()]
     ranks = np.unique(np.geomspace(1, ranked.size, _MOST_CONFIRMATIONS).round().astype(int)) - 1
     for step in ranked[ranks]:
         if (result := confirm(step)).confirmed:

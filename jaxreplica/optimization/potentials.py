@@ -27,7 +27,7 @@ _BENDS = 2
 _SEED_HEIGHT = 1e-3
 # Raise this when older code would rebuild another function from a new file. Every earlier version must still load.
 _VERSION = 1
-_NETWORK = "softplus network"
+NETWORK = "softplus network"
 _TABLE = np.linspace(-4, 4, 401)
 _PROBES = np.array([-2.3, -0.7, -0.1, 0.05, 0.3, 0.9, 2.1])
 
@@ -213,7 +213,7 @@ def potential_dataset(potential: Potential) -> xr.Dataset:
     module = potential.function
     description = {
         "version": _VERSION,
-        "family": _NETWORK if isinstance(module, SoftplusNetwork) else type(module).__name__,
+        "family": NETWORK if isinstance(module, SoftplusNetwork) else type(module).__name__,
         "numbers": {name: np.asarray(leaf).tolist() for name, leaf in _numbers(module).items()},
         "temperature": None if potential.temperature is None else float(potential.temperature),
         "kinks": np.asarray(potential.kinks).tolist(),
@@ -260,7 +260,7 @@ def _rebuild(saved: dict[str, Any], like: Any) -> Potential:
     numbers = {name: jnp.asarray(np.array(values, np.float64)) for name, values in saved["numbers"].items()}
     if like is not None:
         module = _filled(like, numbers)
-    elif saved["family"] == _NETWORK:
+    elif saved["family"] == NETWORK:
         module = SoftplusNetwork(**numbers)
     else:
         raise ValueError(

@@ -45,6 +45,7 @@ _MOST_POINTS = 100_000
 OBJECTIVES = ("constant", "final", "mean")
 _MOST_PIECES = 256
 _NODES = 3  # for the mean of ε over one piece, during the search
+_NODES_OF_A_CONSTANT = 24
 _PROBES = 12
 _NEW_SHARE = 0.1
 _WORTH_MIXING = 1e-5  # the least relative fall of ε, per share of examples, for which a threshold is added
@@ -335,7 +336,8 @@ class _Search:
 
         Equal pieces have equal gradients, so descent alone could never leave the constant.
         """
-        self.teaching.require_linear()
+        if resolution > 1:
+            self.teaching.require_linear()
         found, probes, horizon = self.constant(), self._grid(_PROBES), self.teaching.horizon
         for _ in range(resolution - 1):
             thresholds, shares = found.schedule.thresholds, found.schedule.shares(horizon)
@@ -351,10 +353,11 @@ class _Search:
 
     def mean(self, resolution: int) -> _Found:
         """The thresholds of fixed pieces, which are shortest at the start, where the schedule changes fastest."""
-        self.teaching.require_linear()
+        if resolution > 1:
+            self.teaching.require_linear()
         horizon = self.teaching.horizon
         edges = np.expm1(np.log1p(horizon) * np.linspace(0, 1, resolution + 1) ** 1.5)
-        nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+        nodes, weights = np.polynomial.legendre.leggauss(_NODES if resolution > 1 else _NODES_OF_A_CONSTANT)
         lengths = np.diff(np.sqrt(edges))[:, None]
         roots = np.sqrt(edges[:-1, None]) + lengths * (1 + nodes) / 2
         alphas, weights = roots.ravel() ** 2, (roots * lengths * weights).ravel() / horizon
@@ -406,7 +409,7 @@ def optimize_schedule(
         horizon: The α at which the teaching ends.
         objective: "constant" for the one threshold with the least ε at the horizon; "final" for the schedule with
             the least ε there; "mean" for the schedule with the least mean of ε on the way.
-        resolution: The most pieces of the staircase.
+        resolution: The most pieces of the staircase. With 1 it is the best constant for the objective.
         max_threshold: The largest u_min allowed.
         optimizer: An optax optimiser that needs only values and gradients. The default is L-BFGS.
         steps: The most updates of one descent.

@@ -3,9 +3,10 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ from jaxreplica.models import PARAMETERS, Model
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import require_double_precision, unknown_name
 from jaxreplica.optimization.descent import Solve, drop_stale_scores, failed, in_stages
+from jaxreplica.optimization.excess import EXCESSES, WORST_EXCESS, SoftMaximum, bayes_errors, bayes_model
 from jaxreplica.results import make_dataset, named_arrays
 from jaxreplica.saddle.solution import FIELD_TYPES, Observables
 from jaxreplica.solver import Solution, Solver, Status
@@ -27,6 +29,8 @@ _DEFAULT_SOLVER = Solver()
 _FEW_POINTS = 40  # up to here, optimising the program would take longer than it saves
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 """From the numbers to the value and its gradient. Either may be NaN."""
+Functions = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Likewise, to the values of several tasks and their Jacobian."""
 Kind = Literal["interior", "edge", "flat", "unsettled"]
 _Finding = Literal["interior", "flat", "idle", "unsettled"]  # idle: one number has no effect nearby
 _DECADES = 8  # the logarithmic scale of a range from 0 reaches this far down
@@ -36,6 +40,7 @@ _NOISE = 1e-10  # relative, of a value
 _IDLE = 1e-12  # the relative slope and curvature below which the value does not depend on a number
 _DEGENERATE = 1e-5
 _MOST_STEPS = 60
+_BALANCED = 1e-8  # the most by which a worst excess may lie above its least value
 
 
 class Box:
@@ -115,6 +120,8 @@ class _Search:
         return step, "flat" if np.any(values < _DEGENERATE) else "idle" if idle.any() else "interior"
 
     def descend(self, here: _Place) -> tuple[_Place, _Finding]:
+        if not math.isfinite(here.value):
+            return here, "unsettled"
         for _ in range(_MOST_STEPS):
             (step, kind), before = self.newton_step(here), here
             step /= max(1.0, np.max(np.abs(step) / self.box.stride) / 2)
@@ -145,14 +152,39 @@ class _Search:
         on_edge = np.any((z == 0) | (z == top))
         return z, "flat" if flat or (kind == "idle" and not on_edge) else "edge" if on_edge else "interior"
 
+    def finish(self, here: _Place, found: _Finding) -> tuple[np.ndarray, Kind]:
+        z, kind = (here.z, found) if found == "unsettled" else self.to_edges(here, found)
+        return self.box.numbers(z), kind
+
 
 def minimise_in_box(function: Function, box: Box) -> tuple[np.ndarray, Kind]:
     """The best numbers that were found, and the kind of minimum that they are."""
     search = _Search(function, box)
     here = search.best_of_scan()
-    here, found = search.descend(here) if math.isfinite(here.value) else (here, "unsettled")
-    z, kind = (here.z, found) if found == "unsettled" else search.to_edges(here, found)
-    return box.numbers(z), kind
+    return search.finish(*search.descend(here))
+
+
+def minimise_worst_in_box(excesses: Functions, box: Box) -> tuple[np.ndarray, Kind]:
+    """Likewise for the greatest of several excesses. Its minimum is usually a corner, at which two tasks are worst."""
+
+    def worst(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        excess, slopes = excesses(numbers)
+        return 1 + excess.max(), slopes[excess.argmax()]
+
+    def softened(soft: SoftMaximum, numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        excess, slopes = excesses(numbers)
+        return 1 + soft(excess), np.exp(soft.log_weights(excess)) @ slopes
+
+    here = _Search(worst, box).best_of_scan()
+    soft = SoftMaximum.of(excesses(box.numbers(here.z))[0])
+    for _ in range(_MOST_STEPS):
+        search = _Search(functools.partial(softened, soft), box)
+        here, found = search.descend(search.at(here.z))
+        excess = excesses(box.numbers(here.z))[0]
+        if found == "unsettled" or soft.gap(excess) <= _BALANCED:
+            return search.finish(here, found)
+        soft = soft.after(excess, narrowest=1e-3)
+    return box.numbers(here.z), "unsettled"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -166,11 +198,14 @@ class _Goal:
     branch: str
     solver: Solver
 
+    def task(self, tuned: Any, fixed: dict[str, Any]) -> tuple[Model, Any]:
+        numbers = fixed | dict(zip(self.names, tuned, strict=True))
+        alpha = numbers["alpha"] if self.takes_alpha else numbers.pop("alpha")
+        return self.model(numbers), alpha
+
 
 def _solved(solve: Solve, tuned: Array, fixed: dict[str, Array], goal: _Goal) -> Solution:
-    numbers = fixed | dict(zip(goal.names, tuned, strict=True))
-    alpha = numbers["alpha"] if goal.takes_alpha else numbers.pop("alpha")
-    return solve(goal.model(numbers), alpha, branch=goal.branch, solver=goal.solver)
+    return solve(*goal.task(tuned, fixed), branch=goal.branch, solver=goal.solver)
 
 
 def _evaluate(solve: Solve, tuned: Array, fixed: dict[str, Array], goal: _Goal) -> tuple[Array, tuple[Array, Solution]]:
@@ -189,14 +224,14 @@ def _evaluate(solve: Solve, tuned: Array, fixed: dict[str, Array], goal: _Goal) 
 def _check_names(objective: Any, parameters: set[Any], fields: Iterable[str]) -> None:
     known = [name for name in fields if name in Observables._fields or name not in FIELD_TYPES]
     if not (callable(objective) or (isinstance(objective, str) and objective in known)):
-        raise unknown_name("objective", objective, known)
-    if taken := parameters & {*fields, "objective", "optimum"}:
+        raise unknown_name("objective", objective, [*known, *EXCESSES])
+    if taken := parameters & {*fields, "objective", "optimum", "excess_over_bayes"}:
         raise ValueError(f"{taken.pop()} is a name in the result, so it cannot name a parameter; rename it")
 
 
 def _read_ranges(ranges: Any, axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
     if not isinstance(ranges, Mapping) or not ranges or not all(isinstance(name, str) for name in ranges):
-        raise TypeError(f"give each number to tune with its range, as in {{'ridge': (0, 10)}}, got {ranges!r:.60}")
+        raise TypeError(f"give each number with its range, as in {{'ridge': (0, 10)}}, got {ranges!r:.60}")
     for name, ends in ranges.items():
         if name in axes:
             raise ValueError(f"{name} is both tuned and given: leave out one or the other")
@@ -211,7 +246,7 @@ def _read_ranges(ranges: Any, axes: Mapping[str, Any]) -> dict[str, np.ndarray]:
 def _models(what: str | Callable[..., Model], grid: Grid) -> tuple[Callable[[dict[str, Array]], Model], dict[str, str]]:
     """From one point's numbers to its model, and what the dataset says of it."""
     if not (isinstance(what, str) or callable(what)):
-        raise TypeError(f"tune takes a preset's name or a function that builds models, not {what!r:.60}")
+        raise TypeError(f"give a preset's name or a function that builds models, not {what!r:.60}")
     if "alpha" not in grid.numbers:
         raise ValueError("tune needs numbers for alpha, the examples per weight, such as alpha=[0.5, 1, 2]")
     PARAMETERS["alpha"].check(grid.numbers["alpha"].values)
@@ -224,17 +259,85 @@ def _models(what: str | Callable[..., Model], grid: Grid) -> tuple[Callable[[dic
     return family.build if isinstance(what, str) else model, family.attributes
 
 
-def _tune_point(evaluate: Callable[[np.ndarray], Any], box: Box, sign: float) -> tuple[np.ndarray, Kind, dict]:
-    def function(numbers: np.ndarray) -> tuple[float, np.ndarray]:
-        gradient, (value, _) = evaluate(numbers)
-        return sign * float(value), sign * np.asarray(gradient)
+class Tunable:
+    """The points of a grid, each with a value that depends on some bounded numbers. One program serves them all."""
 
-    numbers, kind = minimise_in_box(function, box)
-    value, solution = evaluate(numbers)[1]
+    def __init__(
+        self,
+        what: str | Callable[..., Model],
+        ranges: Mapping[str, tuple[float, float]],
+        axes: dict[str, Any],
+        objective: str | Callable[[Solution], Array],
+        branch: str,
+        solver: Solver,
+    ) -> None:
+        require_double_precision()
+        self.ends, self.grid = ends, grid = _read_ranges(ranges, axes), make_grid(axes)
+        # The order parameters of a user's theory are known only once it is traced.
+        own = [objective] if isinstance(objective, str) and not isinstance(what, str) else []
+        _check_names(objective, {*grid.sizes, *grid.coordinates, *ends}, [*FIELD_TYPES, *own])
+        model, attributes = _models(what, make_grid(axes | ends))
+        self.attributes = attributes | {"branch": branch}
+        self.goal = _Goal(model, not isinstance(what, str), tuple(ends), objective, branch, solver)
+        self.box, columns = Box(*np.transpose(list(ends.values()))), grid.take(np.arange(grid.size))
+        self.points = [{name: np.asarray(values[at]) for name, values in columns.items()} for at in range(grid.size)]
+        if callable(objective):
+            drop_stale_scores(objective, _solved, self.box.low, self.points[0], self.goal)
+        self._program = in_stages(_evaluate, lambda result: result[1][1].status, quickly=grid.size <= _FEW_POINTS)
+
+    def values(self, points: Sequence[dict[str, np.ndarray]], numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The value at each of these points, and its gradient."""
+        results = [self._program(numbers, point, self.goal) for point in points]
+        return np.array([value for _, (value, _) in results]), np.array([gradient for gradient, _ in results])
+
+    def solutions(self, points: Sequence[dict[str, np.ndarray]], numbers: np.ndarray) -> tuple[np.ndarray, Solution]:
+        """The values, and the solution with the points along its first axis."""
+        results = [self._program(numbers, point, self.goal)[1] for point in points]
+        return jax.tree.map(lambda *parts: np.stack(parts), *results)
+
+    def bayes_errors(self, points: Sequence[dict[str, np.ndarray]]) -> np.ndarray:
+        """Those of the tasks at these points, which must not depend on the numbers."""
+        low, high = ([self.goal.task(end, point) for point in points] for end in (self.box.low, self.box.high))
+        best = ([(bayes_model(model), float(alpha)) for model, alpha in tasks] for tasks in (low, high))
+        if not eqx.tree_equal(*best):
+            raise ValueError("an excess over Bayes needs fixed tasks: tune the student, and not alpha or the teacher")
+        return bayes_errors(low, self.goal.solver)
+
+
+def _tune_together(problem: Tunable, tasks: np.ndarray, objective: Any, sign: float) -> tuple[dict, dict]:
+    """What some tasks share, and the fields of each."""
+    points, excess = [problem.points[task] for task in tasks], objective in EXCESSES
+    units = problem.bayes_errors(points) if excess else np.ones(len(points))
+
+    def mean(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        values, slopes = problem.values(points, numbers)
+        return sign * np.mean(values / units), sign * np.mean(slopes / units[:, None], axis=0)
+
+    def excesses(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        values, slopes = problem.values(points, numbers)
+        return values / units - 1, slopes / units[:, None]
+
+    worst = objective == WORST_EXCESS
+    numbers, kind = minimise_worst_in_box(excesses, problem.box) if worst else minimise_in_box(mean, problem.box)
+    values, solution = problem.solutions(points, numbers)
     if kind == "unsettled":
-        solution = failed(solution, Status.ITERATION_LIMIT if np.isfinite(value) else Status.NOT_FINITE)
-        numbers, value = numbers * np.nan, np.nan
-    return numbers, kind, named_arrays(solution) | {"objective": value}
+        solution = failed(solution, Status.ITERATION_LIMIT if np.isfinite(values).all() else Status.NOT_FINITE)
+        numbers, values = numbers * np.nan, values * np.nan
+    values = values / units - excess
+    shared = {"optimum": kind, "objective": values.max() if worst else values.mean()}
+    fields = named_arrays(solution) | ({"excess_over_bayes": values} if excess else {})
+    return dict(zip(problem.ends, numbers, strict=True)) | shared, fields
+
+
+def _groups(grid: Grid, across: str | Sequence[str]) -> tuple[dict[Hashable, int], np.ndarray]:
+    """The dimensions that remain, and for each of their points a row with the numbers of its tasks."""
+    dims = {name: axis.dims for name, axis in grid.numbers.items()} | {dim: (dim,) for dim in grid.sizes}
+    names = [across] if isinstance(across, str) else list(across)
+    if unknown := [name for name in names if name not in dims]:
+        raise unknown_name("axis", unknown[0], map(str, dims))
+    rest = {dim: size for dim, size in grid.sizes.items() if not any(dim in dims[name] for name in names)}
+    numbered = xr.Variable(list(grid.sizes), np.arange(grid.size).reshape(tuple(grid.sizes.values())))
+    return rest, numbered.transpose(*rest, ...).values.reshape(math.prod(rest.values()), -1)
 
 
 def tune(
@@ -243,6 +346,7 @@ def tune(
     /,
     *,
     objective: str | Callable[[Solution], Array] = "generalization_error",
+    across: str | Sequence[str] = (),
     maximize: bool = False,
     branch: str = "dominant",
     solver: Solver = _DEFAULT_SOLVER,
@@ -256,7 +360,10 @@ def tune(
     Args:
         what: A preset's name, or a function from keywords to a model, which is given tracers.
         ranges: The keywords to tune, each with its range (low, high).
-        objective: The name of a field or order parameter, or a function from a `Solution` to one number.
+        objective: The name of a field or order parameter, or a function from a `Solution` to one number. Over
+            several tasks its mean counts. Or "mean-excess" or "worst-excess", for the mean or the greatest of
+            ε/ε_Bayes − 1.
+        across: The axes whose points are tasks that one value of each number must serve.
         maximize: Whether to look for the greatest objective in place of the least.
         branch: As for `solve`.
         solver: The settings of each solve.
@@ -266,35 +373,26 @@ def tune(
     Returns:
         The tuned numbers, the `objective` and the fields of a `Solution` there. `optimum` is "interior"; "edge", if a
         number is at an end of its range; "flat", if other values are as good; or "unsettled", and then the numbers
-        and observables are NaN and `status` says why.
+        and observables are NaN and `status` says why. With `across`, only the fields have those axes. An excess adds
+        the field `excess_over_bayes`.
 
     Raises:
         ValueError: If a name is unknown, or a value or range is not allowed.
     """
-    require_double_precision()
-    ends = _read_ranges(ranges, axes)
-    grid = make_grid(axes)
-    # The order parameters of a user's theory are known only once it is traced.
-    own = [objective] if isinstance(objective, str) and not isinstance(what, str) else []
-    _check_names(objective, {*grid.sizes, *grid.coordinates, *ends}, [*FIELD_TYPES, *own])
-    model, attributes = _models(what, make_grid(axes | ends))
-    goal = _Goal(model, not isinstance(what, str), tuple(ends), objective, branch, solver)
-    box, columns = Box(*np.transpose(list(ends.values()))), grid.take(np.arange(grid.size))
-    points = [{name: np.asarray(values[index]) for name, values in columns.items()} for index in range(grid.size)]
-    if callable(objective):
-        drop_stale_scores(objective, _solved, box.low, points[0], goal)
-    program = in_stages(_evaluate, lambda result: result[1][1].status, quickly=grid.size <= _FEW_POINTS)
-
-    rows = []
-    with progress_bar(grid.size, shown=progress) as bar:
-        for point in points:
-            evaluate = functools.partial(lambda point, numbers: program(numbers, point, goal), point)
-            numbers, kind, fields = _tune_point(evaluate, box, -1.0 if maximize else 1.0)
-            rows.append(dict(zip(ends, numbers, strict=True)) | {"optimum": kind} | fields)
+    if (excess := objective in EXCESSES) and maximize:
+        raise ValueError(f"{objective} can only be minimised: leave out maximize")
+    problem = Tunable(what, ranges, axes, "generalization_error" if excess else objective, branch, solver)
+    (rest, groups), grid, rows = _groups(problem.grid, across), problem.grid, []
+    with progress_bar(len(groups), shown=progress) as bar:
+        for tasks in groups:
+            rows.append(_tune_together(problem, tasks, objective, -1.0 if maximize else 1.0))
             bar.update()
 
-    fields = {name: [row[name] for row in rows] for name in rows[0]}
-    data = make_dataset(fields, grid.sizes, coords=grid.coordinates, attrs={**attributes, "branch": branch})
-    for name, (low, high) in ends.items():
+    shared = {name: [own[name] for own, _ in rows] for name in rows[0][0]}
+    order = np.argsort(groups.ravel())
+    fields = {name: np.concatenate([each[name] for _, each in rows])[order] for name in rows[0][1]}
+    data = make_dataset(shared, rest, coords=grid.coordinates, attrs=problem.attributes)
+    data = data.assign(make_dataset(fields, grid.sizes))
+    for name, (low, high) in problem.ends.items():
         data[name].attrs |= {"low": low, "high": high}
     return data

@@ -10,6 +10,7 @@ import xarray as xr
 
 from jaxreplica.models import PRESETS
 from jaxreplica.numerics.arguments import unknown_name
+from jaxreplica.results import as_dataset
 from jaxreplica.saddle.solution import FIELD_TYPES
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ _SYMBOLS = {
     "potential": "potential V",
     "margin": "margin κ",
     "wedge": "width γ of the wedge",
+    "examples": "training examples",
+    "examples_needed": "examples per weight needed, α",
     "generalization_error": "generalization error ε",
     "teacher_overlap": "teacher overlap R",
     "self_overlap": "self-overlap q",
@@ -92,6 +95,30 @@ def symmetry_failures(data: xr.Dataset, field: str) -> tuple[xr.DataArray, xr.Da
     return present & (flag("stable", 1) == 0) & ~broken, broken
 
 
+def over_baseline(data: xr.Dataset, field: str, baseline: Any) -> xr.Dataset:
+    """The results with their field divided by that of other results, if there are any, at the same coordinates."""
+    if baseline is None:
+        return data
+    baseline = as_dataset(baseline)
+    check_numeric(data, field)
+    check_numeric(baseline, field)
+    parts = xr.Dataset({"values": baseline[field], "approximate": symmetry_failures(baseline, field)[0]})
+    for dim in baseline[field].dims:
+        if not (dim in data.coords and dim in parts.coords and np.isin(data[dim], parts[dim]).all()):
+            raise ValueError(
+                f"the baseline varies with {dim}, so it must hold each value that the results have of that"
+            )
+        parts = parts.drop_duplicates(dim).sel({dim: data[dim].variable})
+    parts = parts.reset_coords(drop=True)
+    ratio = data[field] / parts["values"].where(parts["values"] != 0)
+    name = baseline.attrs.get("label", baseline.attrs.get("preset", "the baseline"))
+    ratio.attrs = {"axis_label": f"{_words(field)} ÷ that of {name}", "is_ratio": 1}
+    if parts["approximate"].any():  # and then so is the ratio
+        exact = ~parts["approximate"]
+        data = data.assign(stable=exact & data.get("stable", True), rsb_steps=exact * data.get("rsb_steps", 0))
+    return data.assign({field: ratio})
+
+
 def spans_decades(values: np.ndarray) -> bool:
     """Whether the finite values are all positive and far apart."""
     finite = values[np.isfinite(values)].astype(float)
@@ -104,6 +131,15 @@ def spaced_by_ratio(values: np.ndarray) -> bool:
         return False
     low, middle, high = np.quantile(np.unique(values[np.isfinite(values)]), [0, 0.5, 1])
     return bool(middle - low < 0.3 * (high - low))
+
+
+def colours(count: int, drawn: int = 0) -> list[Any]:
+    """The next ones of the palette after so many drawn, or a gradient if it has too few."""
+    if count <= len(COLOURS):
+        return [COLOURS[(drawn + number) % len(COLOURS)] for number in range(count)]
+    from matplotlib import colormaps
+
+    return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
 
 
 def finish(ax: "Axes", x: Hashable, y: Hashable, data: xr.Dataset | None = None) -> "Axes":
@@ -133,9 +169,11 @@ def has_real_labels(data: xr.Dataset) -> bool:
 
 def axis_label(name: Hashable, data: xr.Dataset | None = None) -> str:
     """A variable's name in words, with its symbol. What an error means depends on the `data`."""
+    if data is not None and name in data and (own := data[name].attrs.get("axis_label")):
+        return literal(str(own))
     if data is not None and name in _OF_REAL_LABELS and has_real_labels(data):
         return _OF_REAL_LABELS[str(name)]
-    return _SYMBOLS.get(str(name)) or _literal(_words(name))
+    return _SYMBOLS.get(str(name)) or literal(_words(name))
 
 
 def describe(data: xr.Dataset, names: Iterable[Hashable]) -> str:
@@ -144,24 +182,24 @@ def describe(data: xr.Dataset, names: Iterable[Hashable]) -> str:
     parts = (
         f"{_words(name)} = {format(value, '.6g' if isinstance(value, float) else '')}" for name, value in values.items()
     )
-    return _literal(", ".join(parts))
+    return literal(", ".join(parts))
 
 
 def title(data: xr.Dataset) -> str:
     """The model's name and the parameters that do not vary."""
-    model = _literal(str(data.attrs.get("label", data.attrs.get("preset", ""))))
+    model = literal(str(data.attrs.get("label", data.attrs.get("preset", ""))))
     fixed = describe(data, [name for name in data.coords if data[name].size == 1])
     return textwrap.fill(": ".join(filter(None, [model, fixed])), 60)
+
+
+def literal(text: str) -> str:
+    """Keep matplotlib from reading a user's dollar signs as mathematics."""
+    return text.replace("$", r"\$")
 
 
 def _words(name: Hashable) -> str:
     # This also keeps a name that starts with an underscore from vanishing from the legend.
     return str(name).replace("_", " ")
-
-
-def _literal(text: str) -> str:
-    """Keep matplotlib from reading a user's dollar signs as mathematics."""
-    return text.replace("$", r"\$")
 
 
 def without_tex(draw: "Callable[Arguments, Axes]") -> "Callable[Arguments, Axes]":

@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 
 
 _STABILITIES = np.linspace(-2, 3, 501)
+_MOST_NAMED = 12
+_SCHEDULE = "jaxreplica-schedule"
 _ANCHOR = 300  # Δ = 1, where examples lie at every α
 
 
 @without_tex
 def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes":
-    """Draw the potential that a search found, and dotted the analytic optimum, for up to eight of its points.
+    """Draw the potential that a search found, and dotted the analytic optimum of each of its tasks.
 
-    At zero temperature the scale and offset of V do not matter. So each found curve is multiplied by its point's
-    susceptibility, which is the analytic curve's scale, and shifted to meet that curve at Δ = 1.
+    At zero temperature the scale and offset of V do not matter. So V is multiplied by its typical susceptibility, each
+    analytic curve is put on that scale, and all meet at Δ = 1. The legend counts the tasks that it does not name.
 
     Args:
         result: From `optimize_potential`.
@@ -42,21 +44,33 @@ def potentials(result: "PotentialResult", *, ax: "Axes | None" = None) -> "Axes"
     ax = axes.axes_or_new(ax)
     points, shape = result.points(), np.asarray(result.potential(_STABILITIES))
     scales = np.ravel(result.solution.susceptibility)
-    shown = np.linspace(0, len(points) - 1, min(len(points), len(COLOURS))).round().astype(int)
-    references = []
-    for index, colour in zip(shown, COLOURS, strict=False):
-        model, alpha, parameters = points[index]
-        name = ", ".join(f"{key.replace('_', ' ')} = {value:g}" for key, value in {"α": alpha, **parameters}.items())
-        scaled = 0 < scales[index] < np.inf
-        found = (shape - shape[_ANCHOR]) * (scales[index] if scaled else 1.0)
-        if scaled and (reference := _analytic(model, alpha)) is not None:
-            references.append(reference)
-            found += references[-1][_ANCHOR]
-            label = "analytic optimum" if len(references) == 1 else None
-            ax.plot(_STABILITIES, references[-1], color=colour, linestyle=":", linewidth=2.5, label=label)
-        ax.plot(
-            _STABILITIES, found, color=colour, linewidth=1.2, label=f"found{'' if scaled else ', unscaled'}: {name}"
+    scaled = (scales > 0) & (scales < np.inf)
+    typical = np.exp(np.mean(np.log(scales[scaled]))) if scaled.any() else 1.0
+    known = {
+        index: curve * typical / scales[index]
+        for index in np.flatnonzero(scaled)
+        if (curve := _analytic(*points[index][:2])) is not None
+    }
+    level = np.mean([curve[_ANCHOR] for curve in known.values()] or [0.0])
+    references = [curve - curve[_ANCHOR] + level for curve in known.values()]
+    tasks = [{"α": alpha, **parameters} for _, alpha, parameters in points]
+    varying = {key for task in tasks for key in task if task[key] != tasks[0].get(key)} or tasks[0]
+    named = set(np.linspace(0, len(known) - 1, len(known) if len(known) <= _MOST_NAMED else len(COLOURS)).round())
+    for number, (index, curve, colour) in enumerate(zip(known, references, axes.colours(len(known)), strict=True)):
+        name = ", ".join(
+            f"{key.replace('_', ' ')} = {value:g}" for key, value in tasks[index].items() if key in varying
         )
+        ax.plot(
+            _STABILITIES, curve, color=colour, linestyle=":", linewidth=2, label=f"best for {name}" * (number in named)
+        )
+    found = typical * (shape - shape[_ANCHOR]) + level
+    ax.plot(_STABILITIES, found, color="black", linewidth=1.5, label="found" if scaled.any() else "found, unscaled")
+    for count, note in (
+        (len(known) - len(named), "drawn but not named"),
+        (len(points) - len(known), "with no known optimum"),
+    ):
+        if count > 0:
+            ax.plot([], [], linestyle="none", label=f"{count} of {len(points)} tasks {note}")
 
     # Where no example lies, the found curve is free to leave the picture.
     finite = np.concatenate([[], *references])
@@ -74,11 +88,15 @@ def _analytic(model: Model, alpha: float) -> np.ndarray | None:
 
 
 @without_tex
-def thresholds(data: "xr.Dataset | ScheduleResult", *, ax: "Axes | None" = None) -> "Axes":
+def thresholds(
+    data: "xr.Dataset | ScheduleResult", *, label: str | None = None, color: Any = None, ax: "Axes | None" = None
+) -> "Axes":
     """Draw u_min against α. A staircase is drawn exactly, however few points the dataset has.
 
     Args:
         data: A result of `optimize_schedule` or `evaluate_schedule`, also one that was saved and loaded.
+        label: The name in the legend. The default is a search's objective and horizon.
+        color: A matplotlib colour. The default is the next that no schedule on these axes has.
         ax: Where to draw. The default is a new figure.
 
     Returns:
@@ -87,23 +105,25 @@ def thresholds(data: "xr.Dataset | ScheduleResult", *, ax: "Axes | None" = None)
     from jaxreplica.optimization import ScheduleResult
 
     if isinstance(data, ScheduleResult):
-        ax = _staircase(data.schedule.starts, data.schedule.thresholds, data.horizon, ax)
+        record = {"objective": data.objective, **vars(data.schedule)}
+        across, heights = np.array([0.0, data.horizon]), None
     else:
         data = as_dataset(data)
         for name in ("selection_threshold", "alpha"):
             axes.check_numeric(data, name)
-        if "starts" in data.attrs:
-            ax = _staircase(data.attrs["starts"], data.attrs["thresholds"], data["alpha"].values.max(), ax)
-        else:
-            ax = axes.axes_or_new(ax)
-            heights = data["selection_threshold"].broadcast_like(data["alpha"])
-            ax.plot(data["alpha"].values, heights.transpose(*data["alpha"].dims, ...), color=COLOURS[0])
+        record, across = data.attrs, data["alpha"].values
+        heights = data["selection_threshold"].broadcast_like(data["alpha"]).transpose(*data["alpha"].dims, ...)
+    horizon, ax = across.max(), axes.axes_or_new(ax)
+    drawn = sum(line.get_gid() == _SCHEDULE for line in ax.lines)
+    usual = f"{record['objective']}, up to α = {horizon:g}" if "objective" in record else f"schedule {drawn + 1}"
+    colour = axes.colours(1, drawn)[0] if color is None else color
+    style = {"color": colour, "label": axes.literal(usual) if label is None else label, "gid": _SCHEDULE}
+    if "starts" in record:
+        starts, steps = np.atleast_1d(record["starts"], record["thresholds"])  # NetCDF reads a list of one as a number
+        used = (starts < horizon) | (starts == 0)
+        ax.step([*starts[used], horizon], [*steps[used], steps[used][-1]], where="post", **style)
+    else:
+        ax.plot(across, np.asarray(heights), **style)
+    if (drawn or label) and ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
     return axes.finish(ax, "alpha", "selection_threshold")
-
-
-def _staircase(starts: Any, heights: Any, horizon: float, ax: "Axes | None") -> "Axes":
-    starts, heights = np.atleast_1d(starts, heights)  # NetCDF reads a list of one number as that number
-    used = (starts < horizon) | (starts == 0)
-    ax = axes.axes_or_new(ax)
-    ax.step([*starts[used], horizon], [*heights[used], heights[used][-1]], where="post", color=COLOURS[0])
-    return ax

@@ -1,12 +1,13 @@
 """Fields over a grid: learning curves, heat maps, the choice between them, and simulated points."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 
+from jaxreplica.models.parameters import Parameter
 from jaxreplica.plot import axes
 from jaxreplica.plot.axes import APPROXIMATE, BROKEN, COLOURS, DEFAULT_FIELD, SYMMETRY_STYLES, without_tex
 from jaxreplica.results import AbstractStorable, as_dataset
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-_CURVE = "jaxreplica-curve"
+_CURVE, _BASELINE = "jaxreplica-curve", "jaxreplica-baseline"
 # A step is a jump if it is this many times as tall and as steep as the steps beside it, and this share of the range.
 _JUMP_RATIO, _JUMP_SHARE = 5.0, 0.02
 _MOST_PANELS = 12
@@ -31,6 +32,7 @@ def curves(
     field: str = DEFAULT_FIELD,
     *,
     x: Hashable | None = None,
+    baseline: xr.Dataset | AbstractStorable | None = None,
     label: str | None = None,
     color: Any = None,
     linewidth: float | None = None,
@@ -45,6 +47,8 @@ def curves(
         data: A result of `sweep`, of `load` or of a search.
         field: The variable on the vertical axis.
         x: The variable on the horizontal axis. The default is `alpha`, or the longest axis if α is fixed.
+        baseline: Other results, such as those of `bayes`, by whose field to divide. Each of their axes must hold the
+            values that `data` has.
         label: The name in the legend. Several curves add their own values to it, and "" leaves them all out.
         color: One matplotlib colour for all these curves. The default gives each the next of a colour-blind-safe set.
         linewidth: In points.
@@ -53,7 +57,7 @@ def curves(
     Returns:
         The axes.
     """
-    data = as_dataset(data)
+    data = axes.over_baseline(as_dataset(data), field, baseline)
     x, along = axes.horizontal(data, field, x)
     others = axes.other_dims(data, field, along)
     labelled = {dim for axis in data.coords.values() for dim in axis.dims}
@@ -63,7 +67,7 @@ def curves(
     ax = axes.axes_or_new(ax)
     drawn = sum(str(line.get_gid()).startswith(_CURVE) for line in ax.lines)
 
-    for number, (place, colour) in enumerate(zip(places, _colours(len(places), drawn), strict=True)):
+    for number, (place, colour) in enumerate(zip(places, axes.colours(len(places), drawn), strict=True)):
         curve = data.isel(dict(zip(others, place, strict=True)))
         names = [name for name in curve.coords if curve[name].size == 1 < data[name].size]
         values = axes.describe(curve, names)
@@ -79,6 +83,8 @@ def curves(
             line.remove()
         if earlier or where.any():
             ax.plot([], [], color="0.4", label=key, **SYMMETRY_STYLES[key])
+    if data[field].attrs.get("is_ratio") and not any(line.get_gid() == _BASELINE for line in ax.lines):
+        ax.axhline(1.0, color="0.4", linewidth=0.8, gid=_BASELINE)
     heights = np.concatenate([np.asarray(line.get_ydata(), dtype=float) for line in ax.lines])
     ax.set_yscale("log" if axes.spans_decades(heights) else "linear")
     if axes.spaced_by_ratio(data[x].values):
@@ -87,14 +93,6 @@ def curves(
     if len(ax.get_legend_handles_labels()[0]) > 1:
         ax.legend(frameon=False, fontsize="small")
     return ax
-
-
-def _colours(count: int, drawn: int) -> list[Any]:
-    if count <= len(COLOURS):
-        return [COLOURS[(drawn + number) % len(COLOURS)] for number in range(count)]
-    from matplotlib import colormaps
-
-    return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
 
 
 def _jumps(across: np.ndarray, height: np.ndarray) -> np.ndarray:
@@ -158,6 +156,8 @@ def heat_map(
     field: str = DEFAULT_FIELD,
     *,
     x: Hashable | None = None,
+    baseline: xr.Dataset | AbstractStorable | None = None,
+    contours: int | Sequence[float] = (),
     ax: "Axes | None" = None,
 ) -> "Axes":
     """Draw a field over two axes in colour, with a colour bar.
@@ -168,6 +168,8 @@ def heat_map(
         data: A result of `sweep` or `load` in which exactly two axes vary.
         field: The variable shown as colour.
         x: The horizontal axis. The default is `alpha`, or the longer axis if α is fixed.
+        baseline: As for `curves`.
+        contours: The values at which to draw labelled lines, or about how many round ones to choose.
         ax: Where to draw. The default is a new figure.
 
     Returns:
@@ -175,7 +177,7 @@ def heat_map(
     """
     from matplotlib.patches import Patch
 
-    data = as_dataset(data)
+    data = axes.over_baseline(as_dataset(data), field, baseline)
     x, along = axes.horizontal(data, field, x)
     if (y := _vertical(data, field, x, along)) is None:
         raise ValueError(
@@ -201,6 +203,9 @@ def heat_map(
     )
     ax.figure.colorbar(mesh, ax=ax, label=axes.axis_label(field, data))
 
+    if np.size(contours):
+        _draw_contours(ax, across, up, values, contours)
+
     keys = []
     for key, hatch, region in zip((APPROXIMATE, BROKEN), "/.", regions, strict=True):
         if region.any():
@@ -214,6 +219,24 @@ def heat_map(
         ax.legend(handles=keys, loc="upper right", fontsize="small")
     ax.set(xlabel=axes.axis_label(x), ylabel=axes.axis_label(y), title=axes.title(data))
     return ax
+
+
+def _draw_contours(ax: "Axes", across: np.ndarray, up: np.ndarray, values: np.ndarray, contours: Any) -> None:
+    from matplotlib.patheffects import withStroke
+    from matplotlib.ticker import LogLocator, MaxNLocator
+
+    Parameter("contours", "", -math.inf if np.ndim(contours) else 1).check(contours)
+    finite = values[np.isfinite(values)]
+    low, high = finite.min(initial=np.inf), finite.max(initial=-np.inf)
+    if not np.ndim(contours) and low < high:
+        decades = axes.spans_decades(finite) and math.log10(high / low)
+        subs = (1, 2, 5) if 2 * decades < contours else (1,)
+        locator = LogLocator(subs=subs, numticks=100) if decades else MaxNLocator(int(contours) + 1)
+        contours = locator.tick_values(low, high)
+    if levels := [level for level in np.unique(contours) if low < level < high]:
+        lines = ax.contour(across, up, np.ma.masked_invalid(values), levels, colors="black", linewidths=0.8)
+        for drawn in (lines, *ax.clabel(lines, fmt="%g", fontsize="small")):
+            drawn.set_path_effects([withStroke(linewidth=2, foreground="white")])
 
 
 def _vertical(data: xr.Dataset, field: str, x: Hashable, along: Hashable | None) -> Hashable | None:
@@ -239,14 +262,17 @@ def draw(
     field: str = DEFAULT_FIELD,
     *,
     x: Hashable | None = None,
+    baseline: xr.Dataset | AbstractStorable | None = None,
+    contours: int | Sequence[float] = (),
     ax: "Axes | None" = None,
 ) -> "Axes":
-    """Draw a `heat_map` if two axes vary and would make more than eight curves, and `curves` otherwise."""
+    """Draw a `heat_map` if there are `contours`, or two axes that would make more than eight curves, else `curves`."""
     data = as_dataset(data)
     x, along = axes.horizontal(data, field, x)
     y = _vertical(data, field, x, along)
-    dense = y is not None and data[y].size > len(COLOURS)
-    return (heat_map if dense else curves)(data, field, x=x, ax=ax)
+    if np.size(contours) or (y is not None and data[y].size > len(COLOURS)):
+        return heat_map(data, field, x=x, baseline=baseline, contours=contours, ax=ax)
+    return curves(data, field, x=x, baseline=baseline, ax=ax)
 
 
 def fill_figure(
@@ -254,6 +280,8 @@ def fill_figure(
     field: str = DEFAULT_FIELD,
     *,
     x: Hashable | None = None,
+    baseline: xr.Dataset | AbstractStorable | None = None,
+    contours: int | Sequence[float] = (),
     figure: "Figure",
 ) -> "list[Axes]":
     """Size an empty figure and `draw` on it, in up to twelve panels if one would be too crowded.
@@ -263,10 +291,10 @@ def fill_figure(
     """
     from jaxreplica.plot.ticks import write_out_decades  # it imports matplotlib
 
-    data = as_dataset(data)
+    data = axes.over_baseline(as_dataset(data), field, baseline)
     x, along = axes.horizontal(data, field, x)
     others = axes.other_dims(data, field, along)
-    crowded = math.prod(data.sizes[dim] for dim in others) > len(COLOURS)
+    crowded = np.size(contours) or math.prod(data.sizes[dim] for dim in others) > len(COLOURS)
     outer = {dim: data.sizes[dim] for dim in others[1:] if crowded}
     slices = math.prod(outer.values())
     shown = np.linspace(0, slices - 1, min(slices, _MOST_PANELS)).round().astype(int)
@@ -281,7 +309,7 @@ def fill_figure(
     for panel, number in enumerate(shown, start=1):
         place = np.unravel_index(number, tuple(outer.values()))
         part = data.isel(dict(zip(outer, place, strict=True)))
-        panels.append(draw(part, field, x=x, ax=figure.add_subplot(rows, columns, panel)))
+        panels.append(draw(part, field, x=x, contours=contours, ax=figure.add_subplot(rows, columns, panel)))
     _share_colours(panels, data[field].values)
     for panel in panels:
         write_out_decades(panel)
@@ -331,7 +359,7 @@ def overlap_function(data: xr.Dataset | Solution, *, label: str | None = None, a
     frozen = [bool(len(one) and point["overlaps"][len(one)] == 1) for point, one in zip(points, steps, strict=True)]
     end = max(1.0, *(1.2 * one[-1] for one, cold in zip(steps, frozen, strict=True) if cold), 0.0)
     ax = axes.axes_or_new(ax)
-    for point, breakpoints, colour in zip(points, steps, _colours(len(points), len(ax.patches)), strict=True):
+    for point, breakpoints, colour in zip(points, steps, axes.colours(len(points), len(ax.patches)), strict=True):
         varying = [name for name in point.coords if point[name].size == 1 < data[name].size]
         name = ", ".join(filter(None, [label, axes.describe(point, varying)])) or None
         heights = point["overlaps"].values[: breakpoints.size + 1]

@@ -102,22 +102,24 @@ class Table:
     names: list[str]
 
     @staticmethod
-    def of(path: Path) -> "Table":
-        """Find the line of names, and with it the separator."""
-        encoding = _encoding(path)
+    def of(path: Path, known: str = METADATA_COLUMN) -> "Table":
+        """Find the line of names by a column that it is known to have, and with it the separator."""
+        encoding, mentioned = _encoding(path), False
         with _open(path, encoding) as stream:
-            lines = enumerate(itertools.islice(stream, _MOST_TITLE_LINES))
-            named = next(((number, line) for number, line in lines if METADATA_COLUMN in loosely(line)), None)
-        if named is None:
-            raise ValueError(f"it has no column {METADATA_COLUMN!r}: jaxreplica did not write it, or it is truncated")
-        for separator in _SEPARATORS:
-            try:
-                names = next(csv.reader([named[1]], delimiter=separator, skipinitialspace=True))
-            except csv.Error:
-                continue
-            if METADATA_COLUMN in map(loosely, names):
-                return Table(path, encoding, separator, named[0], names)
-        raise ValueError("its columns are not split by commas, semicolons or tabs; import it as comma-separated")
+            for number, line in enumerate(itertools.islice(stream, _MOST_TITLE_LINES)):
+                if loosely(known) not in loosely(line):
+                    continue
+                mentioned = True
+                for separator in _SEPARATORS:
+                    with suppress(csv.Error):
+                        names = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                        if loosely(known) in map(loosely, names) and len(names) > 1:
+                            return Table(path, encoding, separator, number, names)
+        if known != METADATA_COLUMN:
+            raise ValueError(f"no line names a column {known!r} and others, between commas, semicolons or tabs")
+        if mentioned:
+            raise ValueError("its columns are not split by commas, semicolons or tabs; import it as comma-separated")
+        raise ValueError(f"it has no column {METADATA_COLUMN!r}: jaxreplica did not write it, or it is truncated")
 
     def place(self, name: str, version: int = 1) -> int:
         """Which column has this name. It may have changed case, or had spaces or points put for underscores."""
@@ -129,9 +131,9 @@ class Table:
             raise ValueError(f"the column {name!r} {'appears twice' if places else 'is missing'}")
         return places[0]
 
-    def parts(self) -> Generator[Rows, None, None]:
-        """The rows below the line of names, without blank ones, a few at a time."""
-        numbers, width = self.place(ROW_COLUMN), len(self.names)
+    def parts(self, filled: str = ROW_COLUMN) -> Generator[Rows, None, None]:
+        """The rows below the line of names, without blank ones, a few at a time. Each must fill a certain column."""
+        numbers, width = self.place(filled), len(self.names)
         for frame in self._frames():
             cells, lines = frame.to_numpy(), frame.index.to_numpy() + self.title_lines + 1
             for row in np.flatnonzero((cells[:, width:] != "").any(axis=1)):
@@ -140,9 +142,7 @@ class Table:
             numbered = np.array([not _is_blank([cell]) for cell in cells[:, numbers]])
             for row in np.flatnonzero(~numbered):
                 if not _is_blank(cells[row]):
-                    raise ValueError(
-                        f"line {lines[row]} has no {ROW_COLUMN}: the file is truncated, or the line was added"
-                    )
+                    raise ValueError(f"line {lines[row]} has no {filled}: the file is truncated, or the line was added")
             if (kept := numbered & (frame.index > 0)).any():
                 yield Rows(cells[kept], lines[kept])
 
@@ -234,6 +234,36 @@ def read_csv(path: Path) -> xr.Dataset:
     return xr.Dataset(
         fields, {name: variables[name].finished() for name in header["coordinates"]}, header["attributes"]
     )
+
+
+def read_columns(path: Path, known: str, wanted: Callable[[str], bool], *, text: bool = False) -> dict[str, np.ndarray]:
+    """The numbers in a user's own table: the column `known`, which may be `text`, and the named ones that are `wanted`.
+
+    `wanted` is asked about each name as `loosely` spells it.
+    """
+    try:
+        table, marks = Table.of(path, known), _DecimalMarks()
+        others = [name for name in table.names if loosely(name) not in ("", loosely(known)) and wanted(loosely(name))]
+        places = {name: table.place(name) for name in (known, *others)}
+        columns: dict[str, list[Any]] = {name: [] for name in places}
+        with closing(table.parts(known)) as parts:
+            for part, (name, place) in ((part, column) for part in parts for column in places.items()):
+                cells = part.cells[:, place]
+                if text and name == known:
+                    columns[name] += [cell.strip() for cell in cells]
+                    continue
+                marks.note(name, part, cells)
+                for cell in cells:
+                    try:
+                        columns[name].append(read_number(cell, required=True))
+                    except ValueError as error:
+                        raise _fault(name, part, cells, cell, error) from None
+        marks.check()
+    except OSError as error:
+        raise type(error)(f"cannot read {path}: {error.strerror or error}") from error
+    except ValueError as error:
+        raise ValueError(f"cannot read {path}: {error}") from error
+    return {name: np.array(values) for name, values in columns.items()}
 
 
 def _metadata(table: Table, part: Rows) -> set[str]:

@@ -42,6 +42,8 @@ DESCRIPTIONS: dict[str, tuple[str, str | None]] = {
     "error_above": ("generalization error above the transition", "1"),
     "mixing": ("split R-hat of the Markov chains", "1"),
     "examples": ("number of training examples", "1"),
+    "examples_needed": ("least number of examples per weight that reaches the error", "1"),
+    "excess_over_bayes": ("generalization error over that of the Bayes rule, less 1", "1"),
     "dimension": ("number of weights", "1"),
     "stability": ("stability of an example", "1"),
     "potential": ("cost of an example", "1"),

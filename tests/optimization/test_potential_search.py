@@ -1,5 +1,7 @@
+import functools
 import math
 import shlex
+from types import SimpleNamespace
 
 import equinox as eqx
 import jax
@@ -14,6 +16,7 @@ import jaxreplica
 from jaxreplica import Model, Potential, Status, optimize_potential, plot, preset, solve
 from jaxreplica.cli import run
 from jaxreplica.optimization import potential_search
+from jaxreplica.optimization.descent import descend
 from jaxreplica.optimization.potential_search import _solved, in_stages
 
 pytestmark = pytest.mark.symmetric
@@ -86,6 +89,56 @@ def test_one_convex_potential_serves_several_points_and_sweeps_from_its_file(tmp
 
 
 @pytest.mark.slow
+def test_the_least_worst_excess_is_that_of_a_scalar_search():
+    """exp(−gΔ) under two noises: each would have another g, so that at the best one both are equally far from Bayes."""
+    models = [Model(teacher=jaxreplica.SignTeacher(input_noise=noise), rule=own().rule) for noise in (0.1, 1.0)]
+    bayes = [float(solve(preset("bayes", input_noise=noise), 3.0).generalization_error) for noise in (0.1, 1.0)]
+
+    def excess(gain):
+        found = [solve(eqx.tree_at(lambda m: m.rule.function.gain, one, jnp.float64(gain)), 3.0) for one in models]
+        return np.array([one.generalization_error for one in found]) / bayes - 1
+
+    result = optimize_potential(models, 3.0, objective="worst-excess", tolerance=1e-8)
+    best = minimize_scalar(lambda gain: excess(gain).max(), bounds=(0.2, 8), options={"xatol": 1e-8})
+    assert (result.confirmed, result.ending) == (True, "settled")
+    assert result.value == pytest.approx(best.fun, abs=1e-7)
+    assert result.history[0] == pytest.approx(excess(1.0).max())
+    np.testing.assert_allclose(result.solution.generalization_error / result.bayes_error - 1, best.fun, atol=1e-6)
+
+
+def quadratic_search(objective, broken_past, *, theory_up_to=math.inf):
+    """Two tasks in one number. Past some value symmetry is broken, and the true errors are least further out."""
+    stages = []
+
+    def evaluate(point, searched, approximate):
+        def value(point):
+            broken, (x,) = point[0] > broken_past, point
+            gain = 0.0 if approximate else jnp.where(x > theory_up_to, jnp.nan, broken * (x - broken_past))
+            errors = 1.1 + (x - jnp.array([1.0, 3.0])) ** 2 * jnp.array([1.0, 4.0]) - gain * jnp.array([3.0, 0.0])
+            status = jnp.full(2, (broken & approximate) * Status.SYMMETRY_BROKEN)
+            return searched(SimpleNamespace(generalization_error=errors)), (status, errors)
+
+        stages.append(approximate)
+        return jax.value_and_grad(value, has_aux=True)(point)
+
+    search = potential_search._Search(evaluate, functools.partial(descend, optimizer=None), objective, np.ones(2))
+    path = search.in_both_theories(jnp.zeros(1), 200, 1e-7)
+    return float(path.points[np.nanargmin(path.values)][0]), path, all(stages)
+
+
+@pytest.mark.slow
+def test_a_search_ends_in_the_true_theory_and_needs_it_only_if_symmetry_is_broken_there():
+    best, path, spared = quadratic_search("worst-excess", 9.0)
+    assert (best, path.ending, spared) == (pytest.approx(7 / 3, abs=1e-6), "settled", True)
+    best, path, spared = quadratic_search("mean-excess", 2.0)
+    assert (best, path.ending, spared) == (pytest.approx(2.9, abs=1e-4), "settled", False)
+    symmetric = np.array([point[0] <= 2 for point in path.points])
+    assert np.isfinite(path.values[symmetric]).all() and np.isnan(path.values).any()
+    best, path, _ = quadratic_search("mean-excess", 2.0, theory_up_to=2.0)
+    assert (best, path.ending) == (pytest.approx(2, abs=1e-2), "blocked")
+
+
+@pytest.mark.slow
 def test_your_own_module_is_trained_by_your_own_optimiser():
     result = optimize_potential(own(), 2.0, optimizer=optax.adam(0.3), steps=4)
     assert result.confirmed
@@ -142,7 +195,8 @@ def test_a_start_that_cannot_be_solved_is_explained():
         (noisy, 1, {"units": 0}, "units must be"),
         (noisy, 1, {"steps": -1}, "steps must be"),
         (noisy, 1, {"optimizer": optax.adam}, "must come from optax"),
-        (noisy, 1, {"objective": "mean"}, "objective must be"),
+        (noisy, 1, {"objective": "worst_excess"}, "did you mean worst-excess"),
+        (noisy, 1, {"objective": 1.0}, "objective must be"),
         (own, 1, {"convex": True}, "cannot constrain your own module"),
     ],
 )

@@ -1,11 +1,14 @@
 """`tune`, against closed forms, and its search on functions with known minima."""
 
 import math
+import shlex
 
 import jax
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
+from ridge_regression import ridge_error
+from scipy.optimize import minimize_scalar
 
 from jaxreplica import (
     AbstractAnsatz,
@@ -24,7 +27,8 @@ from jaxreplica import (
     solve,
     tune,
 )
-from jaxreplica.optimization.tuning import Box, minimise_in_box
+from jaxreplica.cli import run
+from jaxreplica.optimization.tuning import Box, minimise_in_box, minimise_worst_in_box
 
 pytestmark = pytest.mark.symmetric
 
@@ -53,6 +57,52 @@ def test_an_optimum_at_either_end_is_reported_as_such():
     # Without noise the error is level at ridge 0, so that its gradient there is rounding error.
     clean = best_ridge(alpha=[0.1, 0.5, 0.9], output_noise=0.0)
     assert (clean["optimum"] == "edge").all() and (clean["ridge"] == 0).all()
+
+
+@pytest.mark.parametrize("objective", ["generalization_error", "mean-excess", "worst-excess"])
+def test_one_ridge_serves_several_tasks(objective):
+    noises = np.array([0.2, 0.5, 1.5])
+    found = best_ridge(output_noise=noises, alpha=[0.5, 2.0], across="output_noise", objective=objective)
+    assert found["ridge"].dims == ("alpha",) and (found["optimum"] == "interior").all()
+    for alpha in (0.5, 2.0):
+
+        def values(ridge, alpha=alpha):
+            errors = ridge_error(alpha, ridge, noises)
+            return errors / ridge_error(alpha, noises**2, noises) - 1 if "excess" in objective else errors
+
+        combine = np.max if objective == "worst-excess" else np.mean
+        best = minimize_scalar(lambda ridge, combine=combine: combine(values(abs(ridge))), (0.1, 0.5), tol=1e-12)
+        own = found.sel(alpha=alpha)
+        np.testing.assert_allclose([own["ridge"], own["objective"]], [abs(best.x), best.fun], rtol=1e-6)
+        np.testing.assert_allclose(
+            own.get("excess_over_bayes", own["generalization_error"]), values(abs(best.x)), atol=1e-6
+        )
+
+
+def test_the_least_worst_value_of_two_numbers_is_the_centre_of_the_smallest_circle():
+    corners = np.array([[1.0, 1.0], [5.0, 1.0], [2.0, 4.0], [3.0, 2.5]])
+
+    def squares(x):
+        return np.sum((x - corners) ** 2, axis=1), 2 * (x - corners)
+
+    numbers, kind = minimise_worst_in_box(squares, Box(np.zeros(2), np.full(2, 10.0)))
+    assert kind == "interior" and numbers == pytest.approx([3, 2], rel=1e-7)
+    numbers, kind = minimise_worst_in_box(squares, Box(np.zeros(2), np.array([10.0, 1.0])))
+    assert kind == "edge" and numbers == pytest.approx([2, 1], rel=1e-4)  # a second task all but ties there
+    assert minimise_worst_in_box(lambda x: (x * np.nan, np.eye(1)), Box(np.zeros(1), np.ones(1)))[1] == "unsettled"
+
+
+def test_the_command_tunes_saves_and_draws(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    line = "tune least-squares --range ridge=0:10 --alpha 0.5,2 --output-noise 0.2,1.5"
+    assert run(shlex.split(f"{line} --across output-noise --objective worst-excess --out r.csv --plot r.png")) == 0
+    names, *rows = map(str.split, capsys.readouterr().out.splitlines())
+    expected = best_ridge(alpha=[0.5, 2], output_noise=[0.2, 1.5], across="output_noise", objective="worst-excess")
+    assert load("r.csv").equals(expected) and (tmp_path / "r.png").exists()
+    assert float(rows[0][names.index("ridge")]) == pytest.approx(expected["ridge"].values[0], rel=1e-5)
+    for flags, cause in [("--range ridge", "name and its range"), ("--range rigde=0:1", "did you mean ridge")]:
+        assert run(shlex.split(f"tune least-squares --alpha 1 {flags}")) == 2
+        assert cause in capsys.readouterr().err
 
 
 def test_ties_and_missing_slopes_are_not_taken_for_an_optimum():
@@ -98,6 +148,10 @@ def test_the_search_follows_a_curved_valley_and_owns_up_to_corners_and_failures(
         ({"ridge": (0, 1)}, {"ridge": 0.1}, "both tuned and given"),
         ({"ridge": (0, 1)}, {"objective": "test_los"}, "did you mean test_loss"),
         ("ridge", {}, "with its range"),
+        ({"ridge": (0, 1)}, {"across": ["alpah"]}, "did you mean alpha"),
+        ({"ridge": (0, 1)}, {"objective": "worst-excess", "maximize": True}, "only be minimised"),
+        ({"ridge": (0, 1)}, {"objective": "worst-excess", "output_noise": 0.0}, "Bayes error is 0 at alpha = 2"),
+        ({"output_noise": (0.1, 1)}, {"objective": "mean-excess"}, "needs fixed tasks"),
     ],
 )
 def test_refusals(ranges, given, cause):

@@ -2,13 +2,14 @@ import io
 import pickle
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 
-from jaxreplica import plot
+from jaxreplica import PotentialResult, plot, preset
 from jaxreplica.results import make_dataset
 
 pytestmark = pytest.mark.symmetric
@@ -157,6 +158,56 @@ def test_a_dense_grid_is_a_heat_map_in_sorted_order(ax):
     np.testing.assert_array_equal(ax.collections[0].get_array(), expected)
     assert ax.get_ylabel() == "temperature T"
     assert legend(ax) == ["symmetric approximation"]
+
+
+def test_a_ratio_is_taken_at_the_same_coordinates_and_is_no_better_than_its_baseline(ax):
+    data = results(alpha=[1.0, 2, 4], temperature=[0.0, 1.0])
+    bayes = results(alpha=[8.0, 4, 2, 1]).assign_attrs(preset="bayes")
+    bayes["stable"].loc[4] = False
+    warm, dashes = plot.curves(data, baseline=bayes, ax=ax).lines[2:4]
+    np.testing.assert_allclose([warm.get_ydata(), dashes.get_ydata()], [[4, 5, np.nan], [np.nan, 5, 7]])
+    assert ax.get_ylabel() == "generalization error ÷ that of bayes"
+    assert list(ax.lines[-1].get_ydata()) == [1, 1]
+    mesh = plot.heat_map(data, baseline=bayes, ax=Figure().subplots()).collections[0]
+    np.testing.assert_allclose(mesh.get_array(), [[1, 1, 1], [4, 5, 7]])
+    for other in (results(alpha=[1.0, 2]), results(alpha=[1.0, 2, 4], label_noise=[0.0, 0.1])):
+        with pytest.raises(ValueError, match="baseline varies with"):
+            plot.curves(data, baseline=other, ax=ax)
+
+
+def test_contours_lie_where_the_field_has_their_values(ax):
+    data = results(alpha=np.linspace(1, 9, 60), temperature=np.linspace(0, 0.2, 5))
+    lines = plot.draw(data, contours=[0.3, 0.2, 7], ax=ax).collections[1]
+    for level, path in zip([0.2, 0.3], lines.get_paths(), strict=True):
+        np.testing.assert_allclose(1 / (2 + path.vertices[:, 0]) + path.vertices[:, 1], level, atol=1e-3)
+    assert {text.get_text() for text in ax.texts} == {"0.2", "0.3"}
+    chosen = plot.heat_map(data, contours=4, ax=Figure().subplots()).collections[1].levels
+    np.testing.assert_allclose(chosen, [0.1, 0.2, 0.3, 0.4, 0.5])
+
+
+def test_each_schedule_has_a_colour_and_a_name(ax):
+    curve = results(alpha=[0.0, 4.0]).assign_coords(selection_threshold=("alpha", [1.0, 0.0]))
+    plot.thresholds(curve.assign_attrs(objective="mean", starts=[0, 1], thresholds=[1, 0]), ax=ax)
+    plot.thresholds(curve, ax=ax)
+    plot.thresholds(curve, label="mine", color="red", ax=ax)
+    assert legend(ax) == ["mean, up to α = 4", "schedule 2", "mine"]
+    assert [line.get_color() for line in ax.lines] == [*plot.COLOURS[:2], "red"]
+
+
+def test_a_found_loss_is_drawn_once_and_every_task_is_accounted_for(ax, monkeypatch):
+    def analytic(model, alpha):
+        return (lambda stability: alpha * np.exp(-stability)) if alpha < 20 else lambda _: float("none is known")
+
+    monkeypatch.setattr("jaxreplica.plot.searches.optimal_potential", analytic)
+    alpha, unused = np.arange(1.0, 22), dict.fromkeys(["value", "history", "ending"])
+    solution = SimpleNamespace(susceptibility=alpha)
+    found = PotentialResult(
+        potential=lambda d: np.exp(-d), model=preset("hebb"), alpha=alpha, solution=solution, **unused
+    )
+    *optima, loss = (line.get_ydata() for line in plot.potentials(found, ax=ax).lines if len(line.get_ydata()))
+    np.testing.assert_allclose(optima, [loss] * 19)
+    assert legend(ax)[0] == "best for α = 1"
+    assert legend(ax)[-3:] == ["found", "11 of 21 tasks drawn but not named", "2 of 21 tasks with no known optimum"]
 
 
 def test_a_crowded_grid_is_split_into_panels():
