@@ -1,7 +1,6 @@
 """`tune`: the best values of a few bounded numbers of a model, by a scan and then Newton's method on exact slopes."""
 
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
@@ -157,6 +156,25 @@ class _Search:
         return self.box.numbers(z), kind
 
 
+class _SoftSearch(_Search):
+    """On the soft maximum of some excesses, which turns too sharply for differences of its own gradient."""
+
+    def __init__(self, excesses: Functions, soft: SoftMaximum, box: Box) -> None:
+        def softened(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+            excess, slopes = excesses(numbers)
+            return 1 + soft(excess), np.exp(soft.log_weights(excess)) @ slopes
+
+        super().__init__(softened, box)
+        self.excesses, self.soft = excesses, soft
+
+    def curvature(self, here: _Place) -> np.ndarray:
+        excess, slopes = self.excesses(self.box.numbers(here.z))
+        weights = np.exp(self.soft.log_weights(excess))
+        spread = (slopes - weights @ slopes) * self.box.unit * np.exp(here.z)
+        mean = _Search(lambda numbers: (0.0, weights @ self.excesses(numbers)[1]), self.box)
+        return mean.curvature(here) + (weights * spread.T) @ spread / self.soft.width
+
+
 def minimise_in_box(function: Function, box: Box) -> tuple[np.ndarray, Kind]:
     """The best numbers that were found, and the kind of minimum that they are."""
     search = _Search(function, box)
@@ -171,19 +189,16 @@ def minimise_worst_in_box(excesses: Functions, box: Box) -> tuple[np.ndarray, Ki
         excess, slopes = excesses(numbers)
         return 1 + excess.max(), slopes[excess.argmax()]
 
-    def softened(soft: SoftMaximum, numbers: np.ndarray) -> tuple[float, np.ndarray]:
-        excess, slopes = excesses(numbers)
-        return 1 + soft(excess), np.exp(soft.log_weights(excess)) @ slopes
-
     here = _Search(worst, box).best_of_scan()
     soft = SoftMaximum.of(excesses(box.numbers(here.z))[0])
-    for _ in range(_MOST_STEPS):
-        search = _Search(functools.partial(softened, soft), box)
+    for left in reversed(range(_MOST_STEPS)):
+        search = _SoftSearch(excesses, soft, box)
         here, found = search.descend(search.at(here.z))
         excess = excesses(box.numbers(here.z))[0]
-        if found == "unsettled" or soft.gap(excess) <= _BALANCED:
+        # The rounds gain slowly where a task only just counts, so the last may stop short.
+        if found == "unsettled" or soft.gap(excess) <= (_BALANCED if left else _SETTLED):
             return search.finish(here, found)
-        soft = soft.after(excess, narrowest=1e-3)
+        soft = soft.after(excess, narrowest=1e-2)
     return box.numbers(here.z), "unsettled"
 
 

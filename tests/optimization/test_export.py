@@ -35,8 +35,9 @@ def test_the_loss_has_the_found_values_in_the_precision_of_its_input(library, pr
     stabilities = arrays.asarray(STABILITIES.astype(precision))
     values = exported(library=library)["loss"](stabilities)
     assert values.dtype == stabilities.dtype
-    rounding = 100 * np.finfo(precision).eps
-    np.testing.assert_allclose(values, jaxreplica.load_potential(SAMPLE)(STABILITIES), rtol=rounding, atol=rounding)
+    potential = jaxreplica.load_potential(SAMPLE)
+    terms = np.abs(potential.function.heights).sum() * (1 + np.abs(STABILITIES))
+    assert np.all(np.abs(np.asarray(values) - potential(STABILITIES)) < 2 * np.finfo(precision).eps * terms)
 
 
 def test_the_objective_scales_and_penalises_as_the_model_does(tmp_path):

@@ -79,6 +79,12 @@ def test_one_ridge_serves_several_tasks(objective):
         )
 
 
+def test_tasks_that_hardly_differ_are_balanced_too():
+    found = best_ridge(alpha=2.0, output_noise=[0.5, 0.505], across="output_noise", objective="worst-excess")
+    assert found["optimum"] == "interior" and 0.5**2 < found["ridge"] < 0.505**2
+    np.testing.assert_allclose(*found["excess_over_bayes"], atol=2e-8)
+
+
 def test_the_least_worst_value_of_two_numbers_is_the_centre_of_the_smallest_circle():
     corners = np.array([[1.0, 1.0], [5.0, 1.0], [2.0, 4.0], [3.0, 2.5]])
 
