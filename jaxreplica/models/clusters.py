@@ -12,7 +12,8 @@ from jaxreplica.numerics import Features, Step, ndtr
 class Clusters(AbstractTeacher):
     """The label y comes first, and the input is ξ = y μ/√N + s z, with μ² = N and a standard Gaussian vector z.
 
-    The direction of μ takes the place of the teacher's weights. Both errors count wrong labels of clusters.
+    The direction of μ takes the place of the teacher's weights. Both errors count wrong labels of clusters. With a
+    `Spectrum`, the inputs are these times the root of its covariance, and its teacher is the best direction.
 
     Attributes:
         cluster_variance: s², by default 1.

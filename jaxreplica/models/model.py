@@ -73,8 +73,6 @@ class Model(eqx.Module):
                 raise ValueError(f"the rule {type(rule).__name__} has no theory for {name}")
         if self.intercept and teacher.real_labels and isinstance(rule, Potential):
             raise ValueError("a Potential of real labels has no theory for intercept")
-        if teacher.clustered and getattr(self.weights, "inputs", None) is not None:
-            raise ValueError("clusters have no theory for correlated inputs: leave out inputs")
 
     @property
     def by_label(self) -> bool:

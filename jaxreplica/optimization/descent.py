@@ -7,7 +7,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import equinox as eqx
 import jax
@@ -108,12 +108,12 @@ class _Stepper:
         with _naming_the_optimizer():
             self._paired = _looks_ahead(self._optimizer, pair)
             self._parameters: PyTree = pair if self._paired else start
-            self._state = self._optimizer.init(self._parameters)
+            self._state: PyTree = self._optimizer.init(self._parameters)
 
     def shift(self, change: PyTree) -> None:
         """Go on with an objective whose gradient differs by this much. L-BFGS must not take that for curvature."""
         if self._ours:
-            memory, *rest = self._state
+            memory, *rest = cast(tuple, self._state)
             self._state = (memory._replace(updates=jax.tree.map(operator.add, memory.updates, change)), *rest)
 
     def propose(self, value: Array, gradient: PyTree, value_fn: Callable[[PyTree], Array]) -> PyTree:

@@ -30,7 +30,8 @@ def bayes_model(model: Model) -> Model:
         weights = Spherical()
     if teacher.weight_kind is not None:
         teacher = dataclasses.replace(teacher, teacher_weights=None)
-    return Model(teacher=teacher, weights=weights, rule=Bayes(), intercept=model.intercept or not teacher.symmetric)
+    intercept = not (teacher.real_labels or teacher.symmetric)
+    return Model(teacher=teacher, weights=weights, rule=Bayes(), intercept=intercept)
 
 
 def bayes_errors(tasks: Sequence[tuple[Model, float]], solver: Solver) -> np.ndarray:

@@ -65,7 +65,7 @@ class _OverBayes(eqx.Module):
         ratios = solution.generalization_error / self.bayes
         if self.soft is None:
             return jnp.mean(ratios)
-        return self.soft.width * jax.nn.logsumexp(self.soft.log_shares + ratios / self.soft.width)
+        return jax.nn.logsumexp(ratios / self.soft.width + self.soft.log_shares) * self.soft.width
 
 
 class Tasks(NamedTuple):
@@ -228,7 +228,7 @@ class _Search:
     evaluate: Callable[..., Any]
     descend: Callable[..., Descent]
     objective: str | Objective
-    bayes: np.ndarray | None
+    bayes: Any  # the errors of the Bayes rule, if the objective is an excess
     soft: SoftMaximum | None = None
     seen: dict[bytes, _Outcome] = dataclasses.field(default_factory=dict)
 

@@ -16,7 +16,7 @@ from jaxreplica.models import Model
 from jaxreplica.models.model import validate
 from jaxreplica.models.parameters import Parameter
 from jaxreplica.numerics.arguments import unknown_name
-from jaxreplica.numerics.elementwise import is_traced, values_of
+from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.guards import freeze, undefined_slope
 from jaxreplica.saddle.theory import score_of
 from jaxreplica.solver import Solution, Solver, Status, solve
@@ -111,7 +111,7 @@ def _advanced(old: _Bracket, value: Array, status: Array, error: Array, max_alph
     moves = old.moves[1], jnp.where(high == np.inf, np.inf, jnp.abs(trial - here))
     new = _Bracket(trial, low, high, status, here, gap, moves, low_gap, high_gap, hops, running, old.solves)
     kept = jax.tree.map(lambda after, before: jnp.where(old.running, after, before), new[:-1], old[:-1])
-    return _Bracket(*kept, old.solves + 1)._replace(trial=jnp.where(old.running & running, trial, 0.0))
+    return _Bracket(*kept, solves=old.solves + 1)._replace(trial=jnp.where(old.running & running, trial, 0.0))
 
 
 @jax.jit
@@ -198,9 +198,9 @@ def examples_needed(
     """
     aim, limit = check_aim(model, error, field, max_alpha)
     solved = functools.partial(solve, branch=branch, solver=solver)
-    numbers = values_of((model, aim, limit)) or freeze((model, aim, limit))
+    fixed_model, fixed_aim, limit = freeze((model, aim, limit))  # under `grad` alone these are concrete
     with waiting("searching"):
-        found = reach(*numbers[:2], field, numbers[2], solved)
+        found = reach(fixed_model, fixed_aim, field, limit, solved)
     if not is_traced(found) and (failed := np.isnan(found.alpha)).any():
         status = Status(np.asarray(found.status)[failed][0])
         message = f'a solve had the status "{status.label}" before the error was reached, so α is NaN. {status.advice}'

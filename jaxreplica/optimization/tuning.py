@@ -326,7 +326,7 @@ def _tune_together(problem: Tunable, tasks: np.ndarray, objective: Any, sign: fl
 
     def mean(numbers: np.ndarray) -> tuple[float, np.ndarray]:
         values, slopes = problem.values(points, numbers)
-        return sign * np.mean(values / units), sign * np.mean(slopes / units[:, None], axis=0)
+        return sign * float(np.mean(values / units)), sign * np.mean(slopes / units[:, None], axis=0)
 
     def excesses(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, slopes = problem.values(points, numbers)

@@ -66,7 +66,8 @@ class Learner(NamedTuple):
 
         named = {name: getattr(self.estimator, name) for name in ("gamma", "degree", "coef0")}
         settings = self.estimator.kernel_params or {} if callable(self.kernel) else named
-        return Sample.of_kernel(pairwise_kernels(inputs, metric=self.kernel, filter_params=True, **settings))
+        metric: Any = self.estimator.kernel
+        return Sample.of_kernel(pairwise_kernels(inputs, metric=metric, filter_params=True, **settings))
 
     def errors(self, inputs: np.ndarray, labels: np.ndarray, training_sets: Iterable[np.ndarray]) -> np.ndarray:
         """For each set of rows, the error on all the others of a copy of the estimator that is fitted to it."""

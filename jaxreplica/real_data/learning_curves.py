@@ -1,6 +1,5 @@
 """`from_data`: the learning curve of an estimator on a data set, in the units of that data set."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -21,8 +20,11 @@ from jaxreplica.solver import Status, solve
 
 Curve = Callable[[float], tuple[float, int]]
 """From a number of examples to the test error and its status."""
+Family = Callable[[float], tuple[Curve, float]]
+"""From a noise to the curve, and to the share of the labels' variance that a linear fit then explains."""
 
 _FOLDS = 5
+_NOISES = 1e-3, 1 - 1e-4
 _FEWEST_ROWS = 20
 _MOST_SIZES = 10_000
 
@@ -81,8 +83,8 @@ def _error(model: Model, alpha: float) -> tuple[float, int]:
     return float(solution.generalization_error), int(solution.status)
 
 
-def _regression(learner: Learner, inputs: np.ndarray, labels: np.ndarray) -> tuple[Curve, float]:
-    """The curve, and the share of the labels' variance that is noise."""
+def _regression(learner: Learner, inputs: np.ndarray, labels: np.ndarray) -> tuple[Curve, dict[str, Any]]:
+    """The curve, and what was found out about the data."""
     if not np.any(labels - learner.intercept * labels[0]):
         raise ValueError("y does not vary, so there is nothing to learn")
     population = Population.of(learner.sample(inputs), labels.reshape(len(labels), -1))
@@ -94,11 +96,14 @@ def _regression(learner: Learner, inputs: np.ndarray, labels: np.ndarray) -> tup
         error, status = _error(model, (examples - learner.intercept) / population.dimension)
         return population.variance * error * (1 + learner.intercept / examples), status
 
-    return curve, hidden
+    return curve, {"noise_share": hidden}
 
 
-def _classification(learner: Learner, inputs: np.ndarray, labels: np.ndarray) -> tuple[Curve, float]:
-    """The teacher points along the least-squares fit, and its noise is that which explains the cross-validation."""
+def _classification(learner: Learner, inputs: np.ndarray, labels: np.ndarray) -> tuple[Curve, dict[str, Any]]:
+    """Classes may come from a teacher or from two clusters. Both point along the least-squares fit.
+
+    At the same error a linear fit explains more of the clusters' labels. So that share places the data between the two.
+    """
     sample, rows = learner._replace(intercept=True).sample(inputs), len(labels)
     if not learner.intercept:
         # How well the inputs alone can imitate a constant: χ² for a population with the mean 0.
@@ -106,27 +111,63 @@ def _classification(learner: Learner, inputs: np.ndarray, labels: np.ndarray) ->
         if offset > chdtri(max(sample.eigenvalues.size, 1), 1e-6):
             raise ValueError("without an intercept the theory needs centred inputs: subtract the columns' means from X")
     population = Population.of(sample, labels[:, None])
-    threshold = ndtri(np.mean(labels < 0))
-
-    def curve(hidden: float, examples: float) -> tuple[float, int]:
-        parts = {"inputs": population.spectrum(hidden), "teacher_threshold": threshold}
-        model = preset("logistic", ridge=learner.penalty / population.trace, intercept=learner.intercept, **parts)
-        return _error(model, examples / population.dimension)
-
     order = np.random.default_rng(0).permutation(rows)
     validated = learner.errors(inputs, labels, (np.delete(order, np.s_[fold::_FOLDS]) for fold in range(_FOLDS))).mean()
+    balance, noise_share = float(np.mean(labels > 0)), population.noise / population.variance
+    # Without an intercept, unequal clusters of centred inputs would lie off the origin.
+    sources = (_teacher, _clusters if learner.intercept else None)
+    found = [_calibrated(source(learner, population, balance), rows, validated) for source in sources if source]
+    (teacher, least), (clusters, most) = found[0], found[-1]
+    weight = float(np.clip((1 - noise_share - least) / (most - least), 0, 1)) if most > least else 0.0
 
-    def surplus(hidden: float) -> float:
-        error, status = curve(hidden, rows * (1 - 1 / _FOLDS))
+    def curve(examples: float) -> tuple[float, int]:
+        (first, status), (second, other) = teacher(examples), clusters(examples)
+        return first ** (1 - weight) * second**weight if status == other == 0 else np.nan, status or other
+
+    return curve, {"noise_share": noise_share, "cluster_weight": weight}
+
+
+def _calibrated(family: Family, rows: int, validated: float) -> tuple[Curve, float]:
+    """The member whose error at the size of a fold's training set is nearest to that of the cross-validation."""
+
+    def surplus(noise: float) -> float:
+        error, status = family(noise)[0](rows * (1 - 1 / _FOLDS))
         if status != Status.CONVERGED:
             raise ValueError(
                 f'the noise of these data cannot be found: a solve has the status "{Status(status).label}"'
             )
         return error - validated
 
-    ends = 0.0, 1 - 1e-6
-    hidden: Any = ends[0] if surplus(ends[0]) >= 0 else ends[1] if surplus(ends[1]) <= 0 else brentq(surplus, *ends)
-    return functools.partial(curve, hidden), hidden
+    low, high = _NOISES
+    noise: Any = low if surplus(low) >= 0 else high if surplus(high) <= 0 else brentq(surplus, low, high, xtol=1e-7)
+    return family(noise)
+
+
+def _teacher(learner: Learner, population: Population, balance: float) -> Family:
+    """One Gaussian, whose classes are the sides of a threshold on a field. The noise is a share of that field."""
+    threshold = -float(ndtri(balance))
+    settings = {"ridge": learner.penalty / population.trace, "intercept": learner.intercept}
+
+    def family(noise: float) -> tuple[Curve, float]:
+        model = preset("logistic", inputs=population.spectrum(noise), teacher_threshold=threshold, **settings)
+        explained = (1 - noise) * np.exp(-(threshold**2)) / (2 * np.pi * balance * (1 - balance))
+        return lambda examples: _error(model, examples / population.dimension), explained
+
+    return family
+
+
+def _clusters(learner: Learner, population: Population, balance: float) -> Family:
+    """A Gaussian for each class, with one covariance. The noise is its share of the variance between equal classes."""
+    within = population.within_classes()
+
+    def family(noise: float) -> tuple[Curve, float]:
+        variance = noise / (1 - noise)
+        shape = {"inputs": within.spectrum(0.0), "cluster_variance": variance, "class_balance": balance}
+        model = preset("logistic", ridge=learner.penalty * variance / within.trace, intercept=True, **shape)
+        between = 4 * balance * (1 - balance)
+        return lambda examples: _error(model, examples / within.dimension), between / (between + variance)
+
+    return family
 
 
 def from_data(
@@ -150,8 +191,8 @@ def from_data(
     Returns:
         A dataset over `examples`. Its `test_error` is the mean square of the residual in the units of y, or the share
         of wrong classes. A point that failed is NaN, and `status` says why. Subsamples add their mean error as
-        `measured`, with its `standard_error`. The attribute `noise_share` is the share of the variance of y, or of the
-        teacher's field for classes, that no such estimator can explain.
+        `measured`, with its `standard_error`. The attribute `noise_share` is the share of y's variance
+        that no least-squares fit can explain.
 
     Raises:
         ValueError: If the data hold NaN or text, a size is more than they support, or a setting has no theory.
@@ -169,7 +210,7 @@ def from_data(
         check_integer("subsamples", subsamples, 2)
 
     with waiting("predicting", shown=progress):
-        curve, hidden = (_classification if learner.classifies else _regression)(learner, inputs, labels)
+        curve, findings = (_classification if learner.classifies else _regression)(learner, inputs, labels)
         errors, status = map(np.array, zip(*map(curve, sizes.tolist()), strict=True))
     fields = {"test_error": errors, "converged": status == Status.CONVERGED, "status": status.astype(np.int32)}
     if subsamples:
@@ -181,8 +222,8 @@ def from_data(
                 runs[index] = learner.errors(inputs, labels, draws)
                 bar.update()
         fields |= {"measured": runs.mean(axis=1), "standard_error": runs.std(axis=1, ddof=1) / np.sqrt(subsamples)}
-    attrs = {"label": " ".join(repr(estimator).split()), "noise_share": float(hidden), "measured_field": "test_error"}
-    data = make_dataset(fields, {"examples": sizes.size}, coords={"examples": sizes}, attrs=attrs)
+    attrs = {"label": " ".join(repr(estimator).split()), "measured_field": "test_error"}
+    data = make_dataset(fields, {"examples": sizes.size}, coords={"examples": sizes}, attrs=attrs | findings)
     meaning = "share of wrong classes on test data" if learner.classifies else "mean squared error on test data"
     data["test_error"].attrs |= {"long_name": meaning, "axis_label": meaning}
     return data

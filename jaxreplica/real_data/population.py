@@ -94,12 +94,28 @@ class Population(NamedTuple):
     @property
     def trace(self) -> float:
         """The mean square length of an input."""
-        return self.dimensions @ self.eigenvalues
+        return float(self.dimensions @ self.eigenvalues)
 
     @property
     def variance(self) -> float:
         """That of the labels."""
         return self.signal.sum() + self.noise
+
+    def within_classes(self) -> "Population":
+        """For labels of two classes: the population about the means of those, with the direction that parts them.
+
+        That takes one direction's worth of variance out of the covariance, so both functions follow from the formula
+        of Sherman and Morrison. The signal is then the variance of the means, in units of the classes' own.
+        """
+        top, unexplained = self.eigenvalues[-1], max(self.noise / self.variance, 1e-3)
+        places = np.geomspace(self.eigenvalues[0] * unexplained, top, _PLACES)
+        kappa = np.geomspace(places[0] / 100, top * 100, _RIDGES)[:, None]
+        before, after = self.eigenvalues / (self.eigenvalues + kappa), places / (places + kappa)
+        shares = (self.signal + _TRACE * self.variance) / (self.variance * (1 + _PLACES * _TRACE))
+        explained = np.minimum(before @ shares, 1 - unexplained)
+        freedom = before @ self.dimensions - (before * (1 - before)) @ shares / (1 - explained)
+        dimensions = _mixture(after, np.maximum(freedom, before @ self.dimensions / 100))
+        return Population(places, dimensions, _mixture(after, explained / (1 - explained)), 1.0)
 
     def spectrum(self, hidden: float) -> Spectrum:
         """With a mean eigenvalue of 1, and this share of the teacher's field hidden from the student."""

@@ -133,7 +133,8 @@ def draw_training_set(
     """The one realization of a batch. Without a spectrum or a prior it is that of `draw_realizations`."""
     (count, dimension), variances = shape, np.full(shape[1], float(teacher.input_deviation) ** 2)
     if (spectrum := getattr(space, "inputs", None)) is not None:
-        variances, signal = _allot(spectrum, dimension)
+        eigenvalues, signal = _allot(spectrum, dimension)
+        variances *= eigenvalues
         # One more input, which the student does not see, carries the hidden part.
         space, shape = _Signs(np.sqrt(np.append(signal, spectrum.hidden))), (count, dimension + 1)  # pyright: ignore
     deviations = np.sqrt(variances / dimension)

@@ -107,6 +107,17 @@ def test_the_final_search_mixes_thresholds_where_no_constant_will_do(monkeypatch
 
 
 @pytest.mark.slow
+def test_one_piece_is_the_best_constant_for_the_mean():
+    best = optimize_schedule(GIBBS, 4.0, objective="mean", resolution=1)
+    scalar = optimize.minimize_scalar(
+        lambda threshold: evaluate_schedule(GIBBS, threshold, 4.0, points=2).attrs["mean_error"], bounds=(0, 1)
+    )
+    print(scalar.x, scalar.fun)
+    assert best.schedule.thresholds == pytest.approx([scalar.x], abs=1e-4)
+    assert best.value == pytest.approx(scalar.fun, rel=1e-8)
+
+
+@pytest.mark.slow
 def test_a_long_horizon_is_not_stranded_among_useless_examples():
     best = optimize_schedule(GIBBS, 1e4, objective="mean", resolution=2, steps=3)
     assert best.schedule.thresholds.tolist() == [0]

@@ -93,8 +93,10 @@ def test_the_least_worst_value_of_two_numbers_is_the_centre_of_the_smallest_circ
 
     numbers, kind = minimise_worst_in_box(squares, Box(np.zeros(2), np.full(2, 10.0)))
     assert kind == "interior" and numbers == pytest.approx([3, 2], rel=1e-7)
+    numbers, kind = minimise_worst_in_box(squares, Box(np.zeros(2), np.array([10.0, 1.5])))
+    assert kind == "edge" and numbers == pytest.approx([2.5, 1.5], rel=1e-7)
     numbers, kind = minimise_worst_in_box(squares, Box(np.zeros(2), np.array([10.0, 1.0])))
-    assert kind == "edge" and numbers == pytest.approx([2, 1], rel=1e-4)  # a second task all but ties there
+    assert kind == "edge" and squares(numbers)[0].max() == pytest.approx(9, abs=1e-6)  # a second task ties there
     assert minimise_worst_in_box(lambda x: (x * np.nan, np.eye(1)), Box(np.zeros(1), np.ones(1)))[1] == "unsettled"
 
 
