@@ -10,7 +10,7 @@ from jaxreplica.numerics import Features, Quadrature, Step, log_ndtr
 from jaxreplica.numerics.price import slope
 from jaxreplica.numerics.proximal import ProximalMap
 from jaxreplica.numerics.quadrature import knee
-from jaxreplica.numerics.special import log_mass_with_tail, log_step
+from jaxreplica.numerics.special import log_step, log_three_steps
 
 _NEGLIGIBLE = 56.0  # x² at which a Gaussian has fallen by 12 digits
 
@@ -101,10 +101,8 @@ class WedgeCounting(AbstractCounting):
         gamma, width, beta = self.wedge, jnp.sqrt(variance), self.finite_beta
 
         def log_partition(mean: Array, variance: Array, beta: Array = beta) -> Array:
-            mass = log_mass_with_tail(*((edge - mean) * (1 / jnp.sqrt(variance)) for edge in output_edges(gamma)))
-            if self.temperature is None:
-                return mass
-            return jnp.logaddexp(-beta, jnp.log(-jnp.expm1(-beta)) + mass)
+            edges = ((edge - mean) * (1 / jnp.sqrt(variance)) for edge in output_edges(gamma))
+            return log_three_steps(*edges, log_floor=-beta)
 
         def averages(mean: Array) -> tuple[Array, Array]:
             energy = -slope(lambda beta: log_partition(mean, variance, beta))(beta)

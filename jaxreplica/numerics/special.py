@@ -232,12 +232,42 @@ def normal_mass(low: Array | None, high: Array | None) -> Array:
     return near - far
 
 
-def log_mass_with_tail(low: Array, high: Array, tail: Array) -> Array:
-    """ln(N(high) − N(low) + N(−tail)), for low ≤ high ≤ tail. The interval may be empty."""
-    near, far = map(log_ndtr, _in_lower_tail(low, high))
-    beyond = log_ndtr(-tail)
-    top = jax.lax.stop_gradient(jnp.maximum(near, beyond))
-    return top + jnp.log(jnp.exp(near - top) - jnp.exp(far - top) + jnp.exp(beyond - top))
+@jax.custom_jvp
+@jax.jit
+def _three_steps(edges: tuple[Array, ...], log_floor: Array) -> tuple[Array, list[Array], Array]:
+    """`log_three_steps`, with its slopes along the edges and along the floor."""
+    low, high, tail = edges
+    inside, height = ((low < 0) & (high >= 0)) | (tail < 0), -jnp.expm1(log_floor)
+    # All terms are in units of exp(top), which is near the greatest of them.
+    near = jnp.minimum(jnp.minimum(jnp.abs(low), jnp.abs(high)), jnp.abs(tail))
+    top = jnp.where(inside, 0.0, jnp.maximum(log_floor, -(near**2) / 2))
+    lead = -(near**2) / 2 - jnp.where(inside, 0.0, log_floor)
+    exponents = (
+        jnp.minimum((near - jnp.abs(x)) * (near + jnp.abs(x)) / 2, 0.0) + jnp.minimum(lead, 0.0) for x in edges
+    )
+    bells = [sign / ROOT_TWO_PI * jnp.exp(exponent) for sign, exponent in zip((-1, 1, -1), exponents, strict=True)]
+    tails = sum(jnp.where(x < 0, bell, -bell) * _mills(jnp.abs(x))[0] for bell, x in zip(bells, edges, strict=True))
+    floor, rest = jnp.exp(-jnp.maximum(lead, 0.0)), height * tails
+    scale, small = jnp.where(inside, 1.0, floor + rest), jnp.where(inside, rest, 0.0)
+    inverse = 1 / (scale + small)
+    along_floor = (jnp.where(inside, 0.0, floor) - jnp.exp(log_floor) * tails) * inverse
+    return top + log_of_product(scale, small), [height * bell * inverse for bell in bells], along_floor
+
+
+@_three_steps.defjvp
+def _three_steps_jvp(primals: tuple[tuple[Array, ...], Array], tangents: tuple[tuple, Array]) -> tuple[tuple, tuple]:
+    (edges, log_floor), (moves, rise) = primals, tangents
+    _, slopes, along_floor = found = _three_steps(*primals)
+    odds = -jnp.exp(log_floor) / jnp.expm1(log_floor)
+    moved = sum(slope * move for slope, move in zip(slopes, moves, strict=True))
+    change = moved + along_floor * rise
+    bends = [-slope * (x * move + change + odds * rise) for slope, x, move in zip(slopes, edges, moves, strict=True)]
+    return found, (change, bends, along_floor * (rise - change) - odds * moved)
+
+
+def log_three_steps(low: Array, high: Array, tail: Array, *, log_floor: Array) -> Array:
+    """ln(c + (1 − c) [N(high) − N(low) + N(−tail)]), for evenly spaced low ≤ high ≤ tail and c = exp(log_floor) < 1."""
+    return _three_steps((low, high, tail), log_floor)[0]
 
 
 @jax.jit

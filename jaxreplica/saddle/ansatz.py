@@ -17,12 +17,16 @@ from jaxreplica.saddle.theory import AbstractTheory, Rank
 
 
 class Point(NamedTuple):
-    """A model and α without derivatives, the solver's settings, and whether every number is in range."""
+    """A model and α without derivatives, the solver's settings, and whether every number is in range.
+
+    If it is `heated`, its temperature is known not to be 0, and the regimes of T = 0 need not be compiled.
+    """
 
     model: Any
     alpha: Array
     solver: Solver
     valid: Array
+    heated: bool = False
 
 
 class States(NamedTuple):

@@ -24,6 +24,7 @@ from jaxreplica.saddle.newton import LAST_LEVEL, REFINEMENT, AbstractStep, Itera
 _ROUGH = 2 / 3
 _NEAR = 3e-2
 _SETTLED = 1.5e-4
+_SLOWING, _ARRIVED = 0.1, 3e-3
 _CLOSED = 1e-6
 _ESCAPED = 30.0
 _LIGHT = 1e-2
@@ -128,6 +129,11 @@ class Bracketed(AbstractStep):
 
     def begin(self, start: Vector, near: ArrayLike) -> tuple[Vector, _Memory, ArrayLike, bool]:
         return self._within(start), _Memory(jnp.zeros_like(start), Bracket.unknown(), Bracket.unknown()), near, False
+
+    def arrives(self, before: Vector, after: Vector, roots: Array) -> Array:
+        # With more than two unknowns, roots of any kind attract, and two that bifurcate may be as close as they like.
+        slowing = (jnp.max(jnp.abs(after - before)) < _SLOWING) & (after.size <= 2)
+        return slowing & jnp.all(jnp.abs(roots - after) < _ARRIVED, axis=1)
 
     def _limits(self, point: Vector) -> tuple[Vector, Vector] | None:
         if (edge := self.bound(point)) is None:

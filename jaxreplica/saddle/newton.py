@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from jaxreplica._backend.control import loop
+from jaxreplica._backend.control import choose, loop
 from jaxreplica.numerics.quadrature import Quadrature
 from jaxreplica.numerics.status import Status
 from jaxreplica.saddle.linear import Vector, solve_linear
@@ -24,6 +24,9 @@ Equations = Callable[[Vector, Quadrature], Any]
 REFINEMENT = 1.5
 """The ratio of the finenesses of two levels of quadrature."""
 LAST_LEVEL = 7
+
+REPEATED = -2
+"""The status of an iteration that has reached a known root."""
 
 _RUNNING = -1
 
@@ -113,6 +116,10 @@ class AbstractStep(eqx.Module):
     def move(self, equations: Callable[[Vector], Any], state: Iterate, last: Array, solver: Solver) -> Move:
         """Evaluate the equations and their Jacobian once. If this is the `last` evaluation, the loop must end."""
 
+    def arrives(self, before: Vector, after: Vector, roots: Array) -> Array:
+        """For each of some roots, whether a move ends so near it that further ones could lead nowhere else."""
+        return jnp.zeros(len(roots), bool)
+
 
 def iterate(
     equations: Equations,
@@ -122,6 +129,7 @@ def iterate(
     step: AbstractStep,
     wanted: ArrayLike = True,
     near: ArrayLike = False,
+    known: Array | None = None,
 ) -> Iterate:
     """`find_root`, with all that the step knows at the end."""
 
@@ -131,8 +139,12 @@ def iterate(
         move = step.move(lambda point: equations(point, quadrature), state, last, solver)
         for ended, reason in move.endings:
             status = jnp.where(ended, jnp.int32(reason), status)
-        level = state.level + move.refine
-        return Iterate(move.point, move.memory, move.norm, level, move.fresh, state.iterations + 1, status)
+        level, point = state.level + move.refine, move.point
+        if known is not None:
+            reached = step.arrives(state.point, point, known)
+            repeats = jnp.any(reached) & (status == _RUNNING)
+            point, status = choose(repeats, (known[jnp.argmax(reached)], jnp.int32(REPEATED)), (point, status))
+        return Iterate(point, move.memory, move.norm, level, move.fresh, state.iterations + 1, status)
 
     point, memory, level, fresh = step.begin(start, near)
     state = Iterate(
@@ -155,6 +167,7 @@ def find_root(
     step: AbstractStep,
     wanted: ArrayLike = True,
     near: ArrayLike = False,
+    known: Array | None = None,
 ) -> Root:
     """Solve equations(point, quadrature) = 0 by safeguarded Newton steps, on ever finer quadratures.
 
@@ -167,8 +180,9 @@ def find_root(
         step: `Bracketed` or `Damped`.
         wanted: If false, no work is done for this point, and it does not converge.
         near: Whether the start is so good that the roughest quadrature would not improve it.
+        known: Roots that need no second confirmation, or NaN. An iteration that reaches one ends on it as `REPEATED`.
     """
-    end = iterate(equations, start, solver, step=step, wanted=wanted, near=near)
+    end = iterate(equations, start, solver, step=step, wanted=wanted, near=near, known=known)
     return Root(end.point, end.status, end.norm, end.iterations, step.fineness(end.level))
 
 

@@ -13,7 +13,7 @@ from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.status import Status
 from jaxreplica.saddle.ansatz import Point, Regime, States
 from jaxreplica.saddle.linear import Vector
-from jaxreplica.saddle.newton import Root, Solver, find_root, implicit_root
+from jaxreplica.saddle.newton import REPEATED, Root, Solver, find_root, implicit_root
 from jaxreplica.saddle.theory import AbstractKnownState, AbstractTheory, Rank
 
 BRANCHES = ("dominant", "uninformed", "informed")
@@ -64,21 +64,26 @@ def find_states(regime: Regime, point: Point, starts: Array | None = None) -> St
         rank = theory.rank(root.point, Quadrature(jnp.where(found, root.fineness, 0.0), solver.nodes))
         return States(root, rank._replace(valid=found & rank.valid & jnp.isfinite(rank.score)))
 
-    def settle(start: Vector) -> Root:
+    def settle(known: Array, turn: tuple[Array, Vector]) -> tuple[Array, Root]:
+        (index, start), step = turn, theory.coordinates.step
         exists = ~jnp.any(jnp.isnan(start))  # a theory may know already that a start leads to no state
-        root = find_root(theory.residual, start, solver, step=theory.coordinates.step, wanted=wanted & exists)
-        return root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR)))
+        root = find_root(theory.residual, start, solver, step=step, wanted=wanted & exists, known=known)
+        root = root._replace(status=jnp.where(exists, root.status, jnp.int32(Status.SINGULAR)))
+        new = (jnp.arange(len(known)) == index) & (root.status == Status.CONVERGED)
+        return jnp.where(new[:, None], root.point, known), root
 
     if regime.alone or isinstance(theory, AbstractKnownState):
         return jax.tree.map(lambda leaf: leaf[None], ranked(search(theory, solver, wanted)))
     # One start after another, so that a start that no point of a batch needs costs nothing.
     if starts is None:
         starts = only_if(wanted, lambda: theory.starts(Quadrature(1.0, solver.nodes)))
-    roots = lax.map(settle, starts)
-    # Most starts reach the same few states, and each of those is ranked once.
-    converged, own = roots.status == Status.CONVERGED, jnp.arange(len(roots.status))
-    same = jnp.all(jnp.abs(roots.point[:, None] - roots.point) < 1e-6, axis=-1) & converged
+    # Most starts reach the same few states, and each of those is confirmed and ranked once.
+    own = jnp.arange(len(starts))
+    known, roots = lax.scan(settle, jnp.full_like(starts, jnp.nan), (own, starts))
+    same = jnp.all(jnp.abs(roots.point[:, None] - known) < 1e-6, axis=-1)
     first = jnp.where(jnp.any(same, axis=1), jnp.argmax(same, axis=1), own)
+    roots = jax.tree.map(lambda leaf: leaf[jnp.where(roots.status == REPEATED, first, own)], roots)
+    converged = roots.status == Status.CONVERGED
     rank = lax.map(lambda pair: ranked(*pair).rank, (roots, first == own))
     hidden = theory.may_be_undercut and _peaks_at_kink(rank, converged & (first == own))
     score, error, valid = (leaf[first] for leaf in rank)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxreplica.numerics import erfcx, log_ndtr, ndtr
-from jaxreplica.numerics.special import log_normal_mass, log_step
+from jaxreplica.numerics.special import log_normal_mass, log_step, log_three_steps
 
 PLACES = np.array([-1e4, -300, -37, -20.1, -8, -1.3, -1e-9, 0, 0.4, 2.5, 7.9, 12, 26.6])
 
@@ -62,3 +62,24 @@ def test_a_step_above_a_floor(order):
 def test_the_mass_of_an_interval_in_either_tail(low, high):
     (expected,) = exact(lambda x: mpmath.log(mpmath.ncdf(x) - mpmath.ncdf(low)), [high])
     assert log_normal_mass(np.float64(low), np.float64(high)) == pytest.approx(expected, rel=1e-13)
+
+
+@pytest.mark.parametrize("orders", [(0, 0), (2, 0), (1, 1), (0, 2)])
+def test_three_steps_above_a_floor(orders):
+    def found(x, log_floor, width):
+        return log_three_steps(x - width, x, x + width, log_floor=log_floor)
+
+    for argument in [0] * orders[0] + [1] * orders[1]:
+        found = jax.grad(found, argument)
+    cases = [(x, floor, width) for x in (-30, -3, 0, 0.4, 3, 30) for floor in (-0.3, -900.0) for width in (0, 0.5, 40)]
+    with mpmath.workdps(60):
+        expected = []
+        for x, log_floor, width in cases:
+
+            def steps(x, log_floor, width=width):
+                low, high = (x - width, x) if x < 0 else (-x, width - x)
+                mass = mpmath.ncdf(high) - mpmath.ncdf(low) + mpmath.ncdf(-x - width)
+                return mpmath.log(mpmath.exp(log_floor) - mpmath.expm1(log_floor) * mass)
+
+            expected.append(float(mpmath.diff(steps, (x, log_floor), orders, h=mpmath.mpf(10) ** -20)))
+    np.testing.assert_allclose(jax.jit(jax.vmap(found))(*np.array(cases).T), expected, rtol=1e-10, atol=1e-15)
