@@ -264,8 +264,10 @@ def _compile(rows: Rows, tile: int | None, largest: int, devices: tuple[Any, ...
     if tile in (None, 1) and serial.is_offered(devices[0]):
         lowered = _lower(rows, 1, devices, one_point=True)
         if serial.is_self_contained(lowered):
+            # No words name a user's code, but the text of a program without callbacks says all that it does.
+            options, name = serial.options(devices[0], hoisting=rows.scans), None if rows.name else lowered.as_text()
             with suppress(jax.errors.JaxRuntimeError):
-                return lowered.compile(serial.options(devices[0], hoisting=rows.scans))
+                return kept_program(lambda: lowered.compile(options), name, devices)
     # The solver's barriers must outlast fusion, and XLA cannot make one function of a loop that has any.
     skipped = ("cse_barrier_expander", "small-while-loop-hoisting")
     options = accepted(cpu_options(*skipped), devices[0]) if devices[0].platform == "cpu" else {}

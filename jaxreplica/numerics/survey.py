@@ -14,6 +14,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxreplica._backend.compiling import compile_ahead
 from jaxreplica._backend.staleness import generation
 from jaxreplica._backend.switches import Switches, at_once
 from jaxreplica.numerics.elementwise import Elementwise, values_of
@@ -364,7 +365,11 @@ def scan(function: Function, hints: Array, beyond: Array, outline: Outline) -> S
 def _ample_scan(function: Function, hints: Any, beyond: Any) -> Survey:
     room = _AMPLE._replace(kinks=max(MOST_KINKS, np.size(hints)))
     # Padding gives every pair of places one program.
-    return jax.device_get(at_once(scan, function, np.asarray(hints, float), np.resize([*beyond, 0.0], 2), room))
+    arguments = function, np.asarray(hints, float), np.resize([*beyond, 0.0], 2), room
+    once = not jax.tree.leaves(function)  # so that optimising its scan would take longer than running it
+    return jax.device_get(
+        at_once(lambda: (compile_ahead(scan, *arguments, quickly=True) if once else scan)(*arguments))
+    )
 
 
 def _needs(found: Survey) -> Outline:

@@ -30,9 +30,9 @@ Roots = list[tuple[Any, Root]]
 _ABSOLUTE_TOLERANCE = 1e-12
 
 
-def point_of(model: Model, alpha: Array, solver: Solver) -> Point:
+def point_of(model: Model, alpha: Array, solver: Solver, *, heated: bool = False) -> Point:
     """The model and α without their derivatives."""
-    return Point(*freeze((model, alpha)), solver, in_range(model) & PARAMETERS["alpha"].holds(alpha))
+    return Point(*freeze((model, alpha)), solver, in_range(model) & PARAMETERS["alpha"].holds(alpha), heated)
 
 
 def plan_of(point: Point) -> Plan:
@@ -142,15 +142,16 @@ def solve_point(
     *,
     derivatives: bool = True,
     roots: Roots | None = None,
+    heated: bool = False,
 ) -> tuple[Solution, Vector | None]:
     """The first stage's solution at one α, of a model that is `located`.
 
     Its *place* is the number of its regime, then its coordinates. A `warm_start` is a guess of the place, or NaN. If
     one is given, the place is returned too: NaN if none was found, and infinite for a model whose states compete, as
     every point of such a model must try all starts. Without `derivatives` it skips work, and must not be
-    differentiated. With the `roots` of its regimes it searches for none.
+    differentiated. With the `roots` of its regimes it searches for none. A `heated` model has no T = 0.
     """
-    point, ansatz = point_of(model, alpha, solver), ansatz_of(model)
+    point, ansatz = point_of(model, alpha, solver, heated=heated), ansatz_of(model)
     plan = plan_of(point)
     roots = find_roots(plan, point, branch, warm_start) if roots is None else roots
     size = 0 if warm_start is None else warm_start.size

@@ -32,12 +32,14 @@ class Family:
             program, so it holds the model's structure and none of its numbers.
         attributes: What the dataset says of the model.
         keywords: Those that `prepare` reads.
+        heated: Whether every model is known to have a temperature above 0.
     """
 
     prepare: Callable[[dict[str, np.ndarray]], Any]
     build: Callable[[Any], Model]
     attributes: dict[str, str]
     keywords: tuple[str, ...]
+    heated: bool
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,15 @@ def _of_preset(name: str, grid: Grid) -> Family:
     _try_building(build, **{keyword: grid.numbers[keyword].values.item(0) for keyword in keywords})
     for keyword in keywords:
         PARAMETERS[keyword].check(grid.numbers[keyword].values)
-    return Family(lambda values: {key: values[key] for key in keywords}, build, {"preset": name}, tuple(keywords))
+    heated = "temperature" in keywords and _is_heated(grid.numbers["temperature"].values)
+    return Family(
+        lambda values: {key: values[key] for key in keywords}, build, {"preset": name}, tuple(keywords), heated
+    )
+
+
+def _is_heated(temperature: Any) -> bool:
+    # XLA reads a subnormal number as 0.
+    return temperature is not None and not is_traced(temperature) and bool(np.all(np.asarray(temperature) > 1e-300))
 
 
 @functools.lru_cache(maxsize=64)
@@ -85,8 +95,8 @@ def _of_model(model: Model, grid: Grid) -> Family:
             f"a model's only axis is alpha; to vary {others[0]}, sweep a preset's name or a function that builds models"
         )
     on_host = jax.tree.map(np.asarray, _numbers_alone(located(model)))
-
-    return Family(lambda values: repeated(on_host, len(values["alpha"])), with_structure, {"label": "custom model"}, ())
+    heated, attributes = _is_heated(getattr(model.rule, "temperature", None)), {"label": "custom model"}
+    return Family(lambda values: repeated(on_host, len(values["alpha"])), with_structure, attributes, (), heated)
 
 
 def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
@@ -110,9 +120,13 @@ def _of_function(function: Callable[..., Model], grid: Grid) -> Family:
             ) from error
         if not isinstance(model, Model):
             raise TypeError(f"a swept function must return a model, but this one gave a {type(model).__name__}")
+        heated.add(_is_heated(getattr(model.rule, "temperature", None)))
         return _numbers_alone(located(model))
 
-    return Family(once_for_each_row(jax.vmap(one), keywords), with_structure, {"label": label}, tuple(keywords))
+    heated: set[bool] = set()
+    prepare = once_for_each_row(jax.vmap(one), keywords)
+    prepare(grid.take(np.zeros(1, int)))  # a temperature that no keyword changes is then no tracer
+    return Family(prepare, with_structure, {"label": label}, tuple(keywords), all(heated))
 
 
 def _numbers_alone(model: Model) -> Model:

@@ -36,6 +36,7 @@ class _Solve(AbstractTask):
     build: Callable[[Any], Model]
     branch: str
     solver: Solver
+    heated: bool
 
     @property
     def is_ours(self) -> bool:
@@ -51,7 +52,9 @@ class _Solve(AbstractTask):
         """The first stage's solution, whether it needs the second, and the point's own warm start."""
         ansatz, alpha = ansatz_of(model := self.model(inputs)), inputs[-1]["alpha"]
         try:
-            first, own = solve_point(model, alpha, self.branch, self.solver, warm_start, derivatives=False)
+            first, own = solve_point(
+                model, alpha, self.branch, self.solver, warm_start, derivatives=False, heated=self.heated
+            )
         except jax.errors.UnexpectedTracerError as error:
             raise TypeError(
                 "the model holds a swept number where JAX cannot find it: make it a field of your module, "
@@ -124,7 +127,7 @@ class ModelProblem(AbstractProblem):
             raise unknown_name("branch", branch, BRANCHES)
         self._arguments, self.grid, self.solver = (what, grid, branch, solver, fields), grid, solver
         family = make_family(what, grid)
-        self.task = task = _Solve(family.build, branch, solver)
+        self.task = task = _Solve(family.build, branch, solver, family.heated)
         self.attributes, self.identity = family.attributes | {"branch": branch}, {"branch": branch}
 
         def prepare(values: dict[str, np.ndarray], count: int) -> PyTree:
@@ -151,8 +154,8 @@ def sweep(
 ) -> xr.Dataset:
     """Solve a model at every point of a grid.
 
-    The first sweep of a kind of model compiles it. New values and new grid sizes do not. The results are NumPy
-    arrays: for gradients, use `solve`.
+    The first sweep of a kind of model compiles it, and so does the first that includes T = 0. Other new values and new
+    grid sizes do not. The results are NumPy arrays: for gradients, use `solve`.
 
     Args:
         what: A preset's name; a model, whose only axis is `alpha`; or a function from keywords to a model. The

@@ -134,7 +134,7 @@ def _liquids(point: Point, loss: Callable[[Model], Any], connected: ArrayLike, c
     if isinstance(rule, AbstractCounting):
         return [thermal]
     liquids = [] if rule.temperature is None else [thermal.but(applies=~cold)]
-    if (least := rule.least()) is not None:
+    if not point.heated and (least := rule.least()) is not None:
         fitting = Regime(lambda m, alpha: VersionSpace(m.teacher, m.weights, least=loss(m).least(), alpha=alpha))
         applies = cold & least.exists & (least.low < least.high) & connected
         liquids.append(fitting.but(applies=applies, smooth_in_temperature=False))
@@ -147,7 +147,7 @@ def _realisable(point: Point, rule: Any) -> Array:
     The liquid then lives on past zero entropy as the metastable state at which algorithms stop.
     """
     teacher = point.model.teacher
-    if not has_ising_teacher(teacher, point.model.weights) or (least := rule.least()) is None:
+    if point.heated or not has_ising_teacher(teacher, point.model.weights) or (least := rule.least()) is None:
         return jnp.asarray(False)
     own = Perfect(teacher, rule, jnp.float64(1.0)).observables(jnp.zeros(0), Quadrature(1.0, point.solver.nodes))
     cold, _ = split_temperature(rule.temperature)

@@ -81,6 +81,11 @@ def _fixed_norm(point: Point, loss: Loss, connected: ArrayLike = True, *, confir
     if model.weights.discrete:
         return ising_plan(point, loss, connected, confirm=confirm)
     (cold, _), least, counts = split_temperature(rule.temperature), rule.least(), rule.counts
+    thermal = Regime(
+        lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, rule=loss(m), alpha=alpha), confirm=confirm
+    )
+    if point.heated:
+        return Plan([thermal.but(applies=~cold)], continued=has_basins(model))
     regimes, capacities, fits = [], [], cold
     if isinstance(model.weights, Spherical):  # the ground state's theory is the sphere's
         excess = jnp.float64(jnp.inf)
@@ -94,9 +99,6 @@ def _fixed_norm(point: Point, loss: Loss, connected: ArrayLike = True, *, confir
         regimes.append(ground.but(applies=past & (point.alpha > 0), confirm=confirm))
         regimes += [] if counts else [_untrained(past & (point.alpha == 0) & connected)]
 
-    thermal = Regime(
-        lambda m, alpha: ReplicaSymmetric(m.teacher, m.weights, rule=loss(m), alpha=alpha), confirm=confirm
-    )
     if counts:  # whose Z holds at T = 0 too
         regimes.insert(0, thermal.but(applies=~cold | fits))
     elif least is not None:

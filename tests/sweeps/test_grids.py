@@ -105,7 +105,7 @@ def test_new_values_sizes_and_functions_do_not_recompile(compilations):
     jax.jit(lambda x: x + 1)(1.0)
     assert compilations, "the listener must see compilations for their absence to mean anything"
     compilations.clear()
-    sweeps(np.linspace(0, 9, 3000), [0, 0.7])
+    sweeps(np.linspace(0, 9, 3000), [0.01, 0.7])
     sweeps(3, np.float32([0.1, 0.2, 0.4]))
     assert not compilations
 

@@ -159,11 +159,25 @@ def test_a_kept_program_serves_nothing_else(folder, monkeypatch):
         return len(list(folder.iterdir()))
 
     assert count() == 1
-    assert count(preset("annealed")) == 1  # a model may hold a user's code, which no name describes
-    assert count(label_noise=0.1) == 2
+    assert count(label_noise=0.1) == count(label_noise=0.2) == 2
     assert count(options=SweepOptions(solver=Solver(tolerance=1e-6))) == 3
     monkeypatch.setenv("XLA_FLAGS", "--xla_cpu_max_isa=AVX")
     assert count() == 4
+
+
+def test_a_users_code_is_kept_under_the_text_of_its_program(folder, compilations):
+    def error(flip):
+        class Flipping(SignTeacher):
+            def likelihood(self, label, mean, variance):
+                return flip + (1 - 2 * flip) * SignTeacher.likelihood(self, label, mean, variance)
+
+        model = Model(teacher=Flipping(), rule=preset("annealed").rule)
+        return sweep(model, alpha=2.0)["generalization_error"].item()
+
+    first, other = error(0.1), error(0.2)
+    compilations.clear()
+    assert error(0.1) == first < other
+    assert len(list(folder.iterdir())) == 2 and not [one for one in compilations if "marked" in one["fun_name"]]
 
 
 @pytest.mark.parametrize("seed", range(5))
