@@ -1,5 +1,6 @@
 """A variable that a user's code reads may change between two calls. No call may then use the earlier program."""
 
+import itertools
 import math
 
 import equinox as eqx
@@ -37,7 +38,7 @@ class Decay(eqx.Module):
 
 class Flipping(SignTeacher):
     def likelihood(self, label, mean, variance):
-        return SignTeacher(label_noise=SETTINGS["rate"] * self.label_noise).likelihood(label, mean, variance)
+        return SignTeacher(label_noise=SETTINGS["rate"] * self.flip).likelihood(label, mean, variance)
 
 
 class Rounding(Flipping):
@@ -93,13 +94,14 @@ def test_solves_sweeps_and_stores_of_a_subclass(tmp_path):
 def test_programs_are_dropped_for_a_change_and_only_then(parts, monkeypatch):
     model = Model(**parts())
     validate(model)
-    drops = []
+    drops, turns = set(), itertools.count()
     monkeypatch.setattr(staleness, "_known", dict(staleness._known))
-    monkeypatch.setattr(jax, "clear_caches", lambda: drops.append(SETTINGS["rate"]))
+    monkeypatch.setattr(jax, "clear_caches", lambda: drops.add(turn))
     for SETTINGS["rate"] in (1.0, 2.0, 2.0):
-        validate(model)
-        validate(jax.tree.map(lambda leaf: leaf / 2 if eqx.is_array(leaf) else leaf, model))
-    assert drops == [2.0]
+        for own in (model, jax.tree.map(lambda leaf: leaf / 2 if eqx.is_array(leaf) else leaf, model)):
+            turn = next(turns)
+            validate(own)
+    assert drops == {2}
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,13 @@ class SignTeacher(AbstractTeacher):
     selection_threshold: Array | None = number("selection_threshold")
     teacher_weights: str | None = word("teacher_weights")
 
+    def __init_subclass__(cls, **options: bool) -> None:
+        """A subclass with a likelihood of its own inherits none of the closed forms that follow from this one."""
+        super().__init_subclass__(**options)
+        if "likelihood" in vars(cls):
+            for name in {"sign_student_error", "evidence", "tail_evidence"} - vars(cls).keys():
+                setattr(cls, name, vars(AbstractTeacher)[name])
+
     @property
     def flip(self) -> Array | float:
         """η."""

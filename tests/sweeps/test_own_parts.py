@@ -26,7 +26,7 @@ class Repeating(SignTeacher):
     kind: str = "noisy"
 
     def likelihood(self, label, mean, variance):
-        noise = sum(self.link(self.label_noise) for _ in range(self.count)) if self.kind == "noisy" else 0.0
+        noise = sum(self.link(self.flip) for _ in range(self.count)) if self.kind == "noisy" else 0.0
         return SignTeacher(label_noise=noise).likelihood(label, mean, variance)
 
 

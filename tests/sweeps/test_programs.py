@@ -172,7 +172,7 @@ def test_a_users_code_is_kept_under_the_text_of_its_program(folder, compilations
                 return flip + (1 - 2 * flip) * SignTeacher.likelihood(self, label, mean, variance)
 
         model = Model(teacher=Flipping(), rule=preset("annealed").rule)
-        return sweep(model, alpha=2.0)["generalization_error"].item()
+        return sweep(model, alpha=2.0)["prediction_error"].item()
 
     first, other = error(0.1), error(0.2)
     compilations.clear()
