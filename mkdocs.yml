@@ -13,6 +13,7 @@ nav:
           - phases.md
           - simulation.md
       - Answer a question:
+          - tuning.md
           - optimization.md
           - teaching.md
       - Other models:
@@ -20,21 +21,34 @@ nav:
           - online.md
       - Bring your own:
           - potentials.md
+          - own-parts.md
           - free-energies.md
           - own-theory.md
       - Scale up:
           - big-sweeps.md
           - gpus.md
+  - Notebooks:
+      - notebooks/best-temperature.md
+      - notebooks/robust-loss.md
+      - notebooks/own-free-energy.md
   - Gallery: gallery.md
   - Theory:
       - theory.md
+      - theory/replica-symmetry.md
+      - theory/zero-temperature.md
+      - theory/parisi.md
+      - theory/other-rules.md
+      - theory/conventions.md
   - Reference:
       - models.md
+      - glossary.md
       - command-line.md
       - files.md
       - accuracy.md
       - speed.md
       - architecture.md
+      - source/CONTRIBUTING.md
+      - source/CHANGELOG.md
   - API:
       - api/models.md
       - api/solving.md
@@ -80,6 +94,7 @@ plugins:
           paths: [.]
           options:
             docstring_section_style: list
+            docstring_options: { returns_multiple_items: false, returns_named_value: false }
             filters: # private names, and members that only the solver uses
               - "!^_[^_]"
               - "!^(aligned|aligned_features|evidence_guard|tail_evidence|weight_kind|flip|field_variance|label_rule|noise_variance)$"

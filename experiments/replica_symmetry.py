@@ -17,15 +17,17 @@ def run(report: Report) -> None:
     temperatures = np.append(0, np.arange(2, 101) / 200)
     for ax, (name, (title, noise)) in zip(report.axes(2), TEACHERS.items(), strict=True):
         plane = jaxreplica.sweep("gibbs", rsb=0, alpha=np.geomspace(1, 100, 100), temperature=temperatures, **noise)
-        events = jaxreplica.phase_diagram("gibbs", rsb=0, alpha=(1, 100), temperature=np.arange(26) / 50, **noise)
+        lines = jaxreplica.phase_boundaries("gibbs", rsb=0, alpha=(1, 100), temperature=(0, 0.5), **noise)
         report.save(f"{name}_plane", plane[["generalization_error", "replicon", "stable", "status"]])
-        onset = report.save(f"{name}_line", events)["alpha"].where(events["kind"] == "instability").min("event")
+        onset = report.save(f"{name}_line", lines).isel(point=lines["kind"] == "instability")
 
         plot.heat_map(plane, ax=ax).set_title(title)
-        (points,) = ax.plot(onset, onset["temperature"], "wo", markeredgecolor="k", markersize=4, label="replicon = 0")
-        ax.legend(handles=[*ax.get_legend().legend_handles, points], loc="upper left", fontsize="small")
+        (line,) = ax.plot(
+            onset["alpha"], onset["temperature"], color=plot.COLOURS[1], linewidth=2.5, label="replicon = 0"
+        )
+        ax.legend(handles=[*ax.get_legend().legend_handles, line], loc="upper left", fontsize="small")
 
-        cold = events.sel(temperature=0)
-        ratio = onset[0] / cold["alpha"].where(cold["kind"] == "capacity").max()
+        cold, warm = np.interp([0, 0.2], onset["temperature"], onset["alpha"])
+        ratio = cold / lines["alpha"][lines["kind"] == "capacity"].item()
         report.number(f"{name} noise: α of the instability ÷ α_c, at T = 0", ratio, lectures=1, within=1e-8)
-        report.number(f"{name} noise: α of the instability at T = 0.2", onset.sel(temperature=0.2))
+        report.number(f"{name} noise: α of the instability at T = 0.2", warm)

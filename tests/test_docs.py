@@ -18,13 +18,16 @@ ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
 
 
+def cells_of(notebook):
+    return json.loads(notebook.read_text("utf-8"))["cells"]
+
+
 def text_of(path):
     """A page's Markdown. A notebook's code cells become its Python blocks."""
     if path.suffix == ".md":
         return path.read_text("utf-8")
     forms = {"markdown": "{}", "code": "```python\n{}\n```"}
-    cells = json.loads(path.read_text("utf-8"))["cells"]
-    return "\n\n".join(forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells)
+    return "\n\n".join(forms[cell["cell_type"]].format("".join(cell["source"])) for cell in cells_of(path))
 
 
 PATHS = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md")), *sorted(DOCS.glob("notebooks/*.ipynb"))]
@@ -63,7 +66,7 @@ def test_a_wrong_number_in_a_comment_is_caught():
     [pytest.param(page, False, id=page) for page, blocks in EXAMPLES.items() if blocks]
     + [pytest.param(page, True, marks=pytest.mark.slow) for page, blocks in ALL.items() if blocks != EXAMPLES[page]],
 )
-def test_examples_run(page, dear, tmp_path, monkeypatch):
+def test_examples_run(page, dear, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     matplotlib.use("agg")
     namespace = {"__name__": "example"}
@@ -71,6 +74,11 @@ def test_examples_run(page, dear, tmp_path, monkeypatch):
         run(block, page, namespace)
     plt.close("all")
     assert "jaxreplica" in namespace
+    if page.endswith(".ipynb"):
+        outputs = [output for cell in cells_of(PAGES[page]) for output in cell.get("outputs", [])]
+        assert capsys.readouterr().out == "".join(
+            "".join(one["text"]) for one in outputs if one.get("name") == "stdout"
+        )
 
 
 @pytest.mark.parametrize("page", PAGES)
