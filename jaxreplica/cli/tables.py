@@ -96,6 +96,6 @@ def summarize(data: xr.Dataset) -> tuple[str, bool]:
     for status, count in counts.items():
         if status != Status.CONVERGED:
             line += f' {count:,} with status "{status.label}": {in_flags(status.advice).rstrip(".")}.'
-    if (name := data.attrs.get("preset")) in PRESETS and PRESETS[name].real_labels:
+    if (name := data.attrs.get("preset")) in PRESETS and (PRESETS[name].real_labels or "teacher_output" in data.coords):
         line += " The labels are real, so the errors are mean squares."
     return line, bool(failures)

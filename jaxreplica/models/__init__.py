@@ -8,6 +8,8 @@ from jaxreplica.models.online import Modulation
 from jaxreplica.models.parameters import PARAMETERS
 from jaxreplica.models.potentials import Potential
 from jaxreplica.models.presets import PRESETS, preset
+from jaxreplica.models.pruning import Pruning
+from jaxreplica.models.real_teachers import RealTeacher
 from jaxreplica.models.rules import AbstractRule
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.spectra import Spectrum
@@ -30,6 +32,8 @@ __all__ = [
     "Modulation",
     "Potential",
     "Prior",
+    "Pruning",
+    "RealTeacher",
     "SignTeacher",
     "Spectrum",
     "Spherical",

@@ -10,8 +10,9 @@ from jaxreplica._backend.staleness import drop_if_stale
 from jaxreplica.models.custom_teacher import Teacher
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.losses import AbstractResidualLoss
-from jaxreplica.models.outputs import CLASS_ERRORS, INTERCEPT, wedge_of
+from jaxreplica.models.outputs import CLASS_ERRORS, INTERCEPT, PROBE_OVERLAP, wedge_of
 from jaxreplica.models.potentials import Potential
+from jaxreplica.models.pruning import Pruning
 from jaxreplica.models.rules import AbstractRule, Bayes
 from jaxreplica.models.sign_teacher import SignTeacher
 from jaxreplica.models.symmetry import RSB
@@ -32,6 +33,7 @@ class Model(eqx.Module):
         rule: How the student is chosen.
         ansatz: The theories that describe it: the package's own with `RSB(steps)` of symmetry breaking, or yours.
         intercept: Whether the student adds a number b to its field, which it learns and which is not penalised.
+        pruning: Which of the examples the student gets; by default all.
     """
 
     teacher: AbstractTeacher = eqx.field(default_factory=SignTeacher, kw_only=True)
@@ -39,6 +41,7 @@ class Model(eqx.Module):
     rule: AbstractRule = eqx.field(kw_only=True)
     ansatz: RSB | AbstractAnsatz | None = eqx.field(default=None, kw_only=True)
     intercept: bool = eqx.field(default=False, kw_only=True, static=True)
+    pruning: Pruning | None = eqx.field(default=None, kw_only=True)
 
     def __check_init__(self) -> None:
         for name, base, wanted in (
@@ -47,13 +50,14 @@ class Model(eqx.Module):
             ("rule", AbstractRule, "a Potential(function), or the rule of a preset"),
             ("ansatz", RSB | AbstractAnsatz | None, "RSB(steps) or an AbstractAnsatz"),
             ("intercept", bool, "True or False"),
+            ("pruning", Pruning | None, "Pruning(kept_fraction=, probe_angle=)"),
         ):
             if not isinstance(part := getattr(self, name), base):
                 raise TypeError(f"{name} must be {wanted}, got {part!r:.60}")
         if self.has_own_theory:
             return  # which parts go together is then for that theory to say
+        self._check_data_model()
         if self.rule.family != "perceptron":
-            self._check_data_model()
             return self.rule.check(self.teacher, self.weights)
         real, free = isinstance(self.teacher, LinearTeacher), isinstance(self.weights, FreeWeights)
         if real and not (free and isinstance(self.rule, AbstractResidualLoss | Potential | Bayes)):
@@ -63,16 +67,25 @@ class Model(eqx.Module):
             )
         if free and self.teacher.weight_kind is not None:
             raise ValueError("with free weights a Prior describes the teacher's: leave out teacher_weights")
-        self._check_data_model()
         (self.rule.check_by_label if self.by_label else self.rule.check)(self.teacher, self.weights)
 
     def _check_data_model(self) -> None:
         teacher, rule = self.teacher, self.rule
-        for name, asked in (("intercept", self.intercept), ("cluster_variance", teacher.clustered)):
+        for name, asked, what in (
+            ("intercept", self.intercept, "an intercept"),
+            ("cluster_variance", teacher.clustered, "clusters"),
+            ("kept_fraction", self.pruning is not None, "pruning: use max-stability"),
+            ("teacher_output", teacher.nonlinear, "real labels that are not the field plus noise: use bayes"),
+        ):
             if asked and name not in rule.data_models:
-                raise ValueError(f"the rule {type(rule).__name__} has no theory for {name}")
+                raise ValueError(f"the rule {type(rule).__name__} has no theory for {what}")
+        if self.intercept and (teacher.nonlinear or self.pruning is not None):
+            raise ValueError("an intercept has no theory with pruning, teacher_output or a RealTeacher")
+        if self.pruning is not None and jax.tree.structure(teacher) != jax.tree.structure(SignTeacher()):
+            others = [name for name, value in vars(teacher).items() if value is not None]
+            raise ValueError(f"pruning has a theory only for the plain SignTeacher(): leave out {', '.join(others)}")
         if self.intercept and teacher.real_labels and isinstance(rule, Potential):
-            raise ValueError("a Potential of real labels has no theory for intercept")
+            raise ValueError("a Potential of real labels has no theory for an intercept")
 
     @property
     def by_label(self) -> bool:
@@ -82,7 +95,9 @@ class Model(eqx.Module):
     @property
     def further_observables(self) -> tuple[str, ...]:
         """What its data model adds to a solution's order parameters, and to a simulation."""
-        return (*[INTERCEPT] * self.intercept, *CLASS_ERRORS) * self.by_label
+        return (*[INTERCEPT] * self.intercept, *CLASS_ERRORS) * self.by_label + (PROBE_OVERLAP,) * (
+            self.pruning is not None
+        )
 
     @property
     def has_own_theory(self) -> bool:

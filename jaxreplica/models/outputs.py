@@ -3,6 +3,7 @@
 from jaxtyping import Array
 
 INTERCEPT = "learnt_intercept"
+PROBE_OVERLAP = "probe_overlap"
 CLASS_ERRORS = ("positive_class_error", "negative_class_error")
 
 

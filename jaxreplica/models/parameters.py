@@ -114,6 +114,11 @@ PARAMETERS = {
         Parameter("teacher_units", "the teacher's hidden units, by default as many as the student's", choices=_UNITS),
         Parameter("initial_teacher_overlaps", "each unit's first overlap with the teacher's unit of its number"),
         Parameter("initial_self_overlaps", "each unit's first overlap with itself"),
+        Parameter("teacher_output", "the real label: absolute is phase retrieval, y = |u|", choices=("absolute",)),
+        Parameter(
+            "kept_fraction", "the share of a pool of examples that is kept, nearest to a probe's boundary", 1e-4, 1
+        ),
+        Parameter("probe_angle", "the angle between the probe and the teacher, in radians", 0, math.pi / 2),
         Parameter("rsb", "the steps of replica symmetry breaking", choices=(*map(str, range(MOST_STEPS + 1)), "full")),
     )
 }

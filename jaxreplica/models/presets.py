@@ -20,6 +20,8 @@ from jaxreplica.models.losses import (
 from jaxreplica.models.model import Model
 from jaxreplica.models.online import OnlineAdaTron, OnlineHebb, OnlineOptimal, OnlinePerceptron, SoftCommittee
 from jaxreplica.models.parameters import PARAMETERS, as_word
+from jaxreplica.models.pruning import Pruning
+from jaxreplica.models.real_teachers import PhaseRetrieval
 from jaxreplica.models.rules import (
     AbstractRule,
     Adaline,
@@ -51,6 +53,7 @@ _HEATED = ("temperature", "weights")
 _GLASSY = (*_HEATED, "rsb")
 _FREE = ("ridge", "lasso", "teacher_density")
 _CLUSTERS = ("cluster_variance", "class_balance")
+_PRUNING = ("kept_fraction", "probe_angle")
 _BY_LABEL = ("intercept", *_CLUSTERS)
 _LOSS = (*_GLASSY, *_FREE, *_BY_LABEL)
 _FIT = (*_FREE, "intercept")
@@ -87,10 +90,14 @@ def _counting(**parameters: Any) -> AbstractRule:
 PRESETS = {
     "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_GLASSY, "margin", "wedge")),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
-    "bayes": Preset("the posterior's centre of mass, which no rule can beat", Bayes, ("teacher_density", *_BY_LABEL)),
+    "bayes": Preset(
+        "the posterior's centre of mass, which no rule can beat",
+        Bayes,
+        ("teacher_density", *_BY_LABEL, "teacher_output"),
+    ),
     "hebb": Preset("the sum of the examples, V = −Δ", Hebb, (*_GLASSY, *_FREE, *_CLUSTERS)),
     "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
-    "max-stability": Preset("the student with the greatest least stability", MaxStability, _BY_LABEL),
+    "max-stability": Preset("the student with the greatest least stability", MaxStability, (*_BY_LABEL, *_PRUNING)),
     "perceptron": Preset("the hinge loss, V = (κ − Δ)₊", Hinge, (*_LOSS, "margin")),
     "adatron": Preset("the squared hinge loss, V = ½(κ − Δ)₊²", SquaredHinge, (*_LOSS, "margin")),
     "square": Preset("the square loss, V = ½(κ − Δ)²", Square, (*_LOSS, "margin")),
@@ -103,7 +110,9 @@ PRESETS = {
     ),
     "least-absolute": Preset("real labels, V = |y − λ|", AbsoluteResidual, _FIT, _LINEAR),
     "huber": Preset("real labels, with the Huber loss", HuberResidual, (*_FIT, "huber_width"), _LINEAR),
-    "bayes-regression": Preset("real labels: the posterior's mean", Bayes, ("teacher_density", "intercept"), _LINEAR),
+    "bayes-regression": Preset(
+        "real labels: the posterior's mean", Bayes, ("teacher_density", "intercept", "teacher_output"), _LINEAR
+    ),
     "online-hebb": Preset("one step on each example, F = y", OnlineHebb, _ONLINE),
     "online-perceptron": Preset("one step on each mistake, F = y", OnlinePerceptron, _ONLINE),
     "online-adatron": Preset("one step on each mistake, F = −λ", OnlineAdaTron, _ONLINE),
@@ -139,12 +148,17 @@ def _as_prior(teacher_weights: Any, has_prior: bool) -> dict[str, Prior]:
     return {"prior": Prior(means=[-1.0, 1.0], variances=0.0)} if ising else {}
 
 
-def _teacher(teacher: dict[str, Any], clusters: dict[str, Any], *, real: bool) -> AbstractTeacher:
-    if clusters and teacher:
-        raise ValueError(
-            f"{next(iter(clusters))} puts clusters in the teacher's place: leave out {next(iter(teacher))}"
-        )
-    return Clusters(**clusters) if clusters else (LinearTeacher if real else SignTeacher)(**teacher)
+def _teacher(teacher: dict[str, Any], instead: dict[str, Any], *, real: bool) -> AbstractTeacher:
+    """The usual teacher, or what stands `instead` of it: clusters, or phase retrieval."""
+    if not instead:
+        return (LinearTeacher if real else SignTeacher)(**teacher)
+    first, *others = (*instead, *teacher)
+    if others := [name for name in others if not {first, name} <= set(_CLUSTERS)]:
+        raise ValueError(f"{first} has no theory with {others[0]}: leave out {others[0]}")
+    if first in _CLUSTERS:
+        return Clusters(**instead)
+    PARAMETERS[first].one_word(instead[first])
+    return PhaseRetrieval()
 
 
 def preset(name: str, /, **parameters: Any) -> Model:
@@ -188,9 +202,11 @@ def preset(name: str, /, **parameters: Any) -> Model:
     weights = _weights(student, parts, real=real, informed=informed)
     ansatz = RSB(student.pop("rsb")) if "rsb" in student else None
     intercept = "intercept" in student and bool(PARAMETERS["intercept"].one_word(as_word(student.pop("intercept"))))
-    clusters = {key: student.pop(key) for key in _CLUSTERS if key in student}
+    instead, pruning = (
+        {key: student.pop(key) for key in keys if key in student} for keys in ((*_CLUSTERS, "teacher_output"), _PRUNING)
+    )
     rule = chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])
-    source = _teacher(teacher, clusters, real=real)
-    return Model(teacher=source, weights=weights, rule=rule, ansatz=ansatz, intercept=intercept)
+    source, pruned = _teacher(teacher, instead, real=real), Pruning(**pruning) if pruning else None
+    return Model(teacher=source, weights=weights, rule=rule, ansatz=ansatz, intercept=intercept, pruning=pruned)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica.models.free_weights import FreeWeights
 from jaxreplica.models.parameters import number
 from jaxreplica.models.sign_teacher import SignTeacher
-from jaxreplica.models.teachers import AbstractTeacher, LinearTeacher
+from jaxreplica.models.teachers import AbstractTeacher
 from jaxreplica.models.weights import AbstractWeightSpace, Spherical
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.proximal import ProximalMap, projection
@@ -262,10 +262,10 @@ class _AbstractInformed(AbstractRule):
         if isinstance(self, Bayes) and isinstance(weights, FreeWeights):
             if weights.penalised or weights.inputs is not None:
                 raise ValueError("the rule Bayes has no use for a ridge or lasso, and no theory for correlated inputs")
-            if isinstance(teacher, LinearTeacher):
-                return
         else:
             AbstractRule.check(self, teacher, weights)
+        if teacher.real_labels:
+            return
         for refused, reason in (
             (
                 not teacher.symmetric,
@@ -283,7 +283,7 @@ class _AbstractInformed(AbstractRule):
 class Bayes(_AbstractInformed):
     """The centre of mass of the posterior: no student generalises better (lecture 3)."""
 
-    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance")
+    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance", "teacher_output")
 
     def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         self.check(SignTeacher(teacher_weights=teacher.weight_kind), weights)
@@ -301,7 +301,7 @@ class Optimal(_AbstractInformed):
 class MaxStability(AbstractRule):
     """The student whose least stability is greatest. None exists past the capacity."""
 
-    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance")
+    data_models: ClassVar[tuple[str, ...]] = ("intercept", "cluster_variance", "kept_fraction")
 
 
 class Adaline(AbstractRule):

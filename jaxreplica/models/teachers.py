@@ -71,6 +71,11 @@ class AbstractTeacher(eqx.Module):
         return False
 
     @property
+    def nonlinear(self) -> bool:
+        """Whether real labels are more than the field plus noise."""
+        return False
+
+    @property
     def clustered(self) -> bool:
         """Whether the label comes first, and decides the mean of the input."""
         return False
@@ -189,6 +194,15 @@ class Obscured(AbstractTeacher):
     def steps(self, variance: Array) -> list[Step]:
         seen = 1 - self.hidden
         return list(Features(self.teacher.steps(variance * seen + self.hidden)).scaled(jnp.sqrt(seen)).steps)
+
+    def examples(self, label: Array, cosine: Array, sine: Array) -> Examples:
+        seen = jnp.sqrt(1 - self.hidden)
+        own = self.teacher.examples(label, cosine * seen, jnp.sqrt((sine * seen) ** 2 + self.hidden))
+        return own._replace(weight=lambda t, shift: own.weight(t, shift * seen))
+
+    @property
+    def clustered(self) -> bool:
+        return self.teacher.clustered
 
     def noiseless(self) -> AbstractTeacher:
         return Obscured(self.teacher.noiseless(), self.hidden)

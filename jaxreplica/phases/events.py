@@ -94,6 +94,8 @@ def spinodals(segments: list[Segment], dominant: list[Span], doubts: list[Unreso
             doubts.append(Unresolved(alpha, alpha, _LOOSE_ENDS[ending]))
         elif segment.stable and not carried_on and not artefact:
             yield event_at("spinodal", alpha, *((state, None) if side else (None, state)))
+        elif carried_on and segment.phase == "blind" and side and not any(meet(span.high, alpha) for span in dominant):
+            yield event_at("onset", alpha, state, state)  # of a state that is only metastable
 
 
 def instabilities(span: Span, doubts: list[Unresolved]) -> Iterator[Transition]:

@@ -169,7 +169,11 @@ def _continued(model: Model, window: Window, elsewhere: Regimes) -> Iterator[Seg
             raise TypeError(f"{type(theory).__name__} must hold α in its field alpha, and in no other")
         if isinstance(theory, AbstractKnownState):
             state = functools.cache(functools.partial(observer(theory), ()))
-            yield Segment(theory.phase, True, geometric(*window), state, cusp=theory.has_cusp())
+            # The replicon of a blind state falls linearly in α, and the state ends where that vanishes.
+            end = middle / (1 - state(middle)["replicon"]) if theory.phase == "blind" else math.inf
+            alphas, ending = geometric(window[0], np.clip(end, *window)), "fold" if end < window[1] else "open"
+            if end > window[0]:
+                yield Segment(theory.phase, True, alphas, state, ("open", ending), cusp=theory.has_cusp())
         elif (chart := theory.coordinates.chart(window)) is not None and len(chart.axes) == 1:
             yield from posterior_segments(BranchEquations(theory, window), chart.axes[0])
         else:

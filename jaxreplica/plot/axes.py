@@ -161,7 +161,7 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
 def has_real_labels(data: xr.Dataset) -> bool:
     """Whether a result's errors are mean squares."""
     if (name := data.attrs.get("preset")) in tuple(PRESETS):
-        return PRESETS[name].real_labels
+        return PRESETS[name].real_labels or "teacher_output" in data.coords
     if not {"generalization_error", "mean_squared_error"} <= set(data.variables):
         return False
     return bool((data["generalization_error"] == data["mean_squared_error"]).any())

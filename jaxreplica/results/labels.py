@@ -31,6 +31,7 @@ DESCRIPTIONS: dict[str, tuple[str, str | None]] = {
     "breakpoints": ("breakpoint of each step of symmetry breaking", "1"),
     "top_replicon": ("replicon of the top level", "1"),
     "learnt_intercept": ("intercept that the student has learnt", "1"),
+    "probe_overlap": ("overlap of student and probe", "1"),
     "positive_class_error": ("generalization error within the class +1", "1"),
     "negative_class_error": ("generalization error within the class -1", "1"),
     "teacher_overlaps": ("overlap of each unit with each of the teacher's", "1"),

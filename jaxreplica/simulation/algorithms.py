@@ -299,7 +299,7 @@ def _suitable(model: Model) -> tuple[str, ...]:
         return ("online",)
     if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
-    if model.weights.free or model.by_label:
+    if model.weights.free or model.by_label or model.teacher.real_labels:
         return free_weights.suitable(model)
     if isinstance(rule, Annealed):
         raise ValueError("annealed is an approximation and not a way to learn: simulate gibbs, which it approximates")

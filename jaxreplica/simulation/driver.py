@@ -21,7 +21,7 @@ from jaxreplica.results import make_dataset
 from jaxreplica.simulation import online
 from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
 from jaxreplica.simulation.measurement import OBSERVABLES
-from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set
+from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set, prune
 from jaxreplica.simulation.resources import ON_HOST, batch_size, blas_threads_for, check_memory
 
 _ASKING = ("hebb-queries", "committee")
@@ -100,7 +100,8 @@ def simulate(
             for first in range(0, realizations, batch):
                 numbers, kept = jnp.asarray(first + np.arange(batch)), min(batch, realizations - first)
                 size, binary = (count, dimension), inputs == "binary"
-                for field, values in learn(draw(teacher, model.teacher_space, key, numbers, size, binary)).items():
+                drawn: Any = draw(teacher, model.teacher_space, key, numbers, size, binary)
+                for field, values in learn(drawn if model.pruning is None else prune(model.pruning, drawn)).items():
                     results[field][row, first : first + kept] = np.broadcast_to(values, batch)[:kept]
                 bar.update(kept)
 
@@ -141,6 +142,8 @@ def _check_inputs(model: Model, algorithm: str, inputs: str, schedule: object) -
         )
     if inputs not in ("gaussian", "binary"):
         raise ValueError(f"inputs must be gaussian or binary, got {inputs!r:.60}")
+    if model.pruning is not None and (inputs == "binary" or schedule is not None):
+        raise ValueError("pruned examples cannot be simulated with binary inputs or a schedule")
     if inputs == "binary" and (algorithm in _ASKING or model.teacher.selective or schedule is not None):
         raise ValueError(
             "binary inputs cannot be simulated with queries, clusters or selected examples: use gaussian inputs"

@@ -24,6 +24,7 @@ from jaxreplica.simulation.realizations import TrainingSet
 
 _DAMPING = 0.5
 _SETTLED = 1e-7
+_SHAKE = 0.1
 _LEAST_VARIANCE = 1e-20
 Learner = Callable[[TrainingSet], dict[str, Any]]
 Channel = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
@@ -164,21 +165,31 @@ def _binary_scores(teacher: AbstractTeacher, labels: Array, means: Array, varian
     return jnp.stack(with_slope(slope(evidence))(means))
 
 
+@eqx.filter_jit
+def _real_scores(teacher: Any, labels: Any, means: Any, variance: Any) -> Array:
+    return jnp.stack(with_slope(slope(lambda mean: teacher.log_likelihood(labels, mean, variance)))(means))
+
+
 def _channel_of(teacher: Any) -> Channel:
     """What a label says of its field."""
+    if teacher.nonlinear:
+        return lambda labels, means, variance: np.asarray(_real_scores(teacher, labels, means, np.asarray(variance)))
     if not teacher.real_labels:
         return lambda labels, means, variance: np.asarray(_binary_scores(teacher, labels, means, np.asarray(variance)))  # pyright: ignore
     shares, noises = map(np.asarray, teacher.label_rule())
     return lambda labels, means, variance: _scores((means - labels)[:, None], shares, noises + variance)
 
 
-def _pass_messages(data: TrainingSet, prior: Prior, channel: Channel, limit: int) -> tuple[np.ndarray, bool, int]:
+def _pass_messages(
+    data: TrainingSet, prior: Prior, channel: Channel, limit: int, shake: float = 0.0
+) -> tuple[np.ndarray, bool, int]:
     """Generalised approximate message passing: its estimate, whether that settled, and the number of iterations."""
     inputs, (count, dimension) = data.inputs, data.inputs.shape
     shares, means = np.asarray(prior.shares), np.asarray(prior.means) * data.scale
     variances = np.asarray(prior.variances) * data.scale**2
     estimate = anchor = np.full(dimension, shares @ means)
     variance, forces = shares @ (variances + means**2) - estimate[0] ** 2, np.zeros(count)
+    estimate = anchor = estimate + shake * np.random.default_rng(0).normal(size=dimension)
     for iteration in range(1, limit + 1):
         variance = max(variance, _LEAST_VARIANCE)
         first, second = channel(data.labels, inputs @ estimate - variance * forces, variance)
@@ -207,6 +218,8 @@ def suitable(model: Any) -> tuple[str, ...]:
         return ("nearest-points",) if isinstance(model.rule, MaxStability) else ("newton",)
     if (teacher := model.teacher).clustered:
         return ("posterior-mean",)
+    if teacher.nonlinear:
+        return ("message-passing",)
     prior = _prior_of(model)
     mixtures = (prior.shares, teacher.label_rule()[0]) if teacher.real_labels else ()
     gaussian = bool(mixtures) and all(np.count_nonzero(shares) == 1 for shares in mixtures)
@@ -294,14 +307,15 @@ def nearest_points(model: Model, limit: int) -> Learner:
 def _estimator(model: Model, estimate: Callable[[TrainingSet], tuple[np.ndarray, bool, int]]) -> Learner:
     """The Bayes rule knows where the likelier label changes. On the sphere its student is scaled to the norm 1."""
     measure, teacher = FreeMeasurement(model), model.teacher
+    free = model.weights.free or teacher.real_labels
     intercept = [-float(teacher.boundary() * teacher.input_deviation)] if model.intercept and model.by_label else []
 
     def learn(data: TrainingSet) -> dict[str, Any]:
         with np.errstate(all="ignore"):
             weights, settled, iterations = estimate(data)
             norm = np.sqrt(np.mean(weights**2))
-            fields = measure(data, np.append(weights, intercept) / (1.0 if model.weights.free else norm))
-        fields |= {} if model.weights.free else {"mean_squared_error": math.nan}
+            fields = measure(data, np.append(weights, intercept) / (1.0 if free else norm))
+        fields |= {} if free else {"mean_squared_error": math.nan}
         return fields | {"self_overlap": norm**2, "status": status_of(settled), "iterations": iterations}
 
     return _if_taught(learn)
@@ -335,4 +349,13 @@ def posterior_mean(model: Any, limit: int) -> Learner:
 def message_passing(model: Any, limit: int) -> Learner:
     """It starts from the prior, so where there are several states it reaches the uninformed one."""
     prior, channel = _prior_of(model), _channel_of(model.teacher)
-    return _estimator(model, lambda data: _pass_messages(data, prior, channel, limit))
+
+    def estimate(data: TrainingSet) -> tuple[np.ndarray, bool, int]:
+        if not model.teacher.nonlinear:
+            return _pass_messages(data, prior, channel, limit)
+        # Labels that hide the teacher's sign make 0 a fixed point, and leave the student's sign to chance.
+        weights, *rest = _pass_messages(data, prior, channel, min(limit, 2 * _MOST_STEPS), _SHAKE)
+        pulls = (channel(data.labels, np.full_like(data.labels, side), 0.5)[0] * side for side in (0.7, -0.7))
+        return weights * (-1 if np.allclose(*pulls) and weights @ data.teacher < 0 else 1), *rest
+
+    return _estimator(model, estimate)

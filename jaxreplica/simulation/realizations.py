@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxreplica.models import AbstractTeacher, Spectrum
+from jaxreplica.models import AbstractTeacher, Pruning, Spectrum
 from jaxreplica.models.model import is_ours
 from jaxreplica.models.weights import AbstractWeightSpace
 
@@ -79,6 +79,22 @@ def draw_realizations(
         return Realization(unit(weights), labels[:, None] * inputs, student_key)
 
     return jax.vmap(draw)(numbers)
+
+
+@eqx.filter_jit
+def prune(pruning: Pruning, realizations: Realization) -> Realization:
+    """The same teachers, with examples that a probe has kept.
+
+    A Gaussian input's part in the plane of teacher and probe is independent of the rest, so it can be replaced.
+    """
+
+    def replace(weights: Array, patterns: Array, key: PRNGKeyArray) -> Realization:
+        probe_key, field_key, key = jax.random.split(key, 3)
+        plane = jnp.stack([weights, unit(perpendicular(jax.random.normal(probe_key, weights.shape), weights))])
+        fields = pruning.sample_fields(field_key, len(patterns))
+        return Realization(weights, patterns + (fields * jnp.sign(fields[:, :1]) - patterns @ plane.T) @ plane, key)
+
+    return jax.vmap(replace)(*realizations)
 
 
 class TrainingSet(NamedTuple):

@@ -1,4 +1,6 @@
-"""The Bayes rule for labels that do not fold into one stability. It is the theory of `posterior`, with
+"""The Bayes rule for labels ±1 that do not fold into one stability, and for any real ones.
+
+It is the theory of `posterior`, with
 
 q̂ = α Σ_y ∫Dt (∂_m Z*)²/Z*     at (√q t, 1 − q),
 
@@ -19,11 +21,14 @@ from jaxtyping import Array, ArrayLike
 from jaxreplica._backend.control import only_if
 from jaxreplica.models import AbstractTeacher, Model, Prior
 from jaxreplica.models.outputs import INTERCEPT
+from jaxreplica.models.real_teachers import AbstractRealTeacher
 from jaxreplica.numerics import Features, Quadrature, Step
 from jaxreplica.numerics.price import slope, with_slope
 from jaxreplica.numerics.quadrature import panel_average
 from jaxreplica.numerics.search import bisect, bracketed_root, first_true
 from jaxreplica.saddle.linear import Vector
+from jaxreplica.saddle.solution import Observables
+from jaxreplica.saddle.theory import AbstractKnownState
 from jaxreplica.theory.by_label import (
     AbstractDescribed,
     Describing,
@@ -33,7 +38,8 @@ from jaxreplica.theory.by_label import (
     is_even,
     without_bound,
 )
-from jaxreplica.theory.posterior import ByPrecision, Knowledge, knowledge
+from jaxreplica.theory.errors import LEAST_VARIANCE, PERFECT
+from jaxreplica.theory.posterior import INFINITE_SCORE, ByPrecision, Knowledge, knowledge
 
 _GRID = np.concatenate([[-14.0, -9.0, -6.0, -4.5], np.arange(-3.5, 4.1, 0.25), [4.5, 5, 6, 7, 8.5, 10, 14, 20, 28, 50]])
 _MOST_STATES = 3
@@ -187,3 +193,76 @@ class PosteriorByLabel(AbstractChannel):
             unit = length if self.normalised else 1.0
             named[INTERCEPT] = without_bound(intercept * deviation / unit, blank & self.normalised)
         return Description(fields, named, self._score(precision, known, energetic))
+
+
+class RealPosterior(AbstractChannel):
+    """Real labels from any P(y | u). If they hide the sign of the teacher, that of the student is taken to match it."""
+
+    teacher: AbstractRealTeacher
+    prior: Prior | None
+    alpha: Array
+
+    @staticmethod
+    def of(model: Any, alpha: Array) -> "RealPosterior":
+        return RealPosterior(model.teacher, getattr(model.weights, "prior", None), alpha)
+
+    def _information(self, known: Knowledge, quadrature: Quadrature) -> Array:
+        return self.teacher.information(known.overlap, known.error + LEAST_VARIANCE)
+
+    @property
+    def starts_blind(self) -> Array:
+        """Whether the labels tell nothing to a student who knows only the prior."""
+        return self._information(self.untaught, Quadrature()) == 0
+
+    def starts(self, quadrature: Quadrature) -> Array:
+        return self._stable_roots(jnp.where(self.starts_blind, 0.0, self.start(quadrature) - 1), quadrature)
+
+    def state(self, precision: ArrayLike, known: Knowledge) -> Description:
+        """That of a student with this knowledge. With q = R, γ_E is the slope of q̂/α in q."""
+        teacher, overlap, variance = self.teacher, known.overlap, known.error + LEAST_VARIANCE
+        stiffness = slope(lambda gain: teacher.information(overlap + gain, variance - gain))(jnp.float64(0.0))
+        perfect, score = teacher.exact & (known.error < PERFECT), teacher.energetic(overlap, variance)
+        score, error = self._score(precision, known, score), jnp.where(perfect, 0.0, known.error)
+        blank = (overlap == 0) | ((self.alpha == 0) & (self.untaught.overlap == 0))
+        cosine = jnp.where(blank, 0.0, jnp.sqrt(jnp.where(blank, 1.0, overlap)))
+        known_entropy = not math.isnan(teacher.label_entropy)
+        fields = Observables(
+            generalization_error=error,
+            mean_squared_error=error,
+            teacher_overlap=cosine,
+            self_overlap=cosine**2,
+            norm=cosine,
+            field_norm=cosine,
+            free_entropy=jnp.where(perfect, jnp.inf, score - self.alpha * teacher.label_entropy)
+            if known_entropy
+            else math.nan,
+            replicon=1 - self.alpha * stiffness * known.replicon_factor,
+        )
+        return Description(fields, {}, jnp.where(perfect, INFINITE_SCORE, score))
+
+    def describe(self, point: Vector, quadrature: Quadrature) -> Description:
+        return self.state(precision := jnp.exp(2 * point[0]), self._known(precision, quadrature))
+
+
+class Blind(AbstractKnownState):
+    """The state q = 0 of labels that hide the teacher's sign. It is stable up to the threshold of weak recovery."""
+
+    teacher: AbstractRealTeacher
+    alpha: Array
+
+    @property
+    def phase(self) -> str:
+        return "blind"
+
+    def scored(self, order: Vector, quadrature: Quadrature) -> tuple[Observables, Array]:
+        theory = RealPosterior(self.teacher, None, self.alpha)
+        fields, _, score = theory.state(0.0, theory.untaught)
+        # At the threshold itself the state is marginal, and still the answer.
+        replicon = jnp.where(jnp.abs(fields.replicon) < 1e-10, 1e-30, fields.replicon)
+        return fields._replace(replicon=replicon), jnp.asarray(score)
+
+    def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
+        return self.scored(order, quadrature)[0]
+
+    def is_least(self, order: Vector, quadrature: Quadrature) -> Array:
+        return jnp.asarray(self.observables(order, quadrature).replicon) > 0

@@ -37,7 +37,7 @@ from jaxreplica.saddle.states import follow, search
 from jaxreplica.theory.annealed import annealed_plan
 from jaxreplica.theory.basins import with_every_basin
 from jaxreplica.theory.by_label import status_of_labels
-from jaxreplica.theory.channels import PosteriorByLabel
+from jaxreplica.theory.channels import Blind, PosteriorByLabel, RealPosterior
 from jaxreplica.theory.errors import fresh_loss
 from jaxreplica.theory.freezing import ising_plan
 from jaxreplica.theory.ground_state import Critical, GroundState, Unrelated, capacity
@@ -45,6 +45,7 @@ from jaxreplica.theory.intercept import PenalisedByLabel, constant_student
 from jaxreplica.theory.max_stability import LeastSquares, MostStable, PseudoInverse
 from jaxreplica.theory.penalised import PenalisedClassifier, PenalisedRegressor, Unfitted
 from jaxreplica.theory.posterior import PosteriorMean, PriorMean
+from jaxreplica.theory.pruning import MostStablePruned
 from jaxreplica.theory.queries import CommitteeOfTwo, HebbOnQueries
 from jaxreplica.theory.replica_symmetric import BayesPoint, ReplicaSymmetric, VersionSpace
 from jaxreplica.theory.separation import MostStableByLabel, separable_load
@@ -253,6 +254,8 @@ def _users_potential(rule: Potential, point: Point) -> Plan:
 
 @_plan.register
 def _max_stability(rule: MaxStability, point: Point) -> Plan:
+    if point.model.pruning is not None:
+        return Plan([Regime(lambda m, alpha: MostStablePruned(m.pruning, alpha), alone=True)])
     if point.model.by_label:
         load, status = _separable_up_to(point, point.valid), status_of_labels(point.model.teacher)
         exists = (status == Status.CONVERGED) & (point.alpha <= load * (1 + _AT_CAPACITY))
@@ -290,6 +293,10 @@ def _bayes_point(model: Model, alpha: Array) -> BayesPoint:
 @_plan.register
 def _bayes(rule: Bayes, point: Point) -> Plan:
     learns, blank = point.alpha > 0, point.alpha == 0
+    if point.model.teacher.nonlinear:
+        blind = RealPosterior.of(point.model, point.alpha).starts_blind
+        regimes = [Regime(RealPosterior.of), Regime(lambda m, alpha: Blind(m.teacher, alpha), applies=blind)]
+        return Plan(regimes, several=True, continued=True)
     if point.model.by_label:
         teacher, status = point.model.teacher, status_of_labels(point.model.teacher)
         several = getattr(point.model.weights, "prior", None) is not None or not teacher.symmetric

@@ -282,4 +282,4 @@ def ansatz_of(model: Model) -> AbstractAnsatz:
         from jaxreplica.theory.online import Dynamics  # only now, so that other models start sooner
 
         return Dynamics()
-    return Breaking(ansatz.steps) if ansatz.steps and not model.by_label else Symmetric()
+    return Breaking(ansatz.steps) if ansatz.steps and not model.further_observables else Symmetric()
