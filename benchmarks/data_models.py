@@ -84,4 +84,4 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--points", type=int, default=1000)
     arguments = parser.parse_args()
-    sys.exit(int(not all([survey(case, arguments.points) for case in arguments.cases])))  # noqa: C419
+    sys.exit(int(not all([survey(case, arguments.points) for case in arguments.cases])))
