@@ -42,7 +42,7 @@ BASELINES = [
 def search(path: Path) -> None:
     """Find the loss, save it and draw it."""
     models = [jaxreplica.preset("logistic", label_noise=noise) for noise in NOISES]
-    found = jaxreplica.optimize_potential(models, ALPHAS, objective="worst-excess")
+    found = jaxreplica.optimize_potential(models, ALPHAS, objective="worst-excess", steps=48)
     jaxreplica.save(found, path)
     print(f"{found.history.size - 1} steps, {found.ending}; rsb_steps {np.ravel(found.solution.rsb_steps)}", flush=True)
     jaxreplica.plot.potentials(found).figure.savefig(path.with_suffix(".png"), dpi=110)  # pyright: ignore
