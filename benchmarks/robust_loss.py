@@ -1,8 +1,8 @@
 """One loss for label noise from 0.02 to 0.2 and α from 2 to 8, beside tuned losses and beside real training.
 
 The exit code is 1 unless its worst excess over Bayes is below those of the tuned hinge and logistic losses, and a plain
-optax loop on the exported loss comes within three standard errors of each predicted error. The search takes a quarter
-of an hour, so its result is kept in the folder and used again.
+optax loop on the exported loss comes within three standard errors of each predicted error. The search takes ten
+minutes, so its result is kept in the folder and used again.
 
     python benchmarks/robust_loss.py FOLDER
 """
@@ -24,16 +24,23 @@ def steep_logistic(gain: float, label_noise: float) -> jaxreplica.Model:
     """The logistic loss at a fixed norm."""
     loss = jax.tree_util.Partial(_softplus, gain)
     rule = jaxreplica.Potential(loss, minimum=np.inf, bends=0)
-    return jaxreplica.Model(teacher=jaxreplica.SignTeacher(label_noise=label_noise), rule=rule)
+    teacher = jaxreplica.SignTeacher(label_noise=label_noise)
+    return jaxreplica.Model(teacher=teacher, rule=rule, ansatz=jaxreplica.RSB(0))
+
+
+def hinge(margin: float, label_noise: float) -> jaxreplica.Model:
+    """The hinge loss at a fixed norm."""
+    return jaxreplica.preset("perceptron", margin=margin, label_noise=label_noise, rsb=0)
 
 
 def _softplus(gain: float, stability: jax.Array) -> jax.Array:
     return jax.nn.softplus(-gain * stability)
 
 
+# The symmetric theory is quick, and the true one wherever it is stable. That is checked at each optimum.
 BASELINES = [
     ("Hinge", "perceptron", "ridge", (1e-3, 100)),
-    ("Hinge", "perceptron", "margin", (0.3, 5)),
+    ("Hinge", hinge, "margin", (0.3, 5)),
     ("Logistic", "logistic", "ridge", (1e-3, 100)),
     ("Logistic", steep_logistic, "gain", (0.1, 10)),
 ]
@@ -60,6 +67,7 @@ def main(folder: Path) -> int:
         tasks = {"label_noise": NOISES, "alpha": ALPHAS}
         best = jaxreplica.tune(what, {number: ends}, across=list(tasks), objective="worst-excess", **tasks)
         print(f"| {name} | {number} = {best[number].item():.3g} | {best['objective'].item():.2%} |", flush=True)
+        print(best["optimum"].item(), "stable" if best["stable"].all() else "NOT stable", file=sys.stderr)
         passed &= bool(excess.max() < best["objective"] and best["stable"].all())
 
     jaxreplica.export_potential(path, folder / "found_loss.py", library="jax")
