@@ -8,13 +8,18 @@ nav:
   - Guides:
       - Solve a model:
           - sweeps.md
+          - comparing.md
           - gradients.md
           - broken-symmetry.md
           - phases.md
           - simulation.md
       - Answer a question:
           - tuning.md
+          - examples-needed.md
+          - fitting.md
+          - real-data.md
           - optimization.md
+          - robust-losses.md
           - teaching.md
       - Other models:
           - regularisation.md
