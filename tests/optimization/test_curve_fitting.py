@@ -134,5 +134,4 @@ def test_two_standard_errors_cover_the_true_noise_about_95_times_in_100():
             "bayes", {"label_noise": (0, 0.5)}, alpha=alpha, prediction_error=measured, standard_error=bars
         )
         covered += bool(abs(found["label_noise"] - noise) <= 2 * found["label_noise_standard_error"])
-    print(covered)
     assert 91 <= covered <= 99

@@ -118,7 +118,7 @@ def test_ising_weights_reach_any_small_error_at_their_jump_which_moves_with_the_
         return examples_needed(preset("gibbs", weights="ising", temperature=temperature), error, **options)
 
     for error in (0.05, 0.0):
-        assert needed(0.0, error) == pytest.approx(1.2449, abs=1e-4)
+        assert needed(0.0, error) == pytest.approx(1.244684, abs=1e-6)
     by_temperature, by_error = jax.grad(needed, (0, 1))(0.6, 0.05)
     assert by_temperature == pytest.approx(float(needed(0.601) - needed(0.599)) / 0.002, rel=1e-4)
     assert by_error == 0

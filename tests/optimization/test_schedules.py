@@ -112,7 +112,6 @@ def test_one_piece_is_the_best_constant_for_the_mean():
     scalar = optimize.minimize_scalar(
         lambda threshold: evaluate_schedule(GIBBS, threshold, 4.0, points=2).attrs["mean_error"], bounds=(0, 1)
     )
-    print(scalar.x, scalar.fun)
     assert best.schedule.thresholds == pytest.approx([scalar.x], abs=1e-4)
     assert best.value == pytest.approx(scalar.fun, rel=1e-8)
 
