@@ -168,11 +168,11 @@ def _named_regions(diagram: Diagram) -> list[_Region]:
     """Where a line has left the window, the phase beside it keeps its name. Past a critical point, two are one."""
     rows = [_regions(strip) for strip in diagram.strips]
     plain = {id(row): [phase in _PLAIN for phase in row[0].strip.phases] for row in rows}
-    for order, (own_end, its_end) in ((rows, (0, 1)), (rows[::-1], (1, 0))):
+    for order, (own_end, its_end) in ((rows, ("low", "high")), (rows[::-1], ("high", "low"))):
         for before, row in itertools.pairwise(order):
             for index, region in enumerate(row):
-                left, right = region.span(region.strip[own_end], diagram.window)
-                spans = [other.span(other.strip[its_end], diagram.window) for other in before]
+                left, right = region.span(getattr(region.strip, own_end), diagram.window)
+                spans = [other.span(getattr(other.strip, its_end), diagram.window) for other in before]
                 touching = {
                     other.name
                     for other, (start, end), alike in zip(before, spans, plain[id(before)], strict=True)

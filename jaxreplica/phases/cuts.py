@@ -207,7 +207,8 @@ def _corrected(model: Model, guess: Mark) -> Mark | None:
             jacobians.append(jacobian)
             values.append(condition(system, place))
             slopes.append([(condition(system, to) - values[-1]) / _NUDGE for to in place + _NUDGE * np.eye(place.size)])
-        whole, levels = np.vstack([block_diag(*jacobians), np.concatenate(slopes)]), np.cumsum(np.add(sizes, 1)) - 1
+        whole = np.vstack([np.asarray(block_diag(*jacobians)), np.concatenate(slopes)])
+        levels = np.cumsum(np.add(sizes, 1)) - 1
         columns = [np.delete(whole, levels, axis=1), whole[:, levels].sum(1), np.zeros(len(whole))]
         return np.concatenate([*residuals, [sum(values)]]), np.column_stack(columns)
 

@@ -232,7 +232,7 @@ def _segments(
     reach = window[1] * (_MOST_LOWERED if ansatz_of(model).refines(model) else 1.0)
     regimes = regimes_at(model, reach)
     capacities = _capacities(model, regimes, (low, high), reach, doubts)
-    near = int(np.sum(np.less_equal([capacity.alpha for capacity in capacities], window[1])))
+    near = sum(bool(capacity.alpha <= window[1]) for capacity in capacities)  # pyright: ignore[reportOperatorIssue]
     window = (window[0], window[1] * (1 + near)) if regimes.continued else (low, high)
     edges: list[Any] = (
         list(_switches(model, window)) if regimes.capacities is None else [one.alpha for one in capacities]

@@ -43,7 +43,7 @@ class Axis(NamedTuple):
         return self.low * (1 - share) + self.high * share
 
 
-def builder(what: Any) -> Callable[..., Model]:
+def builder(what: Any) -> Callable[..., Any]:
     """The function from keywords to a model that the first argument of a diagram stands for."""
     if isinstance(what, Model):
         raise TypeError("a model has no second parameter: give a preset's name or a function that builds models")
@@ -75,10 +75,11 @@ class Family:
         for name, low, high in axes:
             if not -math.inf < low < high < math.inf:
                 raise ValueError(f"the range of {name} must be finite and have low < high, got ({low:g}, {high:g})")
-        fixed = {name: float(value) for name, value in grid.numbers.items() if name not in ranges} | grid.words
+        fixed: dict[str, Any] = {name: float(value) for name, value in grid.numbers.items() if name not in ranges}
+        fixed |= grid.words
         if "alpha" in ranges:
             read_range(parameters["alpha"])
-        elif not 0 < fixed["alpha"] < math.inf:
+        elif "alpha" in grid.words or not 0 < fixed["alpha"] < math.inf:
             raise ValueError(f"alpha must be a positive number here, got {fixed['alpha']}")
         family = Family(build, axes, fixed)
         shares = itertools.product((0.0, 1.0), repeat=len(family.others))

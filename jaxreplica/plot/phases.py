@@ -175,9 +175,9 @@ def _boundaries(data: xr.Dataset, ax: "Axes") -> "Axes":
     for number in np.unique(data["line"]).tolist():
         line = data.isel(point=data["line"].values == number)
         lines[number], kind = np.array([line[x], line[y]]), str(line["kind"].values[0])
-        style = {"color": COLOURS[5], "marker": "o"} | _EVENTS.get(kind, {})
+        style: dict[str, Any] = {"color": COLOURS[5], "marker": "o"} | _EVENTS.get(kind, {})
         lone = line.sizes["point"] == 1
-        own = {"linestyle": "", "clip_on": False} if lone else {"marker": ""}
+        own: dict[str, Any] = {"linestyle": "", "clip_on": False} if lone else {"marker": ""}
         ax.plot(*lines[number], label=f"{kind} at {axes.describe(line, [y])}" if lone else kind, **style | own)
     for name, marker in _LANDMARKS.items():
         if (at := data["landmark"].values == name).any():
