@@ -27,7 +27,8 @@ def progress_bar(
     At a terminal its clock runs while nothing advances, as during compilation. In a log it is drawn seldom, or never.
     """
     on_terminal, finished = _on_terminal(), threading.Event()
-    hidden = _INSIDE.get() or not (shown and (on_terminal or in_logs))
+    if hidden := _INSIDE.get() or not (shown and (on_terminal or in_logs)):
+        style["disable"] = True  # or else TQDM_DISABLE decides
     bar = tqdm(
         total=total,
         initial=done,
@@ -38,7 +39,7 @@ def progress_bar(
         miniters=0,  # points differ a thousandfold in cost, so their number says nothing of when to draw
         smoothing=0,
         leave=False,
-        **style | ({"disable": True} if hidden else {}),  # or else TQDM_DISABLE decides
+        **style,
     )
 
     def tick() -> None:
