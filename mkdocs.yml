@@ -23,6 +23,10 @@ nav:
           - teaching.md
       - Other models:
           - regularisation.md
+          - intercept.md
+          - clusters.md
+          - phase-retrieval.md
+          - pruning.md
           - online.md
       - Bring your own:
           - potentials.md

@@ -165,12 +165,13 @@ class PosteriorByLabel(AbstractChannel):
         return self._averages(known, quadrature, all_three=False)[0] + _FLOOR + self.teacher.evidence_guard()
 
     def starts(self, quadrature: Quadrature) -> Array:
-        """With Gaussian weights, several states need a step of the labels that lies far out among the fields."""
+        """With Gaussian weights, several states need a step of the labels beyond a field of 2.6, at any noise."""
         start, teacher = self.start(quadrature), self.teacher
         steps = [jnp.max(jnp.abs(jnp.asarray(centre))) for centre, _ in teacher.steps(jnp.float64(1.0))]
-        doubtful = (jnp.max(jnp.stack([0.0, *steps])) > 2) | (self.prior is not None)
+        doubtful = (jnp.max(jnp.stack([0.0, *steps])) > 2.5) | (self.prior is not None)
+        rough = Quadrature(2 / 3 * jnp.asarray(quadrature.fineness), quadrature.nodes)
         alone = jnp.where(np.arange(_MOST_STATES)[:, None] == 0, start, jnp.nan)
-        return jnp.where(doubtful, only_if(doubtful, lambda: self._stable_roots(start - 1, quadrature)), alone)
+        return jnp.where(doubtful, only_if(doubtful, lambda: self._stable_roots(start - 1, rough)), alone)
 
     def describe(self, point: Vector, quadrature: Quadrature) -> Description:
         precision, teacher = jnp.exp(2 * point[0]), self.teacher

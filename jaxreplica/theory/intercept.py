@@ -38,7 +38,7 @@ from jaxreplica.theory.responses import Response
 # With unequal classes a hinge can have its minimum at J = 0. This much noise on every field makes that a root.
 _LEAST_BLUR = 1e-18
 _COLLAPSED = 1e-13  # an x below this comes from that noise alone
-_ROUGH = 2 / 3
+_ROUGH = 0.5
 
 
 class Constant(NamedTuple):

@@ -131,7 +131,7 @@ class MostStablePruned(AbstractDescribed):
 
         def advance(state: tuple) -> tuple:
             point, (outer, inner, turning), _, count = state
-            rough = Quadrature(jnp.where(unfinished(state), 2 / 3, 0.0), quadrature.nodes)
+            rough = Quadrature(jnp.where(unfinished(state), 0.5, 0.0), quadrature.nodes)
             jacobian, residual = jax.jacfwd(lambda point: (self.residual(point, rough),) * 2, has_aux=True)(point)
             lag, follows = -residual[2] / jacobian[2, 2], -jacobian[2, :2] / jacobian[2, 2]
             reduced = residual[:2] + jacobian[:2, 2] * lag, jacobian[:2, :2] + jacobian[:2, 2:] * follows
