@@ -1,4 +1,4 @@
-"""Phase retrieval: weak recovery, the jump of the equilibrium, and the end of the hard phase."""
+"""Phase retrieval and its three thresholds."""
 
 import jaxreplica
 from experiments import Report

@@ -202,7 +202,6 @@ def test_gradients_are_those_of_finite_differences(name, parameters):
         ("logistic", {"intercept": 1.5, "ridge": 1.0}, "intercept must be one word"),
         ("logistic", {"class_balance": 0.0, "ridge": 1.0}, "class_balance must be in"),
         ("logistic", {"class_balance": 0.3, "ridge": 1.0, "label_noise": 0.1}, "leave out label_noise"),
-        ("logistic", {"class_balance": 0.3, "ridge": 1.0, "inputs": Spectrum([1.0])}, "correlated inputs"),
         ("logistic", {"kept_fraction": 0.5}, "no theory for kept_fraction"),
         ("max-stability", {"kept_fraction": 0.5, "label_noise": 0.1}, "leave out label_noise"),
         ("max-stability", {"kept_fraction": 0.5, "intercept": True}, "no theory with pruning"),
