@@ -80,6 +80,7 @@ def as_word(value: Any) -> Any:
 
 TRUTHS = ("false", "true")
 _KINDS = ("spherical", "ising")
+_MACHINES = ("tree-committee", "tree-parity", "committee")
 _UNITS = tuple(map(str, range(1, 33)))
 PARAMETERS = {
     parameter.name: parameter
@@ -110,6 +111,7 @@ PARAMETERS = {
         Parameter("learning_rate", "the factor on each step of online learning", 0),
         Parameter("initial_overlap", "the cosine of student and teacher before the first step", -0.999999, 0.999999),
         Parameter("initial_norm", "the student's norm before the first step", 1e-12),
+        Parameter("machine", "a student and a teacher with hidden units", choices=_MACHINES),
         Parameter("hidden_units", "the student's hidden units", choices=_UNITS),
         Parameter("teacher_units", "the teacher's hidden units, by default as many as the student's", choices=_UNITS),
         Parameter("initial_teacher_overlaps", "each unit's first overlap with the teacher's unit of its number"),

@@ -17,6 +17,7 @@ from jaxreplica.models.losses import (
     SquaredHinge,
     SquaredResidual,
 )
+from jaxreplica.models.machines import machine_rule
 from jaxreplica.models.model import Model
 from jaxreplica.models.online import OnlineAdaTron, OnlineHebb, OnlineOptimal, OnlinePerceptron, SoftCommittee
 from jaxreplica.models.parameters import PARAMETERS, as_word
@@ -57,6 +58,7 @@ _PRUNING = ("kept_fraction", "probe_angle")
 _BY_LABEL = ("intercept", *_CLUSTERS)
 _LOSS = (*_GLASSY, *_FREE, *_BY_LABEL)
 _FIT = (*_FREE, "intercept")
+_MACHINE = ("machine", "hidden_units")
 _ONLINE = ("learning_rate", "initial_overlap", "initial_norm")
 _SOFT = ("learning_rate", "hidden_units", "teacher_units", "initial_teacher_overlaps", "initial_self_overlaps")
 
@@ -88,12 +90,14 @@ def _counting(**parameters: Any) -> AbstractRule:
 
 
 PRESETS = {
-    "gibbs": Preset("a random student, weighted by its number of errors", _counting, (*_GLASSY, "margin", "wedge")),
+    "gibbs": Preset(
+        "a random student, weighted by its number of errors", _counting, (*_GLASSY, "margin", "wedge", *_MACHINE)
+    ),
     "annealed": Preset("Gibbs learning in the annealed approximation", Annealed, (*_HEATED, "wedge")),
     "bayes": Preset(
         "the posterior's centre of mass, which no rule can beat",
         Bayes,
-        ("teacher_density", *_BY_LABEL, "teacher_output"),
+        ("teacher_density", *_BY_LABEL, "teacher_output", *_MACHINE),
     ),
     "hebb": Preset("the sum of the examples, V = −Δ", Hebb, (*_GLASSY, *_FREE, *_CLUSTERS)),
     "adaline": Preset("least squares; the pseudo-inverse below α = 1", Adaline),
@@ -205,7 +209,8 @@ def preset(name: str, /, **parameters: Any) -> Model:
     instead, pruning = (
         {key: student.pop(key) for key in keys if key in student} for keys in ((*_CLUSTERS, "teacher_output"), _PRUNING)
     )
-    rule = chosen.rule(**student)
+    machine = machine_rule(student, bayes=informed) if "machine" in chosen.parameters else None
+    rule = machine or chosen.rule(**student)
     if "wedge" in student:
         teacher.setdefault("teacher_wedge", student["wedge"])
     source, pruned = _teacher(teacher, instead, real=real), Pruning(**pruning) if pruning else None

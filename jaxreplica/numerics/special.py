@@ -47,6 +47,23 @@ def _mills(a: Array) -> tuple[Array, Array]:
     return ratio, ratio * excess
 
 
+@jax.custom_jvp
+def mills_ratio(a: Array) -> Array:
+    """N(−a)/N′(a), for a ≥ 0."""
+    return _mills(a)[0]
+
+
+mills_ratio.defjvps(lambda tangent, _, a: -tangent * _mills(a)[1])
+
+
+def chebyshev_series(coefficients: ArrayLike, x: Array) -> Array:
+    """Σ_k c_k T_k(x), along the first axis of a few coefficients, by Clenshaw's recurrence."""
+    first = second = jnp.zeros(())
+    for row in jnp.asarray(coefficients)[::-1]:
+        first, second = row + 2 * x * first - second, first
+    return first - x * second
+
+
 def _real(x: ArrayLike) -> Array:
     return jnp.asarray(x, dtype=jnp.float64)
 

@@ -17,6 +17,7 @@ from jaxreplica.models.model import validate
 from jaxreplica.models.online import AbstractOnlinePerceptron, LearningRate, Progress
 from jaxreplica.numerics import Features, Step
 from jaxreplica.numerics.elementwise import is_traced
+from jaxreplica.numerics.special import chebyshev_series
 from jaxreplica.optimization.descent import Solve, check_descent, check_integer, descend, in_stages
 from jaxreplica.optimization.provenance import describe
 from jaxreplica.results import AbstractStorable, make_dataset
@@ -59,14 +60,6 @@ class OnlineResult(AbstractStorable):
         return make_dataset({name: np.ravel(values)}, sizes, coords=grid, attrs=record)
 
 
-def _series(coefficients: Array, x: Array) -> Array:
-    """Σ_k c_k T_k(x), along the first axis of the coefficients, by Clenshaw's recurrence."""
-    first = second = jnp.zeros(())
-    for row in coefficients[::-1]:
-        first, second = row + 2 * x * first - second, first
-    return first - x * second
-
-
 class _Schedule(eqx.Module):
     """ln ℓ is a series in ln(1 + α). Past the horizon ℓ stays as it was."""
 
@@ -75,7 +68,7 @@ class _Schedule(eqx.Module):
 
     def __call__(self, alpha: ArrayLike) -> Array:
         share = jnp.log1p(jnp.minimum(jnp.asarray(alpha), self.horizon)) / jnp.log1p(self.horizon)
-        return jnp.exp(_series(self.coefficients, 2 * share - 1))
+        return jnp.exp(chebyshev_series(self.coefficients, 2 * share - 1))
 
     def applied_to(self, rule: Any) -> Any:
         return eqx.tree_at(lambda rule: rule.learning_rate, rule, LearningRate(schedule=self))
@@ -97,8 +90,8 @@ class _Modulation(eqx.Module):
 
     def relative(self, stability: Array, cosine: Array, sine: Array) -> Array:
         share = (self.place(jnp.arcsinh(cosine / sine)) - self.span[0]) / (self.span[1] - self.span[0])
-        rows = _series(self.coefficients, 2 * jnp.clip(share, 0.0, 1.0) - 1)
-        return jnp.exp(_series(rows, stability / jnp.hypot(stability, 2 * sine)))
+        rows = chebyshev_series(self.coefficients, 2 * jnp.clip(share, 0.0, 1.0) - 1)
+        return jnp.exp(chebyshev_series(rows, stability / jnp.hypot(stability, 2 * sine)))
 
     def __call__(self, field: ArrayLike, label: ArrayLike, overlap: ArrayLike, norm: ArrayLike) -> Array:
         def one(field: Array, label: Array, overlap: Array, norm: Array) -> Array:

@@ -28,7 +28,7 @@ from jaxreplica.models.rules import (
 )
 from jaxreplica.numerics.arguments import unknown_name
 from jaxreplica.numerics.status import Status
-from jaxreplica.simulation import classical, free_weights, gibbs_measure, queries
+from jaxreplica.simulation import classical, free_weights, gibbs_measure, machines, queries
 from jaxreplica.simulation.classical import descend
 from jaxreplica.simulation.gibbs_measure import Billiard, Leapfrog, Sampler, enumerate_students
 from jaxreplica.simulation.measurement import Measurement, Report
@@ -297,6 +297,8 @@ def _suitable(model: Model) -> tuple[str, ...]:
         )
     if rule.family == "online":
         return ("online",)
+    if rule.family == "machine":
+        return machines.ALGORITHMS
     if not isinstance(rule, (*_COLD, AbstractResidualLoss, Annealed, Optimal)):
         raise ValueError(f"no algorithm simulates the rule {type(rule).__name__}: wrap a cost in Potential")
     if model.weights.free or model.by_label or model.teacher.real_labels:

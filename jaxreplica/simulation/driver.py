@@ -18,7 +18,7 @@ from jaxreplica.numerics.arguments import require_double_precision
 from jaxreplica.numerics.elementwise import is_traced
 from jaxreplica.numerics.status import Status
 from jaxreplica.results import make_dataset
-from jaxreplica.simulation import online
+from jaxreplica.simulation import machines, online
 from jaxreplica.simulation.algorithms import ALGORITHMS, Setup, choose_algorithm
 from jaxreplica.simulation.measurement import OBSERVABLES
 from jaxreplica.simulation.realizations import check_teacher, draw_realizations, draw_training_set, prune
@@ -85,8 +85,9 @@ def simulate(
     check_memory(2 * len(OBSERVABLES) * counts.size * realizations, "the dataset", "realizations")
     attributes = {"algorithm": name, "inputs": inputs, "seed": seed, "samples": samples, "max_iterations": limit}
     if model.rule.family != "perceptron":
-        learn_all = online.learner(model, counts.ravel(), dimension, inputs == "binary")
-        results = _at_every_alpha(learn_all, online.BATCH, (counts.size, realizations), seed, progress)
+        kind, options = (online, {}) if name == "online" else (machines, {"algorithm": name, "limit": limit})
+        learn_all = kind.learner(model, counts.ravel(), dimension, inputs == "binary", **options)
+        results = _at_every_alpha(learn_all, kind.BATCH, (counts.size, realizations), seed, progress)
         return _dataset(results, alphas, counts, dimension).assign_attrs(attributes)
     batches = [batch_size(name, int(count), dimension, samples) for count in counts.flat]
     teachers = [_scheduled(model.teacher, schedule, int(count), dimension) for count in counts.flat]

@@ -282,4 +282,8 @@ def ansatz_of(model: Model) -> AbstractAnsatz:
         from jaxreplica.theory.online import Dynamics  # only now, so that other models start sooner
 
         return Dynamics()
+    if model.rule.family == "machine":
+        from jaxreplica.theory.machines.ansatz import Machines
+
+        return Machines(guarded=bool(ansatz.steps))
     return Breaking(ansatz.steps) if ansatz.steps and not model.further_observables else Symmetric()

@@ -1,0 +1,1 @@
+"""The theories of two-layer machines."""
