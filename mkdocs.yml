@@ -28,6 +28,7 @@ nav:
           - phase-retrieval.md
           - pruning.md
           - online.md
+          - machines.md
       - Bring your own:
           - potentials.md
           - own-parts.md

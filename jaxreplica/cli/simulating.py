@@ -28,6 +28,7 @@ from jaxreplica.solver import Status, optimal_potential
 from jaxreplica.sweeps import SweepOptions, sweep
 
 _CURVE_POINTS = 120
+_BRANCHES = {"message-passing": "uninformed", "informed-message-passing": "informed"}
 _ADVICE = {
     Status.ITERATION_LIMIT: "raise --max-iterations",
     Status.SINGULAR: "many students tie for the least energy, so give a small --temperature",
@@ -49,7 +50,9 @@ _ADVICE = {
 @click.option("--dimension", default=100, metavar="N", help="the number of weights (default: 100)")
 @click.option("--realizations", default=20, metavar="COUNT", help="runs at each α (default: 20)")
 @click.option("--seed", default=0, metavar="SEED", help="the same seed gives the same results (default: 0)")
-@click.option("--algorithm", metavar="NAME", help=f"by default the theory's own; from {', '.join(ALGORITHMS)}")
+@click.option(
+    "--algorithm", metavar="NAME", help=f"by default the theory's own; from {', '.join(ALGORITHMS | _BRANCHES)}"
+)
 @click.option("--inputs", type=click.Choice(["gaussian", "binary"]), help="the training inputs (default: gaussian)")
 @click.option("--samples", type=int, metavar="COUNT", help="students kept by each chain (default: 100)")
 @click.option("--max-iterations", type=int, metavar="COUNT", help="the most steps or sweeps (default: 20000)")
@@ -74,7 +77,7 @@ def simulate_command(preset: str, typed: dict[str, str], field: str, no_theory: 
     def theory(alpha: np.ndarray) -> xr.Dataset | None:
         if no_theory:
             return None
-        branch = "uninformed" if data.attrs["algorithm"] == "message-passing" else "dominant"
+        branch = _BRANCHES.get(data.attrs["algorithm"], "dominant")
         options = SweepOptions(branch=branch, progress=not outputs.no_progress)
         with ending_at_once():
             return labelled(sweep(model, alpha=alpha, options=options))
@@ -133,6 +136,6 @@ def _summarize(data: xr.Dataset) -> tuple[str, bool]:
         line += f' {count:,} with status "{status.label}": {_ADVICE[status]}.'
     if algorithm == "perceptron-rule":
         line += " The theory is that of Gibbs learning, which this rule is not."
-    if algorithm == "message-passing":
-        line += " The theory is that of the uninformed branch, which this algorithm reaches."
+    if algorithm in _BRANCHES:
+        line += f" The theory is that of the {_BRANCHES[algorithm]} branch, which this algorithm reaches."
     return line, bool(failed)

@@ -57,10 +57,14 @@ mills_ratio.defjvps(lambda tangent, _, a: -tangent * _mills(a)[1])
 
 
 def chebyshev_series(coefficients: ArrayLike, x: Array) -> Array:
-    """Σ_k c_k T_k(x), along the first axis of a few coefficients, by Clenshaw's recurrence."""
-    first = second = jnp.zeros(())
-    for row in jnp.asarray(coefficients)[::-1]:
-        first, second = row + 2 * x * first - second, first
+    """Σ_k c_k T_k(x), along the first axis of the coefficients, by Clenshaw's recurrence."""
+
+    def step(last: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], None]:
+        return (row + 2 * x * last[0] - last[1], last[0]), None
+
+    rows = jnp.asarray(coefficients)[::-1]
+    zero = jnp.zeros_like(rows[0] * x)
+    (first, second), _ = jax.lax.scan(step, (zero, zero), rows, unroll=len(rows) <= 8)
     return first - x * second
 
 

@@ -16,6 +16,7 @@ _LOOSE_ENDS = {
 }
 UNORDERED = ("blind", "glassy", "unspecialised")
 """The phases that hold an order parameter at 0. It leaves 0 at an onset, where `melting` ends their segment."""
+_ANSWERS = (Status.CONVERGED, Status.SYMMETRY_BROKEN)
 _ALIKE = 1e-3  # in R, q and the field's size, between two states that continue one another
 
 
@@ -128,11 +129,13 @@ def handovers(dominant: list[Span], capacities: list[float], doubts: list[Unreso
             continue
         below, above = first.segment.state(first.high), second.segment.state(second.low)
         if alike(below, above):
-            if {first.segment.phase, second.segment.phase} == {"ordinary", "frozen"}:
+            if (phases := {first.segment.phase, second.segment.phase}) == {"ordinary", "frozen"}:
                 liquid = below if first.segment.phase == "ordinary" else above
                 yield event_at("zero-entropy", liquid.alpha, liquid, liquid)
-            elif first.segment.phase in UNORDERED and first.segment.phase != second.segment.phase:
+            elif len(phases) == 2 and phases & {*UNORDERED}:
                 yield event_at("onset", first.high, below, above)
+                if phases == {"blind", "glassy"}:  # q leaves 0 because the replicon does
+                    yield event_at("instability", first.high, below, above)
         elif above.score == INFINITE_SCORE or abs(below.score - above.score) < 10 * NEAR * (1 + abs(below.score)):
             yield event_at("first-order", first.high, below, above)
         else:
@@ -147,7 +150,7 @@ def onset(
     """The narrowest range within which something starts to hold. Solutions may fail very near that point."""
     while high > low * (1 + resolution):
         trials = (state(low * (high / low) ** share) for share in (0.51, 0.25, 0.75))
-        if (found := next((one for one in trials if one.status == Status.CONVERGED), None)) is None:
+        if (found := next((one for one in trials if one.status in _ANSWERS), None)) is None:
             break
         low, high = (low, found.alpha) if holds(found) else (found.alpha, high)
     return Unresolved(low, high, "a transition could not be located more closely")

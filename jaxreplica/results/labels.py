@@ -36,6 +36,7 @@ DESCRIPTIONS: dict[str, tuple[str, str | None]] = {
     "negative_class_error": ("generalization error within the class -1", "1"),
     "teacher_overlaps": ("overlap of each unit with each of the teacher's", "1"),
     "self_overlaps": ("overlaps of the student's units", "1"),
+    "specialisation": ("overlap with the matching unit, less that with another", "1"),
     "kind": ("kind of state or of transition", None),
     "overlap_below": ("teacher overlap below the transition", "1"),
     "overlap_above": ("teacher overlap above the transition", "1"),

@@ -32,6 +32,7 @@ from jaxreplica.models.weights import AbstractWeightSpace, Overlaps, Spherical
 from jaxreplica.numerics import Quadrature, log_ndtr, ndtr
 from jaxreplica.numerics.elementwise import differentiate_forwards
 from jaxreplica.numerics.price import slope, with_slope
+from jaxreplica.numerics.special import chebyshev_series
 from jaxreplica.saddle.linear import Vector
 from jaxreplica.saddle.solution import Observables
 from jaxreplica.saddle.theory import AbstractKnownState
@@ -188,17 +189,6 @@ def learning_curve(terms: int = _TERMS) -> np.ndarray:
     return chebyshev.chebfit(nodes, np.stack([depth / alpha, entropy / alpha, -parts.newest], axis=1), terms - 1)
 
 
-def _sum_series(coefficients: np.ndarray, x: Array) -> Array:
-    """Clenshaw's recurrence, for each column."""
-
-    def step(last: tuple[Array, Array], row: Array) -> tuple[tuple[Array, Array], None]:
-        return (row + 2 * x * last[0] - last[1], last[0]), None
-
-    zero = jnp.zeros(coefficients.shape[1])
-    (first, second), _ = jax.lax.scan(step, (zero, zero), jnp.asarray(coefficients[::-1]))
-    return first - x * second
-
-
 class CommitteeOfTwo(AbstractKnownState):
     """A student of the version space after α queries per weight. Past α ≈ 1,350 its error underflows to 0."""
 
@@ -208,7 +198,7 @@ class CommitteeOfTwo(AbstractKnownState):
 
     def observables(self, order: Vector, quadrature: Quadrature) -> Observables:
         early = jnp.where(self.alpha < _SETTLED, self.alpha, _SETTLED)
-        mean_descent, mean_entropy, gain = _sum_series(learning_curve(), 2 * early / _SETTLED - 1)
+        mean_descent, mean_entropy, gain = chebyshev_series(learning_curve(), 2 * early / _SETTLED - 1)
         # Later each query takes the same share of the version space, whose entropy is −ℓ/2 and a constant.
         lost = gain * (self.alpha - early)
         depth, entropy = early * mean_descent + 2 * lost, early * mean_entropy - lost

@@ -1,7 +1,7 @@
 """The replica-symmetric capacity of a tree: α_c = max_R (1 − R²)/⟨Z* D²⟩.
 
 D² is the least Σ(λ_k − t_k)² that gives the label, which is the sum of t² over the units that must be reversed. Whether
-a unit is among them depends only on the signs of the others, and on which of those are smaller. So one integral is left.
+a unit is among them depends only on the signs of the others, and on which of those are smaller. One integral is left.
 """
 
 import functools

@@ -171,7 +171,7 @@ def _continued(function: Callable[[Array], Array], place: Array, end: Array) -> 
 
 
 class _Curve(AbstractCoordinates):
-    """−ln σ for the specialised states, and ½ ln(depth/deepest) for the others. A curve ends where its coordinate is 0."""
+    """−ln σ for the specialised states, and ½ ln(depth/deepest) for the others. A curve ends at 0."""
 
     units: int = eqx.field(static=True)
     specialised: bool = eqx.field(static=True)

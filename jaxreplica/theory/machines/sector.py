@@ -100,7 +100,9 @@ def _mesh(
     knee = jnp.maximum(2 * beta - jnp.log(2 * jnp.pi * (1 + 2 * beta)), 0.0)  # the x² at which a tail meets e^−β
     faded = jnp.sqrt(low**2 + level * width**2)
     reach = jnp.maximum(faded, jnp.sqrt(level) * teacher_width)
-    poles = [(0.0, 3 * width / left**0.5), (0.0, 3 * teacher_width / left**0.5)]
+    poles, step = [(0.0, 3 * teacher_width / left**0.5)], (0.0, 3 * width / left**0.5)
+    fading = [(low, 3 * width / jnp.hypot(1, low * steep))] * (unit > 0)  # the ridge, which ends with the tail
+    (poles if unit < menders else fading).append(step)
     if unit < menders:
         reach = reach if flip is None else jnp.maximum(reach, jnp.sqrt(2 * beta + level) * width)
         for square in [knee, *[jnp.maximum(knee - spent * steep**2, 0.0) / (menders - unit)] * (menders > 1)]:
@@ -117,8 +119,7 @@ def _mesh(
 
     def next_edge(edge: Array) -> Array:
         lengths = [_LONGEST / (left**0.5 * fineness * ease), *(clear_of(edge, *pole) for pole in poles)]
-        if unit:
-            lengths.append(jnp.where(edge < faded, clear_of(edge, low, 3 * width / jnp.hypot(1, low * steep)), jnp.inf))
+        lengths += [jnp.where(edge < faded, clear_of(edge, *pole), jnp.inf) for pole in fading]
         return jnp.minimum(edge + functools.reduce(jnp.fmin, lengths), high)
 
     return low, high, next_edge
