@@ -225,3 +225,11 @@ def test_a_smooth_loss_is_solved_whether_or_not_its_minimiser_jumps():
     assert found.converged.all()
     assert found.replicon[1] == -math.inf and -math.inf < found.replicon[2] < 0
     assert found.rsb_steps[1:].tolist() == [math.inf, math.inf, 0]
+
+
+@slow
+@pytest.mark.parametrize(("temperature", "margin", "alpha"), [(0.2, 2.0, 0.3), (0.2, 3.0, 0.2), (0.3, -2.0, 30.0)])
+def test_a_distant_step_of_warm_ising_weights_that_only_freezes_is_none(temperature, margin, alpha):
+    model = preset("gibbs", label_noise=0.5, weights="ising", temperature=temperature, margin=margin, rsb=1)
+    found = solve(model, alpha)
+    assert found.converged and found.rsb_steps == 0 and found.entropy > 0

@@ -25,6 +25,7 @@ _ATTEMPTS = 4
 _BARELY_OVER = 1e-5  # a share of errors so small that breaking moves it by under 1e-7, if the capacity stays
 _LEAST_SPLIT = 2e-3
 _LEAST_JUMP = 3e-2
+_LOG_FROZEN = 3.5  # past this ln of its split, a step of Ising weights has q_1 = 1 to many digits
 
 
 class Origin(NamedTuple):
@@ -144,10 +145,10 @@ def _capped(point: Point) -> Point:
     return _with_profile(point, jnp.where(new, 1.1, drops), jnp.where(new, heights[point.steps - 1] + 2.2, heights))
 
 
-def _first_step(symmetric: Origin, temperature: Array, attempt: Array, distant: Array) -> Point:
+def _first_step(symmetric: Origin, theory: BrokenSymmetry, attempt: Array, distant: Array) -> Point:
     """A start for one step with the symmetric R and χ_0: a `distant` one, or one of the replicon's size."""
     tilt, chi, ground = symmetric.summary[0], symmetric.summary[-1], symmetric.ground
-    room = jnp.cosh(tilt) ** -2
+    room, temperature = jnp.cosh(tilt) ** -2, theory.temperature
     # Deep in the glass βm is about 4, and beside the capacity m is of the order of χ.
     excess = 0.3 * (room - chi) / chi
     excess = jnp.clip(excess, 0.3, jnp.where(temperature > 0, 0.3 + 0.25 / temperature, jnp.inf))
@@ -155,7 +156,9 @@ def _first_step(symmetric: Origin, temperature: Array, attempt: Array, distant: 
     split = jnp.clip(jnp.where(ground, 3 / chi, -2 * symmetric.replicon), 2 * FAINT, 4.0)
     small = (attempt == 0) & (jnp.asarray(symmetric.split) < 0.1)
     split, excess = choose(small, (symmetric.split, symmetric.variance / (symmetric.split * chi)), (split, excess))
-    split = jnp.where(distant, 100.0, split) * jnp.array([1.0, 0.3, 3.0, 0.1])[attempt]
+    split = (
+        jnp.where(distant, 4.0 if theory.weights.discrete else 100.0, split) * jnp.array([1.0, 0.3, 3.0, 0.1])[attempt]
+    )
     spread = chi * (~ground + excess * split / (1 + split))
     least_bias = jnp.clip(room - chi, 1e-14, 0.1 * room)
     first = jnp.log(jnp.maximum(room - spread, jnp.where(ground, 0.1 * room, least_bias)) / chi)
@@ -188,7 +191,7 @@ class _Climber(NamedTuple):
 
     def begin(self) -> Climb:
         symmetric, zero = self.symmetric, jnp.int32(0)
-        start = _first_step(symmetric, self.theory.temperature, zero, self.jumps)
+        start = _first_step(symmetric, self.theory, zero, self.jumps)
         base = blank_root(start._replace(steps=zero))
         base = base._replace(state=base.state._replace(replicons=jnp.full(MOST_STEPS + 1, symmetric.replicon)))
         return Climb(
@@ -255,7 +258,9 @@ class _Climber(NamedTuple):
         again = choose(attempt == 1, parted, choose(attempt == 2, _resampled(previous.point), _capped(previous.point)))
         # Only a search that has ruled out a distant step makes way for a near one.
         ruled_out = vanished | (root.outcome == Outcome.MERGED) | (state.pinned & (root.outcome == Outcome.FOUND))
-        again = choose(first, _first_step(symmetric, self.theory.temperature, attempt, self.jumps & ~ruled_out), again)
+        if self.theory.weights.discrete:  # a step that runs to q_1 = 1 is the frozen state, which needs zero entropy
+            ruled_out |= self.jumps & (root.point.splits[0] > _LOG_FROZEN)
+        again = choose(first, _first_step(symmetric, self.theory, attempt, self.jumps & ~ruled_out), again)
 
         # At a low temperature, and where the minimiser jumps, a step can be far smaller than the replicon suggests.
         negligible = vanished & ((symmetric.replicon > -0.2) | (symmetric.replicon == -jnp.inf))
