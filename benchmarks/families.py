@@ -1,13 +1,18 @@
 """Time a point of every family of models, and a gradient, beside a point of Gibbs learning.
 
-All have `rsb=0` but `equilibrium`, which has the default on a grid with no broken point, and `broken`.
+All have `rsb=0` but `equilibrium`, which has the default on a grid with no broken point, and `broken`. A first call
+is given less the time of a later one, with an empty cache on disk, and then in a new process that finds it filled.
 
 Usage: python benchmarks/families.py [NAME ...]
 """
 
+import multiprocessing
+import os
 import sys
+import tempfile
 import timeit
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -75,28 +80,42 @@ JOBS = {
     "logistic": lambda: swept("logistic", 200),
     "own-cold": lambda: swept(own(), 200),
     "own-softplus": lambda: swept(own(lambda stability: jax.nn.softplus(-stability)), 200),
-    "own-warm": lambda: swept(own(temperature=0.3), 16),
-    "ising": lambda: swept("gibbs", 16, weights="ising", temperature=0.3),
-    "wedge": lambda: swept("gibbs", 16, wedge=0.5, temperature=0.3),
+    "own-warm": lambda: swept(own(temperature=0.3), 100),
+    "ising": lambda: swept("gibbs", 100, weights="ising", temperature=0.3),
+    "wedge": lambda: swept("gibbs", 100, wedge=0.5, temperature=0.3),
     "ridge": lambda: swept("logistic", 200, ridge=0.01),
     "solve": lambda: mapped(lambda error: error),
     "gradient": lambda: mapped(jax.value_and_grad),
 }
 
 
+def started(name: str) -> tuple[Callable[[], int], int, float]:
+    """A family's job, its number of points, and the seconds that it took to build it and to run it once."""
+    began = timeit.default_timer()
+    job = JOBS[name]()
+    return job, job(), timeit.default_timer() - began
+
+
+def first_call(name: str) -> float:
+    job, _, seconds = started(name)
+    return seconds - timeit.timeit(job, number=1)
+
+
 def main() -> None:
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-    print(f"{'family':20}{'first call, s':>14}{'µs a point':>12}{'over Gibbs':>12}")
+    print(f"{'family':20}{'first call, s':>14}{'next process':>14}{'µs a point':>12}{'over Gibbs':>12}")
     gibbs = JOBS["gibbs"]()
     for name in sys.argv[1:] or JOBS:
-        job, counts = JOBS[name](), []
-        first = timeit.timeit(lambda job=job, counts=counts: counts.append(job()), number=1)
+        job, count, first = started(name)
         # Taking turns exposes both to the same drift of the machine.
-        counts.append(gibbs())
+        counts = count, gibbs()
         seconds = np.min([[timeit.timeit(one, number=1) for one in (job, gibbs)] for _ in range(ROUNDS)], axis=0)
         each, unit = seconds / counts
-        print(f"{name:20}{first:14.0f}{1e6 * each:12.1f}{each / unit:12.1f}", flush=True)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+            later = other.submit(first_call, name).result()
+        print(f"{name:20}{first - seconds[0]:14.1f}{later:14.1f}{1e6 * each:12.1f}{each / unit:12.1f}", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as os.environ["XDG_CACHE_HOME"]:
+        main()

@@ -40,6 +40,7 @@ def with_scipy() -> np.ndarray:
 
 def main() -> None:
     print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, with rsb=0")
+    jax.config.update("jax_enable_compilation_cache", False)  # so that this is a true first call
     print(f"first call, with compilation: {timeit.timeit(with_jaxreplica, number=1):.1f} s\n")
     solvers = {"jaxreplica": with_jaxreplica, "Numba": with_numba, "SciPy": with_scipy}
     results = {name: solver() for name, solver in solvers.items()}
