@@ -56,8 +56,8 @@ def test_the_command_line_saves_and_draws_the_same_numbers(case, tmp_path, witho
 
 
 def test_a_rare_and_noisy_class_is_learnt_by_a_jump():
-    model = jaxreplica.preset("bayes", intercept=True, teacher_threshold=3.0, label_noise=0.1)
-    first, jump, last = jaxreplica.transitions(model, (10, 1e4))
+    model = jaxreplica.preset("bayes", intercept=True, teacher_threshold=3.5, label_noise=0.2)
+    first, jump, last = jaxreplica.transitions(model, (100, 1e5))
     assert [first.kind, jump.kind, last.kind] == ["spinodal", "first-order", "spinodal"]
     beside = np.outer([first.alpha, jump.alpha, last.alpha], [1 - 1e-5, 1 + 1e-5])
     for branch, alpha in zip(("informed", "dominant", "uninformed"), beside, strict=True):
