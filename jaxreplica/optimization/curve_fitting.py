@@ -206,12 +206,12 @@ def fit_curve(
         usual = Status.ITERATION_LIMIT if np.isfinite(fitted).all() else Status.NOT_FINITE
         kind, solution = "unsettled", failed(solution, Status(np.max(at_points.status)) or usual)
         numbers, errors, covariance, fitted, chi_squared, scatter = (
-            np.nan * part for part in (numbers, errors, covariance, fitted, chi_squared, scatter)
+            np.multiply(np.nan, part) for part in (numbers, errors, covariance, fitted, chi_squared, scatter)
         )
     judged = chi_squared if stated else np.nan
     results = {
-        **dict(zip(names, numbers, strict=True)),
-        **{f"{name}_standard_error": error for name, error in zip(names, errors, strict=True)},
+        **dict(zip(names, np.ravel(numbers), strict=True)),
+        **{f"{name}_standard_error": error for name, error in zip(names, np.ravel(errors), strict=True)},
         "optimum": kind,
         "chi_squared": judged,
         "degrees_of_freedom": freedom,

@@ -30,6 +30,7 @@ ValueAndGradient = Callable[[PyTree], tuple[Array, PyTree]]
 _OF_THE_LIMIT = 1e-6
 _PATIENCE = 10
 _PATIENCE_AT_A_WALL = 3
+_AT_REST = 1e-10
 _HALVINGS = 12
 _STEEP = 100  # the squared slope of the scaled objective, in units of the tolerance
 
@@ -240,7 +241,10 @@ def descend(
                 if objective.failures > failures or not creeping:
                     ending = "settled" if objective.failures == failures else "blocked"
                     break
-    return Descent(points, np.array(values), ending, _Memory(stepper, size, slope))
+    # The last steps of a descent that has come to rest are rounding error, from which L-BFGS learns a false curvature.
+    moving = ending == "step limit" and np.ptp(values[-2:]) > _AT_REST * abs(values[-1])
+    memory = _Memory(stepper, size, slope) if moving else None
+    return Descent(points, np.array(values), ending, memory)
 
 
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> None:
