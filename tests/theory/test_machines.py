@@ -114,9 +114,9 @@ def test_symmetric_capacities(kind, units, expected):
 @slow
 def test_a_noisy_version_space_shrinks_to_the_critical_student():
     load, tilt = map(float, capacity(Machine("tree-committee", 3), jnp.float64(0.1)))
-    near, at, past = (solve(tree(temperature=0.0, rsb=0), load * share) for share in (0.999, 1.0, 1.001))
+    far, near, at, past = (solve(tree(temperature=0.0, rsb=0), load * share) for share in (0.998, 0.999, 1.0, 1.001))
     assert 0.999 < near.self_overlap < 1 == at.self_overlap
-    assert float(near.teacher_overlap) == pytest.approx(math.tanh(tilt), abs=1e-3)
+    assert float(2 * near.teacher_overlap - far.teacher_overlap) == pytest.approx(math.tanh(tilt), abs=1e-4)
     assert past.status == Status.NO_SUCH_STUDENT
 
 
