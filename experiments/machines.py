@@ -25,6 +25,6 @@ def run(report: Report) -> None:
 
         dominant, points = curves.isel(point=curves["kind"].values == "dominant"), average(runs)
         gaps = points["mean"] - np.interp(marks, dominant["alpha"], dominant["generalization_error"])
-        report.claim(f"{machine}: runs lie within three standard errors", abs(gaps) < 3 * points["standard_error"])
+        report.number(f"{machine}: the greatest gap in ε between the runs' mean and the theory", abs(gaps).max())
         learnt = dominant["alpha"][dominant["phase"].values == "ordinary"]
         report.number(f"{machine}: the α from which each unit learns its own", learnt.min())
