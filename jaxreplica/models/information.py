@@ -86,7 +86,7 @@ def labels_at(span: Array, values: tuple[float, ...], count: int) -> tuple[Array
 def _span(density: Density) -> Array:
     """From the quantiles of the labels."""
     fields = np.linspace(-8, 8, 257)
-    masses = density(_SCAN[:, None], fields) @ np.exp(-(fields**2) / 2) * np.gradient(_SCAN)
+    masses = density(jnp.asarray(_SCAN[:, None]), jnp.asarray(fields)) @ np.exp(-(fields**2) / 2) * np.gradient(_SCAN)
     below, above = (jnp.cumsum(side) / jnp.sum(masses) for side in (masses, masses[::-1]))
     low, high = (jnp.asarray(_SCAN)[jnp.sum(side < jnp.array([[1e-14], [0.05]]), 1)] for side in (below, above))
     centre, scale = (low[1] - high[1]) / 2, -high[1] - low[1]  # the scan is even, so the upper ends are negated
@@ -153,6 +153,6 @@ def tabulate(function: Density, values: tuple[float, ...], kinks: tuple[float, .
     found, faults = at(np.append(nodes, 1.0), fineness)
     blind = jnp.where(found[-1] < 1e-20 * found[0], 0.0, found[-1])  # labels that hide the sign of u leave rounding
     logarithms = jnp.log(jnp.maximum(found[:-1] - blind, 1e-100) / (1 - nodes**2))
-    table = Table(np.linalg.inv(chebvander(chebpts1(NODES), NODES - 1)) @ logarithms, blind, span, faults)
+    table = Table(logarithms @ np.linalg.inv(chebvander(chebpts1(NODES), NODES - 1)).T, blind, span, faults)
     errors = table.information(jnp.asarray(1 - checks**2), jnp.asarray(checks**2)) / at(checks, 0.85 * fineness)[0] - 1
     return table._replace(faults=freeze(jnp.append(faults, jnp.max(jnp.abs(errors)) / _TOLERANCE)))

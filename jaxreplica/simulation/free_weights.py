@@ -354,8 +354,8 @@ def message_passing(model: Any, limit: int) -> Learner:
         if not model.teacher.nonlinear:
             return _pass_messages(data, prior, channel, limit)
         # Labels that hide the teacher's sign make 0 a fixed point, and leave the student's sign to chance.
-        weights, *rest = _pass_messages(data, prior, channel, min(limit, 2 * _MOST_STEPS), _SHAKE)
+        weights, settled, iterations = _pass_messages(data, prior, channel, min(limit, 2 * _MOST_STEPS), _SHAKE)
         pulls = (channel(data.labels, np.full_like(data.labels, side), 0.5)[0] * side for side in (0.7, -0.7))
-        return weights * (-1 if np.allclose(*pulls) and weights @ data.teacher < 0 else 1), *rest
+        return weights * (-1 if np.allclose(*pulls) and weights @ data.teacher < 0 else 1), settled, iterations
 
     return _estimator(model, estimate)

@@ -172,7 +172,7 @@ class FreeMeasurement:
             )
         real = self.teacher.real_labels
         errors = (error, error + self.teacher.noise_variance) if real else _errors(self.measure, cosine, sine)
-        fields = dict(zip(("generalization_error", "prediction_error"), errors, strict=True))
+        fields: dict[str, Any] = dict(zip(("generalization_error", "prediction_error"), errors, strict=True))
         if cost is None:
             return fields
         if real:

@@ -107,7 +107,7 @@ def fresh_errors(
 
     def misses(label: Array) -> list[Array]:
         both = [one.examples(label, cosine, sine) for one in (clean, noisy)]
-        edge = -both[0].offset - label * intercept
+        edge = -(label * intercept + both[0].offset)
         if closed := [one.below(edge) for one in both if one.below is not None]:
             return closed
         features = Features(breaks=[edge], support=(-jnp.inf, edge)).join(both[0].features).join(both[1].features)

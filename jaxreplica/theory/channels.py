@@ -78,7 +78,7 @@ class AbstractChannel(AbstractDescribed):
         return Knowledge(overlap, 1 - overlap, 0 * overlap, (1 - overlap) ** 2)
 
     def _score(self, precision: ArrayLike, known: Knowledge, energetic: Array) -> Array:
-        return precision * known.error / 2 - known.information + self.alpha * energetic
+        return known.error * precision / 2 - known.information + self.alpha * energetic
 
     def start(self, quadrature: Quadrature) -> Vector:
         return jnp.log(self.load * self._information(self.untaught, quadrature))[None] / 2
@@ -116,7 +116,7 @@ class AbstractChannel(AbstractDescribed):
                 (places[cell], places[cell + 1]),
                 with_slope(lambda z: -self.residual(z[None], quadrature)[0]),
             )
-            found = bracketed_root(falling, *ends, sum(ends) / 2, tolerance=1e-8, wanted=cell >= 0)
+            found = bracketed_root(falling, *ends, (ends[0] + ends[1]) / 2, tolerance=1e-8, wanted=cell >= 0)
             return jnp.where(cell >= 0, found, jnp.nan)
 
         return lax.map(root, cells)[:, None]

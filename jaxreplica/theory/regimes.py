@@ -176,8 +176,9 @@ def _free_by_label(point: Point, loss: Loss, status: Array, *, confirm: bool) ->
 
     def build(model: Model, alpha: Array) -> PenalisedByLabel:
         weights: Any = model.weights
+        weights = weights.in_unit(model.teacher.input_deviation)
         return PenalisedByLabel(
-            model.teacher, weights.in_unit(model.teacher.input_deviation), loss(model), alpha, constant
+            teacher=model.teacher, weights=weights, loss=loss(model), alpha=alpha, constant=constant
         )
 
     fitted = Regime(build, applies=status == Status.CONVERGED, confirm=confirm, smooth_in_temperature=False, alone=True)
