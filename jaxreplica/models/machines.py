@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
@@ -53,7 +52,7 @@ class Machine:
         total = signs.sum(-1)
         return signs.prod(-1) if self.is_parity else 1 * (total > 0) - 1 * (total < 0)
 
-    def repair(self, signs: Sequence[int], costs: Sequence[float]) -> np.ndarray:
+    def repair(self, signs: Any, costs: Any) -> np.ndarray:
         """Which units to reverse, at these costs, to get the output +1 most cheaply."""
         reversals = self.patterns[self.output(self.patterns * signs) == 1] < 0
         return reversals[np.argmin(reversals @ costs)]
@@ -63,7 +62,7 @@ class Machine:
         shares = np.mean(self.output(self.patterns[:, None] * self.patterns) != self.output(self.patterns), axis=1)
         counts = np.bincount(np.sum(self.patterns < 0, axis=1), shares)
         terms = (count * unit_error**n * (1 - unit_error) ** (self.units - n) for n, count in enumerate(counts) if n)
-        return sum(terms, jnp.float64(0.0))
+        return jnp.asarray(sum(terms))
 
     def chances(self, means: Array, correlation: Array) -> Array:
         """That of each label, for Gaussian fields of variance 1 with these K means. A tree's are uncorrelated.

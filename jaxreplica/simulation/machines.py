@@ -28,7 +28,7 @@ class _Messages(NamedTuple):
     fields: Array  # on the weights, N × K
     forces: Array  # of the examples, p × K
     change: Array
-    count: Array
+    rounds: Array
 
 
 def _variance(machine: Machine, squares: Array) -> Array:
@@ -90,11 +90,11 @@ def _run(model: Any, key: PRNGKeyArray, start: Array, limit: Array, shape: tuple
         fields = (inputs.T @ forces) * scale + (means @ reaction) * reads
         moved = jax.tree.map(lambda old, new: old + _DAMPING * (new - old), state[:2], (fields, forces))
         change = jnp.linalg.norm((fields - state.fields) @ jnp.sqrt(jnp.abs(variance)) * scale)
-        return _Messages(*moved, change, state.count + 1)
+        return _Messages(moved[0], moved[1], change, state.rounds + 1)
 
     fields = (start[0] * teacher + start[1] * jax.random.normal(start_key, reads.shape)) * reads
     first = _Messages(fields, jnp.zeros((count, units)), jnp.float64(jnp.inf), jnp.int32(0))
-    last = lax.while_loop(lambda state: (state.change > _SETTLED) & (state.count < limit), advance, first)
+    last = lax.while_loop(lambda state: (state.change > _SETTLED) & (state.rounds < limit), advance, first)
 
     means, variance, cavity = estimate(last)
     both = jnp.hstack([teacher * scale, means * scale])
@@ -109,7 +109,7 @@ def _run(model: Any, key: PRNGKeyArray, start: Array, limit: Array, shape: tuple
         "teacher_overlap": jnp.max(jnp.mean(matched, axis=1)),
         "self_overlap": jnp.mean(own),
         "status": status_of(last.change <= _SETTLED),
-        "iterations": last.count,
+        "iterations": last.rounds,
     }
     if not model.rule.bayes:
         right = jax.vmap(lambda field, label: _chances(machine, field, variance) @ label)(cavity, labels)

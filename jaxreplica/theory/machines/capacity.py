@@ -60,7 +60,7 @@ def capacity(machine: Machine, flip: Array) -> tuple[Array, Array]:
     """α_c and atanh R there, for η > 0. A parity machine has rival maxima, so the best of a scan is narrowed down."""
 
     def narrow(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        low, high, *_ = state
+        low, high = state[:2]
         places = low + (high - low) * _SCAN
         loads = jax.vmap(functools.partial(_load, machine, flip))(places)
         best = jnp.argmax(loads)

@@ -9,7 +9,7 @@ chance P of the label is linear in each h. So the units are joined one by one, a
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -100,9 +100,11 @@ def _mesh(
     knee = jnp.maximum(2 * beta - jnp.log(2 * jnp.pi * (1 + 2 * beta)), 0.0)  # the x² at which a tail meets e^−β
     faded = jnp.sqrt(low**2 + level * width**2)
     reach = jnp.maximum(faded, jnp.sqrt(level) * teacher_width)
-    poles, step = [(0.0, 3 * teacher_width / left**0.5)], (0.0, 3 * width / left**0.5)
-    fading = [(low, 3 * width / jnp.hypot(1, low * steep))] * (unit > 0)  # the ridge, which ends with the tail
-    (poles if unit < menders else fading).append(step)
+    poles: list[tuple[Any, Array]] = [(0.0, 3 * teacher_width / left**0.5)]
+    fading: list[Any] = [(low, 3 * width / jnp.hypot(1, low * steep))] * (
+        unit > 0
+    )  # the ridge, which ends with the tail
+    (poles if unit < menders else fading).append((0.0, 3 * width / left**0.5))
     if unit < menders:
         reach = reach if flip is None else jnp.maximum(reach, jnp.sqrt(2 * beta + level) * width)
         for square in [knee, *[jnp.maximum(knee - spent * steep**2, 0.0) / (menders - unit)] * (menders > 1)]:
@@ -125,7 +127,7 @@ def _mesh(
     return low, high, next_edge
 
 
-def _densities(example: Example, outer: _Outer, order: int) -> list[Array]:
+def _densities(example: Example, outer: _Outer, order: int) -> list[Any]:
     """The integrands, with derivatives in x. The pattern's axis comes first."""
     units, (student, teacher) = range(len(outer.sizes)), (outer.student, outer.teacher)
     flip = 0.0 if example.flip is None else example.flip
