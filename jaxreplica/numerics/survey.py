@@ -365,7 +365,7 @@ def scan(function: Function, hints: Array, beyond: Array, outline: Outline) -> S
 def _ample_scan(function: Function, hints: Any, beyond: Any) -> Survey:
     room = _AMPLE._replace(kinks=max(MOST_KINKS, np.size(hints)))
     # Padding gives every pair of places one program.
-    arguments = function, np.asarray(hints, float), np.resize([*beyond, 0.0], 2), room
+    arguments: Any = function, np.asarray(hints, float), np.resize([*beyond, 0.0], 2), room
     once = not jax.tree.leaves(function)  # so that optimising its scan would take longer than running it
     return jax.device_get(
         at_once(lambda: (compile_ahead(scan, *arguments, quickly=True) if once else scan)(*arguments))
