@@ -116,7 +116,9 @@ def test_a_noisy_version_space_shrinks_to_the_critical_student():
     load, tilt = map(float, capacity(Machine("tree-committee", 3), jnp.float64(0.1)))
     far, near, at, past = (solve(tree(temperature=0.0, rsb=0), load * share) for share in (0.998, 0.999, 1.0, 1.001))
     assert 0.999 < near.self_overlap < 1 == at.self_overlap
-    assert float(2 * near.teacher_overlap - far.teacher_overlap) == pytest.approx(math.tanh(tilt), abs=1e-4)
+    ratio = 2 * math.log(0.002) / math.log(0.001)  # R nears its limit as δ ln δ
+    limit = (ratio * near.teacher_overlap - far.teacher_overlap) / (ratio - 1)
+    assert float(limit) == pytest.approx(math.tanh(tilt), abs=1e-4)
     assert past.status == Status.NO_SUCH_STUDENT
 
 
