@@ -41,6 +41,7 @@ def own(gain=1.0):
 @pytest.mark.parametrize(
     ("alpha", "noise", "steps"), [(0.5, {}, 4), (2.0, {}, 10), (8.0, {}, 20), (5.0, {"input_noise": 0.75}, 8)]
 )
+@pytest.mark.slow
 def test_the_search_comes_within_a_fifth_of_a_percent_of_bayes(alpha, noise, steps):
     result = optimize_potential(noisy(**noise), alpha, steps=steps)
     error, bayes = result.solution.generalization_error, solve(noisy("bayes", **noise), alpha).generalization_error
@@ -49,6 +50,7 @@ def test_the_search_comes_within_a_fifth_of_a_percent_of_bayes(alpha, noise, ste
     assert result.history[0] > error == pytest.approx(result.history[-1], rel=1e-7)
 
 
+@pytest.mark.slow
 def test_with_label_noise_the_command_finds_the_analytic_shape(capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     drawn, draw = [], plot.potentials
@@ -167,6 +169,7 @@ def test_the_search_retreats_from_steps_that_a_doubled_quadrature_contradicts(mo
     assert (result.confirmed, result.ending, result.history.size) == (True, "retreated", 2)
 
 
+@pytest.mark.slow
 def test_a_result_that_cannot_be_confirmed_has_no_numbers(monkeypatch):
     spoil_the_doubled_quadrature(monkeypatch, lambda function: True)
     with pytest.warns(RuntimeWarning, match="confirms no step"):

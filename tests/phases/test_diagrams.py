@@ -106,6 +106,7 @@ def test_command_traces_the_ising_diagram_and_names_its_phases(tmp_path, capsys)
         assert (alpha > cut(data, temperature=temperature)[0][0]) == (name == "perfect learning")
 
 
+@pytest.mark.slow
 def test_a_scan_of_the_wedge_meets_the_known_jump_from_the_side():
     (jump,) = jaxreplica.transitions("gibbs", alpha=2.148740388, wedge=(1.48, 1.52))
     assert (jump.kind, jump.parameter, jump.value) == ("first-order", "wedge", pytest.approx(1.5, rel=1e-8))

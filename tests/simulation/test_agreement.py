@@ -88,6 +88,7 @@ def test_descent_leaves_the_span_of_few_examples():
     assert (run(preset("square"), 0.3, realizations=4)["status"] == Status.SINGULAR).all()
 
 
+@pytest.mark.slow
 def test_the_version_space_is_sampled_uniformly():
     data = run(preset("gibbs", label_noise=0.1), realizations=16)
     assert agrees(data, 0.30736)

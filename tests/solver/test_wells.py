@@ -9,7 +9,7 @@ from scipy import special
 
 from jaxreplica import FreeWeights, LinearTeacher, Model, Potential, SignTeacher, Spectrum, Status, solve, transitions
 
-pytestmark = pytest.mark.symmetric
+pytestmark = [pytest.mark.symmetric, pytest.mark.slow]
 
 
 class Wells(eqx.Module):
@@ -89,20 +89,17 @@ def test_a_norm_that_escapes_without_a_ridge_is_not_replaced_by_a_shallower_well
     assert solve(classifier(NEAR_AND_FAR, 0.0), 3.0).status != Status.CONVERGED
 
 
-@pytest.mark.slow
 def test_the_shallower_well_is_a_branch():
     found = solve(classifier(NEAR_AND_FAR, 0.1), 50.0, branch="informed")
     assert (found.norm, found.energy) == pytest.approx((0.419, -42.49), abs=5e-3)
 
 
-@pytest.mark.slow
 def test_the_student_jumps_where_the_wells_are_equally_deep():
     (jump,) = [event for event in transitions(classifier(NEAR_AND_FAR, 1.0), (15, 45)) if event.kind == "first-order"]
     below, above = (scan_classifier(NEAR_AND_FAR, 1.0, jump.alpha * factor, 0.0)[1] for factor in (0.98, 1.02))
     assert below < 1 < 3 < above
 
 
-@pytest.mark.slow
 def test_the_slope_of_the_deeper_wells_energy_in_the_ridge_is_half_its_squared_norm():
     def energy(ridge):
         found = solve(classifier(NEAR_AND_FAR, ridge), 50.0)
@@ -113,7 +110,6 @@ def test_the_slope_of_the_deeper_wells_energy_in_the_ridge_is_half_its_squared_n
     assert slope == pytest.approx(float(norm**2 / 2), rel=1e-7)
 
 
-@pytest.mark.slow
 def test_inputs_of_another_variance_only_rescale_the_wells():
     plain, scaled = (
         solve(classifier(NEAR_AND_FAR, ridge, **weights), 50.0)
@@ -122,21 +118,18 @@ def test_inputs_of_another_variance_only_rescale_the_wells():
     assert (scaled.energy, 3 * scaled.norm) == pytest.approx((float(plain.energy), float(plain.norm)), rel=1e-7)
 
 
-@pytest.mark.slow
 def test_a_weak_lasso_finds_the_deeper_well_too():
     found, plain = (solve(classifier(NEAR_AND_FAR, 0.1, **weights), 50.0) for weights in ({"lasso": 1e-3}, {}))
     # It adds its own penalty, and the mean size of a nearly Gaussian weight is √(2/π) of the norm.
     assert found.energy - plain.energy == pytest.approx(1e-3 * (2 / np.pi) ** 0.5 * float(plain.norm), rel=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("numbers", "ridge", "alpha"), list(random_cases(16, 0)))
 def test_random_wells_of_the_stability(numbers, ridge, alpha):
     found = solve(classifier(numbers, ridge, 0.05), alpha)
     assert found.energy == pytest.approx(scan_classifier(numbers, ridge, alpha, 0.05)[0], rel=3e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("numbers", "ridge", "alpha"), list(random_cases(16, 1)))
 def test_random_wells_of_the_residual(numbers, ridge, alpha):
     rule, teacher = Potential(Wells(jnp.asarray(numbers))), LinearTeacher(output_noise=0.3)

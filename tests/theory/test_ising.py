@@ -91,6 +91,7 @@ def test_a_plain_student_of_a_wide_wedge_ends_opposite_to_it(rule):
     assert found.generalization_error == pytest.approx(special.erfc(math.sqrt(2)), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_the_annealed_theory_against_a_direct_maximisation():
     def loss(overlap):
         entropy = special.entr([(1 + overlap) / 2, (1 - overlap) / 2]).sum()
