@@ -22,7 +22,7 @@ from jaxreplica.numerics.gauss_rules import gauss_legendre
 from jaxreplica.numerics.guards import freeze
 from jaxreplica.numerics.price import with_slope
 from jaxreplica.numerics.search import sort
-from jaxreplica.numerics.special import normal_density
+from jaxreplica.numerics.special import chebyshev_series, normal_density
 
 Density = Callable[[Array, Array], Array]
 
@@ -55,11 +55,8 @@ class Table(NamedTuple):
     def information(self, overlap: Array, variance: Array) -> Array:
         """I(q)."""
         root = jnp.sqrt(_CROWDING + _TOP - jnp.arcsinh(jnp.sqrt(variance) / _NARROW))
-        x, zero = 1 - 2 * (root - _ROOTS[0]) / (_ROOTS[1] - _ROOTS[0]), jnp.zeros_like(variance)
-        (last, before), _ = lax.scan(
-            lambda sums, term: ((term + 2 * x * sums[0] - sums[1], sums[0]), None), (zero, zero), self.series[::-1]
-        )
-        return self.blind + overlap * jnp.exp(last - x * before)
+        x = 1 - 2 * (root - _ROOTS[0]) / (_ROOTS[1] - _ROOTS[0])
+        return self.blind + overlap * jnp.exp(chebyshev_series(self.series, x))
 
     def integral(self, variance: Array) -> Array:
         """That of I from 0 to q."""

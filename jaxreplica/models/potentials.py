@@ -67,13 +67,13 @@ def check_free_norm(loss: Any, teacher: AbstractTeacher, weights: AbstractWeight
         )
 
 
-def _check_by_label(loss: Any, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
+def _check_by_label(rule: AbstractRule, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
     if not weights.free:
         raise ValueError(
             "a loss with an intercept or clusters has a theory only with a free norm: give ridge or lasso, or ridge=0 "
             "for no penalty"
         )
-    check_free_norm(loss, teacher, weights)
+    rule.check(teacher, weights)
 
 
 class AbstractPotential(AbstractHeatedLoss):
@@ -83,7 +83,6 @@ class AbstractPotential(AbstractHeatedLoss):
 
     def check_by_label(self, teacher: AbstractTeacher, weights: AbstractWeightSpace) -> None:
         _check_by_label(self, teacher, weights)
-        self.check(teacher, weights)
 
     @abc.abstractmethod
     def wells(self, log_step: Array) -> Wells:
